@@ -1,0 +1,19 @@
+"""Errors that are the user's to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class OddwatchError(Exception):
+    """Something that the user can put right. The message says what; no traceback is shown."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The likely fix for a name that is not known."""
+    names = sorted(known)
+    folded = {each.casefold(): each for each in names}
+    if close := get_close_matches(name.casefold(), folded, n=1):
+        return f'did you mean "{folded[close[0]]}"?'
+    if not names:
+        return "there are none"
+    return f"choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}"

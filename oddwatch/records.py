@@ -1,0 +1,90 @@
+"""Incidents and verdicts as people and programs see them: in history, over HTTP and in notifications."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from math import isfinite
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, computed_field
+
+_ESCAPED = str.maketrans({"\\": "\\\\", ",": "\\,"})
+
+Kind = Literal["anomaly", "silence", "broken", "trial"]
+Reason = Literal["recovered", "accepted", "gone", "removed"]
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and isfinite(value) else None
+
+
+Reading = Annotated[float | None, AfterValidator(_finite)]
+
+
+class Blame(BaseModel):
+    """One feature's part in an incident, in its own units (per second for a counter)."""
+
+    model_config = ConfigDict(frozen=True)
+
+    feature: str
+    seen: Reading
+    expected: Reading
+    share: float
+
+
+class Incident(BaseModel):
+    """A stretch of odd rows, a silence, or a monitor that cannot do its work."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    id: int
+    monitor: str
+    entity: dict[str, str] = {}
+    """The values of the monitor's `by` columns."""
+    kind: Kind = "anomaly"
+    start: datetime
+    end: datetime | None = None
+    reason: Reason | None = None
+    """Why it ended: things recovered, a new level became normal, or its entity or its monitor went."""
+    chi2: float | None = None
+    """At the oddest row so far, as are `p_value` and `blame`."""
+    p_value: float | None = None
+    blame: tuple[Blame, ...] = ()
+    """Most blamed first."""
+    detail: str | None = None
+    """What is wrong, in words, for the kinds that have no blame."""
+    looks_like: str | None = None
+    """The name that an operator gave to earlier incidents like this one."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def features(self) -> list[str]:
+        return [part.feature for part in self.blame]
+
+
+class StoredIncident(Incident):
+    """An incident in history, with what became of it."""
+
+    label: str | None = None
+    """The operator's feedback: the name of a real incident, or "false alarm"."""
+    excused: bool = False
+    """Earlier feedback kept it from paging."""
+    model: int | None = None
+    """The model that opened it."""
+
+
+class Verdict(NamedTuple):
+    """What a model made of one row. `chi2` and `p_value` are None during warm-up."""
+
+    time: datetime
+    chi2: float | None
+    p_value: float | None
+    anomaly: bool
+    incident: int | None
+    features: tuple[str, ...]  # most blamed first
+    monitor: str
+    entity: str
+
+
+def entity_name(labels: Mapping[str, str]) -> str:
+    """As in "disk=sda,host=web1". Escaping keeps different labels from sharing a name."""
+    return ",".join(key + "=" + value.translate(_ESCAPED) for key, value in sorted(labels.items()))

@@ -1,0 +1,35 @@
+"""Keeps users' text as text where it is shown."""
+
+import re
+
+# Where the list separator is a semicolon or a tab, a cell also begins in the middle of a text.
+_FORMULA = re.compile(r'^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|")*[=+@-])')
+
+
+def printable(text: str) -> str:
+    """For a terminal or a log: control characters could move the cursor, or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def number(value: float | None) -> str:
+    """Short, for a person to read."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 9_999 <= abs(value) < 1e12 else f"{value:z,.4g}"
+
+
+def told_apart(seen: float | None, expected: float | None) -> tuple[str, str]:
+    """Both as `number` gives them, or with as many more digits as it takes to see that they differ."""
+    texts = number(seen), number(expected)
+    for digits in range(5, 18):
+        if texts[0] != texts[1] or seen == expected:
+            break
+        texts = f"{seen:,.{digits}g}", f"{expected:,.{digits}g}"
+    return texts
+
+
+def spreadsheet_safe(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula."""
+    return _FORMULA.sub("'", text)

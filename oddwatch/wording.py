@@ -1,0 +1,81 @@
+"""History in words, for the terminal and the dashboard alike. All of it is plain text."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from oddwatch.clock import format_duration
+from oddwatch.records import Blame, Incident
+from oddwatch.store.feedback import Feedback
+from oddwatch.text import number, told_apart
+
+ENDINGS = {
+    None: "open",
+    "recovered": "recovered",
+    "accepted": "accepted as the new normal",
+    "gone": "given up on",
+    "removed": "removed with its monitor",
+}
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC).replace(tzinfo=None).isoformat(' ', 'seconds')} UTC"
+
+
+def lasted(incident: Incident) -> str:
+    return format_duration((incident.end - incident.start).total_seconds()) if incident.end else ""
+
+
+def headline(incident: Incident) -> str:
+    """What happened, in a few words."""
+    if incident.kind != "anomaly":
+        return "Rows stopped arriving" if incident.kind == "silence" else "The monitor could not work"
+    chief = [part for part in incident.blame[:3] if part.share >= incident.blame[0].share / 2]
+    return ", ".join(f"{part.feature} {_direction(part)}" for part in chief) or "Odd rows"
+
+
+def _direction(part: Blame) -> str:
+    if part.seen is None:
+        return "missing"
+    if part.expected is None or part.seen == part.expected:
+        return "odd"
+    return "high" if part.seen > part.expected else "low"
+
+
+def reading(part: Blame) -> str:
+    if part.seen is None or part.expected is None:
+        return part.feature
+    return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected))
+
+
+def rarity(p_value: float) -> str:
+    if p_value > 0.05:
+        return "the evidence built up over many rows"
+    odds = f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
+    return f"{odds} normal rows would be this odd"
+
+
+def said(feedback: Feedback) -> str:
+    if feedback.since:
+        return f"New normal since {when(feedback.since)}"
+    if feedback.until:
+        what = "Silenced" if feedback.kind == "silence" else f"Held on model {feedback.model}"
+        return f"{what} until {when(feedback.until)}"
+    what = f'real, "{feedback.name}"' if feedback.name else "a false alarm"
+    return f"Incident {feedback.incident} was {what}"
+
+
+def findings(summary: dict[str, Any]) -> dict[str, str]:
+    """What a model found, under headings. Those with nothing to say are left out."""
+    regimes, tail = summary.get("regimes", []), summary.get("tail")
+    habits = [f"{cycle}: {', '.join(names)}" for cycle, names in summary.get("habits", {}).items()]
+    found = {
+        "features": ", ".join(summary.get("features", [])),
+        "regimes": ", ".join(regimes) if len(regimes) > 1 else "one",
+        "projection": summary.get("wlda"),
+        "habits": "; ".join(habits),
+        "trends": ", ".join(summary.get("trends", [])),
+        "counters": ", ".join(summary.get("rates", [])),
+        "limit": f"chi2 {number(summary.get('limit'))}, from the {tail} tail" if tail else None,
+        "usual gap": format_duration(summary["step"]) if summary.get("step") else None,
+    }
+    return {heading: str(text) for heading, text in found.items() if text}
