@@ -1,0 +1,1 @@
+"""Detection: arrays in, arrays out, no I/O."""

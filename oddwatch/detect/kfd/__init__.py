@@ -1,0 +1,1 @@
+"""The one-class kernel Fisher discriminant's envelope and model selection."""

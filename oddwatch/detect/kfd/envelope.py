@@ -1,0 +1,92 @@
+"""The paper's test for outliers: a chi-square quantile plot, a robust line and a band around it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import chi2, norm
+
+from oddwatch.detect.rows import Floats, Ints
+
+MAX_POINTS = 2000
+HUBER = 1.345  # residuals past this many deviations lose weight; 95% efficient on Gaussian noise
+
+
+@dataclass(frozen=True, eq=False)
+class QuantilePlot:
+    """Draw `distances`, `line`, `lower` and `upper` against `quantiles`.
+
+    Past 2,000 rows the points are thinned, least at the top; `limit` still comes from every row.
+    """
+
+    quantiles: Floats
+    distances: Floats  # ascending
+    lower: Floats
+    upper: Floats
+    intercept: float
+    slope: float
+    limit: float  # greater distances are outliers
+
+    @property
+    def line(self) -> Floats:
+        return self.intercept + self.slope * self.quantiles
+
+    @property
+    def outliers(self) -> NDArray[np.bool_]:
+        return self.distances > self.limit
+
+
+def quantile_plot(ordered: Floats, df: float, confidence: float) -> QuantilePlot:
+    """The plot of ascending squared distances, with a band that holds each with the given confidence."""
+    df = max(df, 1.0)  # below this the lowest quantiles underflow
+    n = len(ordered)
+    points = min(n, MAX_POINTS)
+
+    def quantiles(ranks: Ints) -> Floats:
+        return np.asarray(chi2.ppf((ranks + 0.5) / n, df))
+
+    even = np.linspace(0, n - 1, points).round().astype(np.int64)
+    intercept, slope = huber_line(quantiles(even), ordered[even])
+
+    def band(ranks: Ints) -> tuple[Floats, Floats]:
+        p, z = (ranks + 0.5) / n, quantiles(ranks)
+        reach = norm.ppf((1 + confidence) / 2) * slope * np.sqrt(p * (1 - p) / n) / chi2.pdf(z, df)
+        return intercept + slope * z - reach, intercept + slope * z + reach
+
+    # Clean rows stray from the band in its body too, so only the unbroken run at the top counts.
+    inside = 0
+    for end in range(n, 0, -MAX_POINTS):
+        ranks = np.arange(max(end - MAX_POINTS, 0), end)
+        if len(below := ranks[ordered[ranks] <= band(ranks)[1]]):
+            inside = int(below[-1])
+            break
+    first = min(inside + 1, n - 1)
+    at_first, at_top = band(np.array([first, n - 1]))[1]
+    # Any limit below the first outlier marks the same rows. One higher in the gap spares new rows.
+    limit = max(ordered[inside], at_first, min(at_top, (at_first + ordered[first]) / 2))
+    limit += 1e-9 * (1 + limit)  # so that rounding cannot split equal rows when the band has no width
+
+    skipped = (np.linspace(0, 1, points) ** 4 * (n - points)).round().astype(np.int64)
+    shown = (n - 1 - np.arange(points) - skipped)[::-1]
+    return QuantilePlot(quantiles(shown), ordered[shown], *band(shown), intercept, slope, float(limit))
+
+
+def huber_line(x: Floats, y: Floats) -> tuple[float, float]:
+    """Intercept and slope by reweighted least squares, with the median absolute residual as the scale."""
+    # A start through the quartiles, because outliers sit at the end where they would tilt a plain fit.
+    (x0, x1), (y0, y1) = np.quantile(x, [0.25, 0.75]), np.quantile(y, [0.25, 0.75])
+    slope = (y1 - y0) / (x1 - x0) if x1 > x0 else 0.0
+    intercept = np.median(y - slope * x)
+    for _ in range(100):
+        residuals = np.abs(y - intercept - slope * x)
+        knee = HUBER * np.median(residuals) / norm.ppf(0.75)
+        if knee == 0:
+            break
+        weights = knee / np.maximum(residuals, knee)
+        centre = np.average(x, weights=weights)
+        previous = slope
+        slope = np.average((x - centre) * y, weights=weights) / np.average((x - centre) ** 2, weights=weights)
+        intercept = np.average(y - slope * x, weights=weights)
+        if abs(slope - previous) <= 1e-9 * abs(slope):
+            break
+    return float(intercept), max(float(slope), 0.0)

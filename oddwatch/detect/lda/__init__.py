@@ -1,0 +1,1 @@
+"""Worst-case LDA on plain arrays. Start at `solve.solve`."""

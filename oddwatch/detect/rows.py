@@ -1,0 +1,90 @@
+"""The arrays that pass between the engine and detection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One entity's rows, in the order in which they arrived."""
+
+    times: Ints  # microseconds since 1970, UTC
+    names: tuple[str, ...]
+    values: Floats  # rows x names; NaN is an empty cell
+    labels: NDArray[np.object_]  # str, or None where a row has no label
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(self.times[index], self.names, self.values[index], self.labels[index])
+
+    def columns(self, names: Sequence[str]) -> Floats:
+        """The values under `names`; NaN for a name that these rows lack."""
+        if tuple(names) == self.names:
+            return self.values
+        position = {name: i for i, name in enumerate(self.names)}
+        padded = np.column_stack([self.values, np.full(len(self), np.nan)])
+        return padded[:, [position.get(name, -1) for name in names]]
+
+
+@dataclass(frozen=True)
+class Blame:
+    """One feature's part in an incident, in the user's units (per second for a counter)."""
+
+    feature: str
+    seen: float
+    expected: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Incident:
+    """An incident as it stands. `number` counts an entity's incidents from 1."""
+
+    number: int
+    start: int
+    chi2: float  # at its oddest row so far, as are `p_value` and `blame`
+    p_value: float
+    blame: tuple[Blame, ...]
+    end: int | None = None
+    reason: Literal["recovered", "accepted"] | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """An incident opened or resolved at row `row` of a batch."""
+
+    row: int
+    event: Literal["opened", "resolved"]
+    incident: Incident
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One verdict for each row of a batch."""
+
+    chi2: Floats  # NaN during warm-up, as is `p_value`
+    p_value: Floats
+    anomaly: NDArray[np.bool_]
+    incident: Ints  # the number of the incident open at the row, or 0
+    features: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by row; most blamed first
+    changes: list[Change] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Window:
+    """What a refit learns from: stored rows, with the verdicts that they got."""
+
+    rows: Rows
+    positions: Ints  # each row's place among the entity's rows, from 0; a jump marks thinning
+    anomaly: NDArray[np.bool_]
+    incident: Ints

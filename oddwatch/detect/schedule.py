@@ -1,0 +1,82 @@
+"""When a refit is due, by the rows' own clock and count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddwatch.detect import clock
+from oddwatch.detect.model import Model
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.regimes import MOST_REGIMES
+from oddwatch.detect.rows import Rows
+
+FIRST_ROWS = 60  # the first model needs this many rows,
+SLOW_ROWS, SLOW_SPAN = 20, 18 * clock.HOUR  # or, from a slow source, this many over this long
+GROWTH = 0.4  # a refit is due once the rows have grown by this share
+SET_BACK_ROWS = 200  # after this many rows from before the last refit, the clock has been set back
+
+
+@dataclass
+class Schedule:
+    seen: int = 0
+    times: tuple[int, ...] = ()  # the latest few
+    now: int = 0
+    fitted_rows: int = 0  # rows seen, and the clock, at the last attempt to refit
+    fitted_time: int = 0
+    due_rows: int = FIRST_ROWS  # a refit is due at this many rows, if not by the clock before
+    due: bool = False
+    failures: int = 0
+
+    def first_due(self, rows: Rows, model: Model | None, policy: Policy) -> int | None:
+        """After how many of these rows a refit falls due."""
+        start = self.fitted_time if self.times else int(rows.times[0])
+        by_count = max(1, self._due_rows(rows, model) - self.seen)
+        fewest, interval = (clock.VOTES, policy.refit * clock.SECOND) if model else (SLOW_ROWS, SLOW_SPAN)
+        # The clock is always one of these times, so most batches need not work it out.
+        times = (*self.times, int(rows.times.min()), int(rows.times.max()))
+        if max(max(times) - start, start - min(times)) >= interval:
+            waited = clock.steady(rows.times, np.array(self.times, np.int64)) - start
+            fresh = self.seen - self.fitted_rows + np.arange(1, len(rows) + 1)
+            due = ((fresh >= fewest) & (waited >= interval)) | (
+                (fresh >= SET_BACK_ROWS) & (-waited >= interval)
+            )
+            if due.any():
+                return min(by_count, int(due.argmax()) + 1)
+        return by_count if by_count <= len(rows) else None
+
+    def advance(self, rows: Rows, model: Model | None, policy: Policy) -> None:
+        self.due |= self.first_due(rows, model, policy) is not None
+        self.due_rows = self._due_rows(rows, model)
+        if not self.times:
+            self.fitted_time = int(rows.times[0])
+            self.times = (self.fitted_time,) * clock.VOTES
+        self.times = (*self.times, *rows.times[-clock.VOTES :].tolist())[-clock.VOTES :]
+        self.now = sorted(self.times)[clock.VOTES // 2]
+        self.seen += len(rows)
+
+    def soon(self) -> None:
+        self.due_rows = min(self.due_rows, self.seen + FIRST_ROWS)
+
+    def fitted(self, model: Model) -> None:
+        self.failures = 0
+        self._put_off(round(GROWTH * model.origin.length))
+
+    def failed(self) -> None:
+        self._put_off(FIRST_ROWS // 2 * 2 ** min(self.failures, 6))
+        self.failures += 1
+
+    def _put_off(self, rows: int) -> None:
+        self.due, self.fitted_rows, self.fitted_time = False, self.seen, self.now
+        self.due_rows = self.seen + max(rows, clock.VOTES)
+
+    def _due_rows(self, rows: Rows, model: Model | None) -> int:
+        """A feature or label that the model has never met brings a refit, once it has some rows."""
+        if model is None or self.failures:
+            return self.due_rows
+        origin, firsts = model.origin, []
+        if rows.names != origin.features and (new := ~np.isin(rows.names, origin.features)).any():
+            firsts += np.flatnonzero(np.isfinite(rows.values[:, new]).any(axis=1))[:1].tolist()
+        if len(origin.labels) <= MOST_REGIMES:
+            labels = rows.labels.tolist()
+            firsts += [labels.index(label) for label in set(labels) - {None, *origin.labels}]
+        return min([self.due_rows, *(self.seen + first + FIRST_ROWS for first in firsts)])

@@ -1,0 +1,77 @@
+"""A made-up web shop's metrics, and what a stream makes of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Rows
+from tests.detect.replay import Replay, replay
+
+START = pd.Timestamp("2025-03-10", tz="UTC")  # a Monday
+
+
+def shop(rng, days=16, step="10min"):
+    """`orders` has a daily cycle and `queries` follows it. The rest are noise of different kinds."""
+    index = pd.date_range(START, START + pd.Timedelta(days=days), freq=step, inclusive="left")
+    frame = pd.DataFrame(index=index)
+    frame["orders"] = 300 - 120 * np.cos(2 * np.pi * day(frame)) + rng.normal(0, 20, len(index))
+    frame["queries"] = 5 * frame.orders + rng.normal(0, 12, len(index))
+    frame["wait"] = rng.gamma(80, 0.25, len(index))
+    frame["heap"] = rng.normal(700, 10, len(index))
+    frame["retries"] = rng.poisson(3, len(index)).astype(float)
+    return frame
+
+
+def day(frame):
+    """Each row's time, in days since the start."""
+    return ((frame.index - START) / pd.Timedelta(days=1)).to_numpy()
+
+
+def during(frame, start, hours=np.inf):
+    return (day(frame) >= start - 1e-9) & (day(frame) < start + hours / 24 - 1e-9)
+
+
+def to_rows(frame):
+    features = frame.drop(columns="mode", errors="ignore")
+    labels = frame["mode"].to_numpy(object) if "mode" in frame else np.full(len(frame), None)
+    times = frame.index.as_unit("us").asi8
+    return Rows(times, tuple(features), features.to_numpy(float), labels)
+
+
+@dataclass
+class Watched:
+    frame: pd.DataFrame
+    out: Replay
+
+    def incidents(self, start, hours=np.inf):
+        """The incidents that are open at some time in that span, as they last stood."""
+        numbers = np.unique(self.out.incident[during(self.frame, start, hours)])
+        latest = {incident.number: incident for _, _, incident in self.out.changes}
+        return [latest[number] for number in numbers if number]
+
+    def blamed(self, start, hours):
+        """The feature named first on most of the span's rows in an incident; None if it has none."""
+        rows = np.flatnonzero(during(self.frame, start, hours) & (self.out.incident > 0))
+        return pd.Series([self.out.features[row][0] for row in rows]).mode()[0] if len(rows) else None
+
+    def calm(self, start, end=np.inf):
+        """One short incident may come by chance."""
+        open_rows = self.out.incident[during(self.frame, start, 24 * (end - start))]
+        return len(set(open_rows) - {0}) <= 1 and np.count_nonzero(open_rows) < 20
+
+    @property
+    def summary(self):
+        return self.out.stream.model.summary()
+
+    def __repr__(self):
+        days = day(self.frame)
+        return "; ".join(
+            f"{days[row]:.2f} {event} {incident.blame[0].feature if incident.blame else ''}"
+            for row, event, incident in self.out.changes
+        )
+
+
+def watch(frame, **settings):
+    return Watched(frame, replay(to_rows(frame), Policy(**settings)))

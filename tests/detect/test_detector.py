@@ -1,0 +1,188 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from oddwatch import Detector
+from tests.detect.shop import day, shop
+
+
+@pytest.fixture
+def normal(rng):
+    """Training rows and later ones, of six features that move together."""
+    mixing = rng.normal(size=(2, 6))
+    return np.split(rng.normal(size=(12_000, 2)) @ mixing + rng.normal(size=(12_000, 6)), [3000])
+
+
+both_orders = pytest.mark.parametrize("ordered", [True, False])
+
+
+@both_orders
+def test_the_share_flagged_is_the_share_asked_for(normal, ordered):
+    train, test = normal
+    scores = Detector(0.02, ordered).fit(train).score(test)
+    assert 0.01 < scores.anomaly.mean() < 0.03
+    assert (scores.anomaly == (scores.p_value < 0.02)).all()
+    assert scores.p_value == pytest.approx(stats.chi2.sf(scores.chi2, 6), abs=0.01)
+    assert scores.contributions is None
+
+
+@both_orders
+def test_further_out_is_always_odder_and_finite(normal, ordered):
+    detector, sizes = Detector(ordered=ordered).fit(normal[0]), [10, 30, 1e3, 1e6, 1e15, 1e40, 1e99]
+    chi2 = [detector.score([[size, 0, 0, 0, 0, 0]]).chi2[0] for size in [*sizes, 1e308]]
+    assert np.isfinite(chi2).all()
+    assert (np.diff(chi2) > 0).all()
+
+
+@both_orders
+def test_units_never_matter(normal, ordered):
+    train, test = normal[0], normal[1][:200]
+    scale, offset = np.array([1e-9, 1, -3, 1e12, 7, 1e-3]), np.array([0, 1e6, 5, 0, -40, 1])
+    plain = Detector(ordered=ordered).fit(train).score(test)
+    scaled = Detector(ordered=ordered).fit(train * scale + offset).score(test * scale + offset)
+    assert scaled.chi2 == pytest.approx(plain.chi2, rel=1e-4)
+
+
+@both_orders
+def test_float32_agrees_with_float64_also_far_out(normal, rng, ordered, monkeypatch):
+    train, test = normal
+    test[::300, 0] = np.geomspace(1, 1e17, 30) * rng.choice([-1, 1], 30)
+    test[::7, 3] = np.nan
+    detector = Detector(ordered=ordered).fit(train)
+    fast = detector.score(test, explain=True)
+    monkeypatch.setattr("oddwatch.detect.detector.BULK", np.inf)
+    exact = detector.score(test, explain=True)
+    assert (fast.chi2 != exact.chi2).any()
+    assert fast.chi2 == pytest.approx(exact.chi2, rel=1e-3, abs=1e-3)
+    assert fast.contributions == pytest.approx(exact.contributions, abs=1e-3)
+
+
+def test_a_value_too_large_for_float32_is_scored_in_bulk_too(normal):
+    train, test = normal
+    test[5000, 0] = 1e200
+    chi2 = Detector().fit(train).score(test).chi2
+    assert np.isfinite(chi2).all()
+    assert chi2.argmax() == 5000
+
+
+def test_scoring_changes_nothing_and_fits_repeat(normal):
+    train, test = normal
+    given, detector = test.copy(), Detector().fit(train)
+    first = detector.score(test).chi2
+    detector.score(test + 50)
+    assert (detector.score(test).chi2 == first).all()
+    assert (Detector().fit(train).score(test).chi2 == first).all()
+    assert (test == given).all()
+
+
+def test_a_score_does_not_depend_on_later_rows(normal):
+    train, test = normal
+    detector = Detector().fit(train)
+    assert detector.score(test[:50]).chi2 == pytest.approx(detector.score(test[:900]).chi2[:50])
+
+
+def test_unordered_rows_are_scored_each_by_itself(normal, rng):
+    detector, test, order = Detector(ordered=False).fit(normal[0]), normal[1][:300], rng.permutation(300)
+    assert detector.score(test[order]).chi2 == pytest.approx(detector.score(test).chi2[order])
+
+
+def test_a_sorted_table_is_calibrated_like_a_shuffled_one(normal):
+    train, test = normal
+    flagged = Detector(0.02, ordered=False).fit(train[train[:, 0].argsort()]).score(test).anomaly
+    assert 0.01 < flagged.mean() < 0.03
+
+
+@both_orders
+def test_contributions_sum_to_one_and_point_at_the_fault(normal, ordered):
+    train, test = normal[0], normal[1][:20]
+    test[10, 4] += 25
+    shares = Detector(ordered=ordered).fit(train).score(test, explain=True).contributions
+    assert shares.sum(axis=1) == pytest.approx(1)
+    assert shares.min() >= 0
+    assert shares[10].argmax() == 4
+
+
+@pytest.mark.parametrize(
+    ("ordered", "selection"), [(False, "rule"), (False, "likelihood"), (True, "likelihood")]
+)
+def test_the_kernel_sees_the_hole_in_a_ring(rng, ordered, selection):
+    angle = rng.uniform(0, 2 * np.pi, 1500)
+    ring = np.column_stack([np.cos(angle), np.sin(angle)]) + rng.normal(0, 0.03, (1500, 2))
+    detector = Detector(0.01, ordered, selection=selection).fit(ring)
+    assert detector.score([[0, 0]]).anomaly[0]
+    assert detector.score(ring).anomaly.mean() < 0.03
+
+
+def test_times_bring_habits(rng):
+    frame = shop(rng, 8)[["orders", "heap"]]
+    train, test = frame[day(frame) < 7], frame[day(frame) >= 7][:3].assign(orders=400.0)
+    assert Detector().fit(train, train.index).score(test, test.index).anomaly.all()
+
+
+def test_classes_say_which_regime_a_row_should_be_in(rng):
+    classes = np.tile([0, 1], 20).repeat(30)
+    detector = Detector().fit(rng.normal(size=(1200, 3)) + 12 * classes[:, None], classes=classes)
+    flagged = [detector.score([[12, 12, 12]], classes=[label]).anomaly[0] for label in (0, 1, 1.0, None, 7)]
+    assert flagged == [True, False, False, False, False]
+
+
+def test_an_outage_among_the_training_rows_does_not_hide_the_next(normal):
+    train, test = normal[0], normal[1][:30]
+    train[1000:1040, 2] += 30
+    test[10:, 2] += 30
+    assert Detector().fit(train).score(test).anomaly[15:].all()
+
+
+AWKWARD = {
+    "ten rows": lambda rng: rng.normal(size=(10, 3)),
+    "one feature": lambda rng: rng.normal(size=(200, 1)),
+    "more features than rows": lambda rng: rng.normal(size=(20, 80)),
+    "all constant": lambda rng: np.ones((100, 3)),
+    "an empty column": lambda rng: rng.normal(size=(100, 3)) * [1, np.nan, 1],
+    "flags": lambda rng: rng.random((300, 4)) < 0.1,
+    "a nullable frame": lambda rng: pd.DataFrame(rng.poisson(9, (100, 2)), dtype="Int64").replace(9, pd.NA),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", AWKWARD)
+@both_orders
+def test_awkward_tables_get_finite_scores(rng, kind, ordered):
+    X = AWKWARD[kind](rng)
+    detector = Detector(ordered=ordered).fit(X)
+    scores = detector.score(X, explain=True)
+    assert np.isfinite(scores.chi2).all()
+    assert scores.contributions.sum(axis=1) == pytest.approx(1)
+    assert len(detector.score(X[:0]).chi2) == 0
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X: Detector().score(X), "call fit"),
+        (lambda X: Detector().fit(X[:, 0]), "rows x features"),
+        (lambda X: Detector().fit(X[:5]), "at least 10 values"),
+        (lambda X: Detector().fit(X[:0]), "at least 10 values"),
+        (lambda X: Detector(false_alarm_rate=5).fit(X), "between 0 and 1"),
+        (lambda X: Detector(selection="best").fit(X), "selection must be"),
+        (lambda X: Detector(timezone="Mars").fit(X), "no time zone"),
+        (lambda X: Detector().fit(X).score(X[:, :2]), "2 features, but 3"),
+        (lambda X: Detector().fit(X, times=["2025-01-01"]), "one valid time"),
+        (lambda X: Detector().fit(X, times=np.arange(100)), "datetime64"),
+        (lambda X: Detector().fit(X, classes=[1, 2]), "one label"),
+    ],
+)
+def test_mistakes_are_named(rng, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(rng.normal(size=(100, 3)))
+
+
+def test_a_plain_fit_loads_no_solver():
+    code = (
+        "import sys, numpy, oddwatch; oddwatch.Detector().fit(numpy.eye(20)); print('cvxpy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
