@@ -1,0 +1,70 @@
+"""What every format yields: cells that are not yet numbers or times, and the place after them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from oddwatch.plugins import SourceError
+from oddwatch.plugins.formats.records import MAX_COLUMNS
+
+
+@dataclass
+class Place:
+    """How far a file has been read, and how its text is laid out there."""
+
+    format: Literal["delimited", "jsonl", "parquet"] | None = None
+    offset: int = 0  # in bytes; in Parquet, rows
+    line: int = 0  # lines that begin before the offset
+    overlong: bool = False  # the offset is inside a line that was refused for its length
+    encoding: str = "ascii"
+    delimiter: str = ","
+    header: list[str] = field(default_factory=list)
+    former: list[str] = field(default_factory=list)  # the header before, until a row confirms the new one
+    begun: bool = False  # a record has come: until then, a line of words holds units rather than new names
+    row_names: bool = False  # rows begin with a cell that the header leaves out, as R writes them
+
+
+@dataclass
+class Table:
+    """Records that have the same names. A blank name is that of a column without one."""
+
+    names: Sequence[str]
+    lines: list[int] = field(default_factory=list)
+    records: list[Sequence[Any]] = field(default_factory=list)
+
+
+@dataclass
+class Chunk:
+    """About one batch of a file."""
+
+    tables: list[Table] = field(default_factory=list)
+    bad: dict[int, str] = field(default_factory=dict)  # reasons, by line
+    text: Callable[[int], str] = lambda line: ""
+    more: bool = False
+    unended: int | None = None  # the last line's number, if it lacks its newline
+
+
+def distinct_names(cells: Sequence[str]) -> list[str]:
+    """A header's cells as names: a repeated one is numbered, and pandas' stand-in for none is blank."""
+    if len(cells) > MAX_COLUMNS:
+        raise SourceError(f"it has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}")
+    names, counts = [], dict[str, int]()
+    for cell in cells:
+        stand_in = cell.startswith(("Unnamed: ", "__index_level_"))
+        name = "" if stand_in else " ".join(cell.replace("\0", "").split())
+        while name and name in counts:
+            counts[name] += 1
+            name = f"{name} ({counts[name]})"
+        counts[name] = 1
+        names.append(name)
+    return names
+
+
+def no_column(name: str, names: Iterable[str]) -> str:
+    """Says that a column is absent, and which one may have been meant."""
+    known = {other.casefold(): other for other in names if other}
+    if near := get_close_matches(name.casefold(), known, n=1, cutoff=0.7):
+        return f'there is no column "{name}"; did you mean "{known[near[0]]}"?'
+    listed = ", ".join(f"{other:.40}" for other in list(known.values())[:20])
+    return f'there is no column "{name}"; the columns are {listed}{", ..." if len(known) > 20 else ""}'

@@ -1,0 +1,136 @@
+"""Records of CSV, TSV and their kin."""
+
+import csv
+from collections.abc import Iterator, Sequence
+
+from oddwatch.plugins.formats.cells import is_number
+from oddwatch.plugins.formats.chunk import Chunk, Place, Table, distinct_names
+from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split
+from oddwatch.plugins.formats.lines import Lines
+from oddwatch.plugins.formats.options import FileOptions
+
+MAX_SPAN = 100
+"""Lines that a quoted cell may span."""
+
+_OPEN_QUOTE = "a quote is opened and not closed"
+
+
+def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool) -> Chunk:
+    """The records up to the next change of header. Moves `place` past them."""
+    table = Table([""] * place.row_names + place.header)
+    chunk = Chunk([table], text=lines.text, more=lines.more, unended=lines.unended)
+    width, least, used = len(table.names), filled(table.names), 0
+    # A row can be told from a header at a glance, by the digit that begins its time.
+    glance = next((at for at, name in enumerate(table.names) if names_time([name], options)), 0)
+    for start, used, cells in _records(lines, place.delimiter, width, options, final):
+        line = lines.first + start
+        if isinstance(cells, str):
+            chunk.bad[line] = cells
+            continue
+        if place.former and measures(cells, options) and not _is_header(cells, place, options):
+            former, place.former = place.former, []
+            own, names = cells[place.row_names :], place.header[: filled(place.header)]
+            if _fits(own, former) and not _fits(own, names):  # it was a footer, such as "Date,March"
+                place.header = former
+                return read_delimited(lines, place, options, final)
+        if place.former or len(cells) != width or not cells[glance][:1].isdigit():
+            if not filled(cells) or (cells[0].startswith(("#", "```")) and len(cells) < least):
+                continue
+            if _is_header(cells, place, options):
+                if line == lines.unended:
+                    used = start
+                    break
+                if (names := distinct_names(cells)) != place.header:
+                    place.former = place.former or place.header * place.begun
+                    place.header, chunk.more = names, True
+                    break
+                continue
+            if place.former:
+                chunk.bad[line] = "it does not hold a time and a number"
+                continue
+            if len(cells) < least or filled(cells) > width:
+                chunk.bad[line] = f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header {width}"
+                continue
+            cells = (cells + [""] * width)[:width]
+        if line == lines.unended and _cut_short(cells, table.records, glance):
+            chunk.bad[line] = "its last cell is cut off"
+            continue
+        place.begun = True
+        table.lines.append(line)
+        table.records.append(cells)
+    lines.advance(place, used)
+    return chunk
+
+
+def _fits(cells: Sequence[str], header: Sequence[str]) -> bool:
+    return filled(cells) <= len(header) and filled(header) <= len(cells)
+
+
+def _is_header(cells: list[str], place: Place, options: FileOptions) -> bool:
+    if filled(cells) < 2 or has_time(cells, options):
+        return False
+    names = [cell.strip() for cell in cells]
+    if any(new == old and names_time([new], options) for new, old in zip(names, place.header, strict=False)):
+        return True
+    if not place.begun or any(is_number(name) and name not in place.header for name in names):
+        return False  # a row that lacks its time, even if one of its cells says "date"
+    if names_time(names, options):
+        return True
+    return 2 * len(set(filter(None, names)) & set(place.header)) > len(place.header)
+
+
+def _cut_short(cells: Sequence[str], before: Sequence[Sequence[str]], time: int) -> bool:
+    """Whether a last line has all its cells, and yet visibly stops early."""
+    last = cells[-1].strip()
+    if last in ("", "-"):
+        return not any(record[-1].strip() == last for record in before)
+    return time == len(cells) - 1 and bool(before) and len(last) < min(len(r[-1].strip()) for r in before)
+
+
+def _records(
+    lines: Lines, delimiter: str, width: int, options: FileOptions, final: bool
+) -> Iterator[tuple[int, int, list[str] | str]]:
+    """Each record's first line, the line after its last, and its cells or else what is wrong with it."""
+    texts = [text.strip(" \r\n") + "\n" for text in lines.texts] if delimiter == " " else lines.texts
+    try:
+        # The added line is swallowed if the last real one leaves a quote open.
+        records = list(csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        records = []
+    if len(records) == len(texts) + 1:
+        yield from zip(range(len(texts)), range(1, len(texts) + 1), records, strict=False)
+        return
+    start = 0
+    while start < len(texts):
+        end, cells = _record(texts, start, delimiter, width, options)
+        if cells is None:  # its end may be yet to come, unless a whole block was too little for it
+            if (start > 0) if lines.more else not final:
+                return
+            cells = _OPEN_QUOTE
+        yield start, end, cells
+        start = end
+
+
+def _record(
+    texts: Sequence[str], start: int, delimiter: str, width: int, options: FileOptions
+) -> tuple[int, list[str] | str | None]:
+    """A record that may span lines. A stray quote costs its own line only, never the rows after it."""
+    reader = csv.reader([texts[start], "\n"], delimiter=delimiter, skipinitialspace=True)
+    try:
+        cells = next(reader)
+    except csv.Error as error:
+        return start + 1, str(error)
+    if reader.line_num == 1:
+        return start + 1, cells
+    span = texts[start : start + MAX_SPAN]
+    reader = csv.reader([*span, "\n"], delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        cells = []
+    inner = (split(text, delimiter) for text in span[1 : reader.line_num] if '"' not in text)
+    if any(len(row) == width and has_time(row, options) for row in inner):
+        return start + 1, _OPEN_QUOTE
+    if len(cells) == width:
+        return start + reader.line_num, cells
+    return start + 1, None if len(span) < min(reader.line_num, MAX_SPAN) else _OPEN_QUOTE

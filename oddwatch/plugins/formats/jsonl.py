@@ -1,0 +1,47 @@
+"""Records of JSON Lines."""
+
+import json
+from typing import Any
+
+import orjson
+
+from oddwatch.plugins.formats.chunk import Chunk, Place, Table
+from oddwatch.plugins.formats.lines import Lines
+from oddwatch.plugins.formats.records import MAX_COLUMNS, flatten
+
+
+def read_jsonl(lines: Lines, place: Place, ignore: frozenset[str]) -> Chunk:
+    """The objects, in one table for each set of keys. Moves `place` past them."""
+    chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
+    tables: dict[tuple[str, ...], Table] = {}
+    for line, text in enumerate(lines.texts, lines.first):
+        # An array with one object to a line is as good as JSON Lines.
+        text = text.strip().removesuffix(",")
+        if text in ("", "[", "]") or text.startswith("```"):
+            continue
+        try:
+            cells = _decode(text)
+            if type(cells) is not dict or dict in map(type, cells.values()) or len(cells) > MAX_COLUMNS:
+                cells = flatten(cells, ignore)
+        except ValueError as error:
+            chunk.bad[line] = str(error)
+            continue
+        names = tuple(cells)
+        table = tables.get(names) or tables.setdefault(names, Table(names))
+        table.lines.append(line)
+        table.records.append(tuple(cells.values()))
+    chunk.tables = list(tables.values())
+    lines.advance(place, len(lines.texts))
+    return chunk
+
+
+def _decode(text: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        problem = f"it is not JSON: {error.msg} at character {error.pos + 1}"
+    try:
+        # Python itself writes NaN and Infinity, which JSON lacks. Its parser also lets half characters by.
+        return orjson.loads(orjson.dumps(json.loads(text, parse_int=float)))
+    except (ValueError, TypeError, RecursionError):
+        raise ValueError(problem) from None

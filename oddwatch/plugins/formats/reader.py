@@ -1,0 +1,229 @@
+"""From a file to rows, a batch at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from hashlib import sha256
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
+
+from oddwatch.plugins import BadRow, Context, Row, SourceError
+from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.formats import dates
+from oddwatch.plugins.formats.chunk import Chunk, Place, Table, no_column
+from oddwatch.plugins.formats.delimited import read_delimited
+from oddwatch.plugins.formats.header import find_table
+from oddwatch.plugins.formats.jsonl import read_jsonl
+from oddwatch.plugins.formats.lines import TOO_LONG, begin, encoding_of, read_lines
+from oddwatch.plugins.formats.options import FileOptions
+from oddwatch.plugins.formats.parquet import Parquet
+from oddwatch.plugins.formats.stream import Stream
+from oddwatch.plugins.formats.timecolumn import TimeColumn, find_time, settle_order
+from oddwatch.plugins.formats.values import Features, Values
+from oddwatch.plugins.formats.wallclock import WallClock
+
+
+@dataclass
+class Progress:
+    """All that reading has learnt of a file."""
+
+    place: Place = field(default_factory=Place)
+    time: TimeColumn | None = None
+    time_options: str = ""  # under which `time` was found
+    dayfirst: bool | None = None  # in the file before this one
+    clock: WallClock = field(default_factory=WallClock)
+    features: Features = field(default_factory=Features)
+
+    def copy(self) -> "Progress":
+        time, clock = self.time and replace(self.time), replace(self.clock)
+        return replace(self, place=replace(self.place), time=time, clock=clock, features=self.features.copy())
+
+    def for_next_file(self) -> "Progress":
+        """What a rotated file may be too young to show, or may never show, carries over."""
+        place = Place(header=self.place.former or self.place.header, row_names=self.place.row_names)
+        dayfirst = self.dayfirst if self.time is None or self.time.dayfirst is None else self.time.dayfirst
+        return Progress(place, None, "", dayfirst, deepcopy(self.clock), self.features.for_next_file())
+
+
+class Portion(NamedTuple):
+    rows: Sequence[Row]
+    bad: dict[int, BadRow]  # by line
+    progress: Progress
+    more: bool
+
+
+class Reader:
+    """Reads one state of one file. It holds no place itself: each read starts from a `Progress`."""
+
+    def __init__(self, stream: Stream, options: FileOptions, context: Context, said: set[str]) -> None:
+        self.stream = stream
+        self._options, self._context, self._said = options, context, said
+        self._parquet: Parquet | None = None
+
+    def fingerprint(self, place: Place) -> str:
+        """Equal for two files that hold the same just before the place."""
+        end = self.stream.status.st_size if place.format == "parquet" else place.offset
+        return sha256(self.stream.before(end)).hexdigest()[:32]
+
+    def read(self, progress: Progress, final: bool, keep_cut: bool = False) -> Portion:
+        """The next rows. If `final`, a last line needs no newline; one cut off waits, unless `keep_cut`."""
+        final = final or self.stream.gzipped
+        portion, unended = self._read(progress, final)
+        if unended in portion.bad and not (keep_cut or self.stream.gzipped):
+            self._say(f"the last line is left until it is complete ({portion.bad[unended or 0].reason})")
+            portion, _ = self._read(progress, False)
+        if progress.time is None and not portion.rows and len(portion.bad) > 10:
+            raise SourceError(f"no row can be read; {next(iter(portion.bad.values())).reason}")
+        return portion
+
+    def _read(self, before: Progress, final: bool) -> tuple[Portion, int | None]:
+        progress = before.copy()
+        chunk = self._chunk(progress.place, final)
+        if progress.place.format is None:
+            return Portion([], {}, before, False), None
+
+        if before.place.former not in ([], progress.place.header) and not progress.place.former:
+            self._say(f"rows follow a new header: {', '.join(progress.place.header):.200}")
+
+        def rest() -> Iterator[Table]:
+            yield from chunk.tables
+            place, ahead = replace(progress.place), chunk
+            while ahead.more:
+                ahead = self._chunk(place, final)
+                yield from ahead.tables
+
+        tables = [table for table in chunk.tables if table.records]
+        rows: Sequence[Row] = []
+        if tables and (time := self._time_column(tables, progress, chunk)):
+            if time.format == "numeric":
+                self._settle_order(time, progress, tables, rest())
+            values = Values(progress.features, time, self._options, self._context, rest, self._say)
+            semicolons = progress.place.format == "delimited" and progress.place.delimiter == ";"
+            rows = self._rows(tables, time, values, semicolons, progress.clock, chunk.bad)
+        unit = "row" if progress.place.format == "parquet" else "line"
+        bad = {
+            line: BadRow(chunk.text(line)[:2000].replace("\0", "\ufffd"), f"{unit} {line}: {reason}")
+            for line, reason in sorted(chunk.bad.items())
+        }
+        if (line := before.place.line) in bad:
+            reason = f"line {line}: more was added to it after it had been read without its newline"
+            bad[line] = bad[line]._replace(reason=reason)
+        return Portion(rows, bad, progress, chunk.more), chunk.unended
+
+    def _chunk(self, place: Place, final: bool) -> Chunk:
+        stream, options = self.stream, self._options
+        if place.format is None and stream.read(0, 4) == b"PAR1" and stream.read(4, 1) in b"\x15\x19":
+            place.format = "parquet"
+        if place.format == "parquet":
+            self._parquet = self._parquet or Parquet(stream)
+            return self._parquet.read(place)
+        if place.format is None:
+            begin(stream, place, options.encoding)
+        elif options.encoding and not place.encoding.startswith(("utf-16", "utf-32")):
+            place.encoding = encoding_of(b"", options.encoding) or place.encoding
+        lines = read_lines(stream, place, final)
+        if place.format is None:
+            opening = "".join([text for text in lines.texts[:20] if not text.startswith("```")])[:4000]
+            if re.match(r"\s*(\[\s*\{\s*[\r\n]|\[ *\{|\{\s*[\r\n])", opening):
+                raise SourceError(
+                    "it is one JSON document; write one object to a line, as `jq -c '.[]'` does"
+                )
+            if place.overlong:
+                raise SourceError(f"line 1: {TOO_LONG}")
+            if re.search(r'^\s*\{\s*"', opening, re.M):
+                place.format = "jsonl"
+            elif find_table(lines, place, options, final):
+                place.format = "delimited"
+                lines = read_lines(stream, place, final)
+            else:
+                return Chunk()
+        if place.overlong and lines.texts:
+            lines.advance(place, 1)
+            return Chunk(bad={lines.first: TOO_LONG}, text=lines.text, more=True)
+        if place.format == "jsonl":
+            return read_jsonl(lines, place, self._context.ignore)
+        return read_delimited(lines, place, options, final)
+
+    def _time_column(self, tables: list[Table], progress: Progress, chunk: Chunk) -> TimeColumn | None:
+        options, time = self._options, progress.time
+        stated = repr((options.time, options.time_format, options.dayfirst))
+        keyed = progress.place.format == "jsonl"  # where any object may lack any key
+        if time is None or not keyed:
+            self._check_names({name: None for table in tables for name in table.names}, keyed)
+        if time and stated == progress.time_options and (keyed or time.among(tables[0].names)):
+            return time
+        errors = []
+        for table in sorted(tables, key=lambda table: -len(table.records))[:10]:
+            try:
+                progress.time = find_time(table, options, self._context.ignore)
+            except SourceError as error:
+                errors.append(error)
+                continue
+            progress.time.dayfirst, progress.time_options = options.dayfirst, stated
+            if progress.time.format == "excel" and options.time_format is None:
+                self._say(f'"{progress.time.names[0]}" is read as a spreadsheet\'s day numbers')
+            return progress.time
+        if [table.lines for table in tables] != [[chunk.unended]]:
+            raise errors[0]
+        chunk.bad[tables[0].lines[0]] = str(errors[0])  # the only row may just be cut off
+        return None
+
+    def _check_names(self, names: dict[str, None], keyed: bool) -> None:
+        context = self._context
+        for name in sorted(context.text_columns - names.keys()):
+            raise SourceError(f"{'by' if name in context.by else 'label'}: {no_column(name, names)}")
+        for name in sorted(context.ignore - names.keys()):
+            if not keyed or "did you mean" in no_column(name, names):  # ignored objects are gone by now
+                self._say(f"ignore: {no_column(name, names)}")
+
+    def _settle_order(
+        self, time: TimeColumn, progress: Progress, tables: list[Table], rest: Iterator[Table]
+    ) -> None:
+        if time.dayfirst is None:
+            found = (dates.numeric_date(cell.strip()) for table in tables for cell in time.cells(table))
+            if any(date and (date.first != date.second or len(date.year) == 2) for date in found):
+                cells = (cell.strip() for table in rest for cell in time.cells(table))
+                time.dayfirst = settle_order(cells, progress.dayfirst)
+
+    def _rows(
+        self,
+        tables: list[Table],
+        time: TimeColumn,
+        values: Values,
+        semicolons: bool,
+        clock: WallClock,
+        bad: dict[int, str],
+    ) -> Sequence[Row]:
+        lines: list[int] = []
+        parts = []
+        for table in tables:
+            moments, faults = time.read(time.cells(table), self._context.timezone)
+            if faults:  # first, so that a line of units or totals says nothing about its columns
+                bad.update((table.lines[index], reason) for index, reason in faults.items())
+                good = [index for index in range(len(table.lines)) if index not in faults]
+                table = Table(
+                    table.names, [table.lines[at] for at in good], [table.records[at] for at in good]
+                )
+            if moments:
+                lines += table.lines
+                parts.append(Columns(moments, values.read(table, semicolons, bad)))
+
+        def place(moments: Sequence[datetime], rows: Sequence[Row]) -> list[datetime]:
+            by, zone = self._context.by, self._context.timezone
+            return clock.place(moments, zone, lambda at: repr([rows[at].values.get(name) for name in by]))
+
+        if len(parts) == 1 and bad.keys().isdisjoint(lines):
+            return Columns(place(parts[0].times, parts[0]), parts[0].cells)
+        numbered = sorted(zip(lines, chain(*parts), strict=True), key=itemgetter(0))
+        times = place([row.time for _, row in numbered], [row for _, row in numbered])
+        return [
+            Row(at, row.values) for at, (line, row) in zip(times, numbered, strict=True) if line not in bad
+        ]
+
+    def _say(self, notice: str) -> None:
+        if notice not in self._said and len(self._said) < 1000:
+            self._said.add(notice)
+            self._context.log.warning("%s: %s", self.stream.path.name, notice)

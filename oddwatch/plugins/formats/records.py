@@ -1,0 +1,100 @@
+"""From one decoded JSON object to a row."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from oddwatch.plugins import Context, Row
+from oddwatch.plugins.formats.times import parse_time, time_key
+
+MAX_DEPTH = 8
+MAX_NAME = 1_000  # a long key is copied into every name below it
+MAX_COLUMNS = 10_000
+
+MISSING = frozenset(
+    {"", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n"}
+)
+"""How programs and people write an empty cell, in lower case."""
+
+BOOLEANS = {"true": 1.0, "false": 0.0}
+
+
+def to_row(
+    record: object, context: Context, default_time: datetime | None = None, time: str | None = None
+) -> Row:
+    """The row that a JSON object describes, or a ValueError that says why there is none.
+
+    `time` names the key that holds the time; by default it is `time_key`'s choice.
+    """
+    cells = flatten(record, context.ignore)
+    key = time or time_key(cells)
+    stamp = None if key is None else cells.pop(key, None)
+    moment = default_time if stamp is None else parse_time(stamp, context.timezone)
+    if moment is None:
+        raise ValueError(f'no time under "{key or "time"}"')
+    return Row(moment, to_values(cells, context))
+
+
+def flatten(record: object, ignore: frozenset[str] = frozenset()) -> dict[str, Any]:
+    """An object's cells, with `{"disk": {"used": 1}}` as `disk.used`, less those under ignored names."""
+    if not isinstance(record, Mapping):
+        raise ValueError('expected an object, such as {"time": "2024-03-01T12:00:00Z", "load": 0.4}')
+    cells: dict[str, Any] = {}
+
+    def add(prefix: str, members: Mapping[str, Any], depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"objects are nested more than {MAX_DEPTH} deep")
+        for key, value in members.items():
+            name = f"{prefix}{key}"
+            if len(name) > MAX_NAME:
+                raise ValueError(f"a name is longer than {MAX_NAME:,} characters")
+            if name in ignore:
+                continue
+            if isinstance(value, dict):
+                add(f"{name}.", value, depth + 1)
+            elif name in cells:
+                raise ValueError(f'two values have the name "{name:.60}"')
+            else:
+                cells[name] = value
+        if len(cells) > MAX_COLUMNS:
+            raise ValueError(f"more than {MAX_COLUMNS:,} values")
+
+    add("", record, 1)
+    return cells
+
+
+def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | str | None]:
+    """Flat cells as a row's values."""
+    text = context.text_columns
+    return {name: as_text(cell) if name in text else _value(cell) for name, cell in cells.items()}
+
+
+def as_text(cell: object) -> str | None:
+    """A cell as JSON would spell it, but 3.0 as `3`: both name the same entity."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else str(cell).removesuffix(".0")
+    # No-break spaces come from spreadsheets and zero bytes from fixed-width exports; neither can be seen.
+    return None if cell is None else str(cell).replace("\xa0", " ").replace("\0", "").strip() or None
+
+
+def _value(cell: object) -> float | str | None:
+    if not isinstance(cell, float | int | Decimal | str):
+        # A list is no feature. As text it is reported, rather than dropped in silence.
+        return None if cell is None else f"({type(cell).__name__})"
+    if isinstance(cell, str):
+        word = cell.strip().lower()
+        if word in MISSING or word in BOOLEANS:
+            return BOOLEANS.get(word)
+        if "_" in word:  # float() would read 1_2 as 12
+            return cell
+    try:
+        number = float(cell)
+    except ValueError:
+        return as_text(cell)
+    except OverflowError:
+        return None
+    return number if math.isfinite(number) else None

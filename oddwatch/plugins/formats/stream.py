@@ -1,0 +1,61 @@
+"""A file's bytes, by offset, whether or not it is gzipped."""
+
+import gzip
+import io
+import os
+import stat
+import zlib
+from pathlib import Path
+
+from oddwatch.plugins import SourceError
+
+BLOCK = 1 << 20
+"""Bytes read at a time, and so the limit on a line's length."""
+
+TAIL = 1 << 14
+"""Bytes before an offset by which a file is recognised."""
+
+Signature = tuple[int, int, int, int]
+
+
+def signature(status: os.stat_result) -> Signature:
+    """What changes whenever a file is written to or replaced."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class Stream:
+    """Keeps the bytes around the last read, because gzip can only step back by starting again."""
+
+    def __init__(self, path: Path) -> None:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for its writer
+            raise SourceError("it is a folder, pipe or device; name a regular file")
+        self.path = path
+        self.file = path.open("rb")
+        self.status = os.fstat(self.file.fileno())
+        self.gzipped = self.file.read(2) == b"\x1f\x8b"
+        self.file.seek(0)
+        self._bytes: io.BufferedIOBase = gzip.GzipFile(fileobj=self.file) if self.gzipped else self.file
+        self._start, self._window, self._ended = 0, b"", False
+
+    def read(self, offset: int, size: int = BLOCK) -> bytes:
+        end = self._start + len(self._window)
+        if not self._start <= offset <= end:
+            self._start, self._window, self._ended, end = offset, b"", False, offset
+        if offset + size > end and not self._ended:
+            # A block ahead, so that what is recognised and what is read next come from one read.
+            wanted = offset + size + BLOCK - end
+            try:
+                self._bytes.seek(end)
+                fresh = self._bytes.read(wanted)
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                raise SourceError(f"its gzip data is damaged or not yet complete ({error})") from error
+            start = max(self._start, offset - TAIL)
+            self._window = self._window[start - self._start :] + fresh
+            self._start, self._ended = start, len(fresh) < wanted
+        return self._window[offset - self._start : offset - self._start + size]
+
+    def before(self, offset: int, size: int = TAIL) -> bytes:
+        return self.read(max(offset - size, 0), min(offset, size))
+
+    def close(self) -> None:
+        self.file.close()

@@ -1,0 +1,143 @@
+"""From a table's columns to the values of rows."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+from oddwatch.plugins import Context, SourceError
+from oddwatch.plugins.formats.cells import EITHER_WAY, PROOF, Column, Value, decimal_mark, is_number, tidy
+from oddwatch.plugins.formats.chunk import Table
+from oddwatch.plugins.formats.options import FileOptions
+from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text
+from oddwatch.plugins.formats.timecolumn import TimeColumn
+
+_SET_DECIMAL = 'set decimal (--decimal) to "," or "."'
+
+
+@dataclass
+class Features:
+    """What is known of a file's columns."""
+
+    columns: dict[str, Column] = field(default_factory=dict)
+    decimal: str | None = None  # in the file before this one
+
+    def copy(self) -> "Features":
+        return Features({name: Column(**vars(column)) for name, column in self.columns.items()}, self.decimal)
+
+    def for_next_file(self) -> "Features":
+        columns = {name: Column(None, old.lead, old.numeric) for name, old in self.columns.items()}
+        return Features(columns, self.usual_decimal() or self.decimal)
+
+    def usual_decimal(self) -> str | None:
+        marks = [column.decimal for column in self.columns.values() if column.decimal]
+        return max(".,", key=marks.count) if marks else None
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns and len(self.columns) >= MAX_COLUMNS:  # keys may come and go for ever
+            del self.columns[next(iter(self.columns))]
+        return self.columns.get(name) or self.columns.setdefault(name, Column())
+
+
+@dataclass
+class Values:
+    """Reads a batch's tables, and notes in `features` what they show."""
+
+    features: Features
+    time: TimeColumn
+    options: FileOptions
+    context: Context
+    rest: Callable[[], Iterator[Table]]  # this batch and all that follows it
+    say: Callable[[str], None]
+
+    def read(self, table: Table, semicolons: bool, bad: dict[int, str]) -> dict[str, Sequence[Value]]:
+        """Each column's values. The reasons for refusing some records go in `bad`."""
+        columns, text = self._columns(table), self.context.text_columns
+        self._settle_decimals(
+            {name: cells for name, cells in columns.items() if name not in text}, semicolons
+        )
+        values: dict[str, Sequence[Value]] = {}
+        for name, cells in columns.items():
+            if name in text:
+                values[name] = list(map(as_text, cells))
+                continue
+            column = self.features.column(name)
+            values[name], odd = column.read(cells)
+            for index in odd:
+                bad.setdefault(table.lines[index], f'{name:.60} is "{cells[index]!s:.40}", not a number')
+            if column.numeric and column.lead == -PROOF:
+                self.say(f'"{name:.60}" goes on holding words, which now count as empty cells')
+        return values
+
+    def _columns(self, table: Table) -> dict[str, Sequence[Any]]:
+        times, headed = self.time.among(table.names), any(table.names)
+        columns: dict[str, Sequence[Any]] = {}
+        flat: list[Any] = reduce(iadd, table.records, [])  # slicing this is quicker than zip(*records)
+        for index, name in enumerate(table.names):
+            cells = flat[index :: len(table.names)]
+            if index in times:
+                continue
+            if not name:
+                # Before the first name stand R's row names and pandas' index.
+                if headed and not any(table.names[:index]):
+                    continue
+                name = f"column {index + 1}"
+                if name not in self.features.columns and all(cell in ("", None) for cell in cells):
+                    continue
+            if name not in self.context.ignore:
+                columns[name] = cells
+        return columns
+
+    def _settle_decimals(self, columns: dict[str, Sequence[Any]], semicolons: bool) -> None:
+        """A column's own cells decide its mark, then its neighbours', then the rest of the file."""
+        doubtful = {}
+        for name, cells in columns.items():
+            column = self.features.column(name)
+            column.decimal = self.options.decimal or column.decimal
+            if column.decimal is None and (marked := _marked(cells)):
+                column.decimal = decimal_mark(marked)
+                if column.decimal is None and (cell := next(filter(_either_way, marked), None)):
+                    doubtful[name] = cell
+        if not doubtful:
+            return
+        mark = self.features.usual_decimal() or self.features.decimal
+        if mark is None and (semicolons or any("," in cell for cell in doubtful.values())):
+            mark = decimal_mark(
+                cell for table in self.rest() for cells in self._columns(table).values() for cell in cells
+            )
+        for name, cell in doubtful.items():
+            if mark is None:
+                self._doubt(name, cell, columns[name], semicolons)
+            self.features.column(name).decimal = mark or "."
+
+    def _doubt(self, name: str, cell: str, cells: Sequence[Any], semicolons: bool) -> None:
+        """Refuse to guess, unless a point is the mark that nearly every such file means."""
+        texts = [other for other in cells if isinstance(other, str)]
+        if 2 * sum(map(is_number, texts)) < sum(map(bool, texts)):
+            return
+        # Semicolons come with decimal commas, and there 987 beside 1.234 suggests thousands.
+        if "," in cell or (semicolons and any(re.fullmatch(r"-?\d{3}", other) for other in texts)):
+            raise SourceError(
+                f'"{cell}" under "{name:.60}" is ambiguous: its mark may set off decimals or thousands; '
+                + _SET_DECIMAL
+            )
+        if semicolons:
+            self.say(f"the point in numbers such as {cell} is read as a decimal mark; if not, {_SET_DECIMAL}")
+
+
+def _marked(cells: Sequence[Any]) -> list[str]:
+    """The cells that hold a point or a comma."""
+    try:
+        joined = "".join(cells)
+        if "." not in joined and "," not in joined:
+            return []
+    except TypeError:
+        if str not in set(map(type, cells)):
+            return []
+    return [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]
+
+
+def _either_way(cell: str) -> bool:
+    return EITHER_WAY.fullmatch(tidy(cell)) is not None

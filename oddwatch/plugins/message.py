@@ -1,0 +1,196 @@
+"""A notification in words, for any sink that a person reads."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from oddwatch.clock import format_duration
+from oddwatch.plugins.sink import Notification
+from oddwatch.records import Blame, Incident
+
+_FEATURES = 5  # listed for one incident
+_ENTITIES = 10  # listed for a group
+
+_TROUBLE = {
+    "anomaly": "behaving oddly",
+    "silence": "silent",
+    "broken": "not being monitored",
+    "trial": "on trial",
+}
+_OUTCOMES = {
+    "recovered": "recovered",
+    "accepted": "settled at a new normal",
+    "gone": "went away",
+    "removed": "stopped being monitored",
+    None: "ended",
+}
+
+
+class Message(NamedTuple):
+    """Plain text, with no markup: a sink escapes it as its service requires."""
+
+    title: str  # one line of at most 150 characters
+    body: str  # at most 2,800 characters
+    link: str | None
+
+    @property
+    def text(self) -> str:
+        """The body, then the link."""
+        return f"{self.body}\n{self.link}" if self.link else self.body
+
+
+def compose(notification: Notification) -> Message:
+    """Say what happened, when, how odd it is and which features are to blame."""
+    resolved = notification.event == "resolved"
+    incident, link = notification.incident, notification.link(notification.incident)
+    if len(notification.incidents) > 1:
+        title, lines = _group(notification.incidents, resolved)
+        link = notification.public_url  # the overview lists them all
+    elif incident.kind == "trial":
+        title = "Trial alert from oddwatch"
+        lines = [f"This is a trial, sent at {_time(incident.start)}. Nothing is wrong."]
+    else:
+        title = f"{_subject(incident)} {_outcome(incident) if resolved else _trouble(incident)}"
+        lines = _details(incident, resolved)
+    if resolved and (left := notification.still_open):
+        lines.append(f"{left:,} more from the same alert {'is' if left == 1 else 'are'} still open.")
+        title = f"Partly resolved: {title}"
+    elif resolved:
+        title = f"Resolved: {title}"
+    return Message(one_line(title, 150), "\n".join(lines), link)
+
+
+def one_line(text: str, limit: int) -> str:
+    """Text of at most `limit` characters, with no line break or control character to break out by."""
+    text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def _name(text: str) -> str:
+    return one_line(text, 60)
+
+
+def _entity(incident: Incident, limit: int) -> str:
+    return one_line(", ".join(f"{name}={value}" for name, value in incident.entity.items()), limit)
+
+
+def _subject(incident: Incident) -> str:
+    monitor = _name(incident.monitor)
+    return f"{monitor} ({_entity(incident, 60)})" if incident.entity else monitor
+
+
+def _trouble(incident: Incident) -> str:
+    text = f"is {_TROUBLE[incident.kind]}"
+    if incident.blame:
+        text += ": " + ", ".join(map(_name, incident.features[:3]))
+    if incident.looks_like:
+        text += f" (looks like {_name(incident.looks_like)})"
+    return text
+
+
+def _outcome(incident: Incident) -> str:
+    return _OUTCOMES[incident.reason]
+
+
+def _why(incident: Incident) -> str:
+    if incident.reason == "accepted":
+        return "The metrics did not go back: their new level was accepted as normal."
+    if incident.reason == "gone":
+        return "It stayed silent and has been given up on."
+    if incident.reason == "removed":
+        return "The monitor was taken out of the config. The trouble itself may go on."
+    if incident.reason is None:
+        return "The incident is over."
+    recoveries = {"silence": "Rows are arriving again.", "broken": "The monitor is working again."}
+    return recoveries.get(incident.kind, "The metrics recovered.")
+
+
+def _details(incident: Incident, resolved: bool) -> list[str]:
+    lines = [_why(incident)] if resolved else []
+    when = f"Incident {incident.id} began at {_time(incident.start)}"
+    if incident.end:
+        when += f" and lasted {format_duration(max(0, (incident.end - incident.start).total_seconds()))}"
+    lines.append(f"{when}.")
+    if len(entity := _entity(incident, 400)) > 60:  # too long for the title
+        lines.append(f"Entity: {entity}")
+    if incident.detail:
+        lines.append(("The trouble was: " if resolved else "") + one_line(incident.detail, 800))
+    elif not resolved and incident.kind == "silence":
+        lines.append("Rows have stopped arriving.")
+    if incident.p_value is not None:
+        lines.append(_rarity(incident.p_value))
+    if incident.blame:
+        lines.append("Most to blame, at the oddest row:")
+        lines += [f"- {_reading(part)} ({part.share:.0%})" for part in incident.blame[:_FEATURES]]
+        if len(incident.blame) > _FEATURES:
+            lines.append(f"- and {len(incident.blame) - _FEATURES:,} more")
+    if incident.looks_like:
+        lines.append(f"Looks like: {one_line(incident.looks_like, 200)}")
+    return lines
+
+
+def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str]]:
+    states = Counter(_outcome(each) if resolved else _TROUBLE[each.kind] for each in incidents)
+    (state, most), *others = states.most_common()
+    title = f"{_name(incidents[0].monitor)}: {most:,} {'entity' if most == 1 else 'entities'} {state}"
+    title += "".join(f", {count:,} {state}" for state, count in others)
+
+    lines = [_span("Began", [each.start for each in incidents])]
+    if ends := [each.end for each in incidents if each.end]:
+        lines.append(_span("Ended", ends))
+    if chances := [each.p_value for each in incidents if each.p_value is not None]:
+        lines.append(_rarity(min(chances), "as odd as the worst"))
+    if features := [each.blame[0].feature for each in incidents if each.blame]:
+        lines.append(f"Most to blame: {_tally(features)}")
+    if faults := [each.looks_like for each in incidents if each.looks_like]:
+        lines.append(f"Looks like: {_tally(faults)}")
+
+    for each in sorted(incidents, key=lambda each: -(each.chi2 or 0))[:_ENTITIES]:
+        if resolved:
+            news = _outcome(each)
+        else:
+            news = _reading(each.blame[0]) if each.blame else each.detail or _TROUBLE[each.kind]
+        lines.append(one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180))
+    if len(incidents) > _ENTITIES:
+        lines.append(f"- and {len(incidents) - _ENTITIES:,} more")
+    return title, lines
+
+
+def _tally(names: list[str]) -> str:
+    return ", ".join(f"{_name(name)} in {count:,}" for name, count in Counter(names).most_common(3))
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _span(verb: str, moments: list[datetime]) -> str:
+    first, last = _time(min(moments)), _time(max(moments))
+    return f"{verb} at {first}." if first == last else f"{verb} between {first} and {last}."
+
+
+def _rarity(p_value: float, how: str = "this odd") -> str:
+    if p_value > 0.05:
+        return "No single row is very odd: the evidence built up over many."
+    # A fitted tail cannot tell a billion from a trillion, so it is not made to.
+    odds = f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
+    return f"Of normal rows, {odds} would be {how}."
+
+
+def _reading(part: Blame) -> str:
+    seen, expected = (v if v is not None and math.isfinite(v) else None for v in (part.seen, part.expected))
+    name = one_line(part.feature, 100)
+    if seen is None or expected is None:
+        text = f"{name} was {'missing' if seen is None else _number(seen, 4)}"
+        return text if expected is None else f"{text}, expected {_number(expected, 4)}"
+    # Enough digits to tell the two apart.
+    digits = next((n for n in range(4, 16) if _number(seen, n) != _number(expected, n)), 4)
+    return f"{name} was {_number(seen, digits)}, expected {_number(expected, digits)}"
+
+
+def _number(value: float, digits: int) -> str:
+    if 10**digits - 1 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:z,.{digits}g}"

@@ -1,0 +1,1 @@
+"""The built-in sinks. Each module registers its own through the public hook."""

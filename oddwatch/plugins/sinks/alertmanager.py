@@ -1,0 +1,105 @@
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import orjson
+from pydantic import Field, field_validator
+
+from oddwatch.clock import iso
+from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, hookimpl
+from oddwatch.plugins import Options as BaseOptions
+from oddwatch.plugins.message import compose, one_line
+from oddwatch.plugins.sinks._http import Headers, Url, post, reveal
+
+_PATH = "/api/v2/alerts"
+_BATCH = 200  # alerts in one request
+_OWN_LABELS = ("alertname", "monitor", "kind", "incident")
+
+# Alertmanager tells nobody of an alert that ends within a route's group_wait, by default 30 s.
+_TRIAL_LASTS = timedelta(minutes=2)
+
+
+class AlertmanagerSink(Sink):
+    """Keeps one Prometheus Alertmanager alert firing for each open incident."""
+
+    class Options(BaseOptions):
+        url: Url
+        """Alertmanager's address, such as http://127.0.0.1:9093. It may hold `user:password@`."""
+        labels: dict[str, str] = Field(default={})
+        """Labels to put on every alert, for routing: `{ severity = "page" }`."""
+        headers: Headers = Field(default={})
+        """Further request headers, such as `Authorization`. Their values are kept secret."""
+        timeout: Duration = timedelta(seconds=10)
+        """How long to wait for Alertmanager."""
+
+        @field_validator("labels")
+        @classmethod
+        def _legal(cls, labels: dict[str, str]) -> dict[str, str]:
+            for name in labels:
+                if name in _OWN_LABELS:
+                    raise ValueError(f"the label {name} is set by oddwatch")
+                if name != _label_name(name):
+                    raise ValueError(f"{name!r} is not a label's name: try {_label_name(name)}")
+            return labels
+
+    options: Options
+    repeats = True
+
+    def send(self, notification: Notification) -> None:
+        self._post([notification])
+
+    def repeat(self, notifications: Sequence[Notification]) -> None:
+        for first in range(0, len(notifications), _BATCH):
+            self._post(notifications[first : first + _BATCH])
+
+    def _post(self, notifications: Sequence[Notification]) -> None:
+        base, mark, query = self.options.url.get_secret_value().partition("?")
+        url = base.partition("#")[0].rstrip("/").removesuffix(_PATH) + _PATH + mark + query
+        body = orjson.dumps([self._alert(notification) for notification in notifications])
+        reply = post(url, body, self.options.timeout.total_seconds(), reveal(self.options.headers))
+        if not reply.ok:
+            # The alerts are valid as built, so even a 400 comes from a clock, a proxy or a wrong URL.
+            early = "start time must be before end time" in reply.text
+            raise reply.error("this machine's clock is ahead of Alertmanager's" if early else "")
+
+    def _alert(self, notification: Notification) -> dict[str, Any]:
+        incident, message, now = notification.incident, compose(notification), datetime.now(UTC)
+        # Labels are the identity. With the id among them, repeating an old resolution cannot end
+        # the entity's next incident.
+        own = ("oddwatch", incident.monitor, incident.kind, str(incident.id))
+        labels = dict(zip(_OWN_LABELS, own, strict=True)) | self.options.labels
+        for column, value in sorted(incident.entity.items()):
+            name = _label_name(column)
+            while name in labels:
+                name = f"entity_{name}"
+            labels[name] = value
+        annotations = {
+            "summary": message.title,
+            "description": message.body,
+            "features": one_line(", ".join(incident.features), 1000),
+            "looks_like": incident.looks_like,
+            "reason": incident.reason,
+        }
+        # Rows may be stamped in the future, where a start is refused and an end keeps it firing.
+        start = min(incident.start, now)
+        alert = {
+            "labels": labels,
+            "annotations": {name: text for name, text in annotations.items() if text},
+            "startsAt": iso(start),
+        }
+        if message.link:
+            alert["generatorURL"] = message.link
+        if notification.event == "resolved":
+            end = max(start, min(incident.end or now, now))
+            alert["endsAt"] = iso(now + _TRIAL_LASTS if incident.kind == "trial" else end)
+        return alert
+
+
+def _label_name(text: str) -> str:
+    return re.sub("[^a-zA-Z0-9_]|^(?=[0-9]|$)", "_", text)
+
+
+@hookimpl
+def register_sinks(register: RegisterSink) -> None:
+    register("alertmanager", AlertmanagerSink)

@@ -1,0 +1,98 @@
+"""What a source is, and what it hands to the daemon."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+from oddwatch.plugins import options
+
+BATCH_ROWS = 5_000
+"""About how many rows a batch should hold at most."""
+
+
+class Row(NamedTuple):
+    """Values measured together.
+
+    Numbers are features; None and NaN are empty cells. Text serves the monitor's `by` and `label`.
+    """
+
+    time: datetime  # with a time zone
+    values: Mapping[str, float | str | None]
+
+
+class BadRow(NamedTuple):
+    """Input that could not be read as a row. The daemon counts it and keeps it."""
+
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that are stored together with the cursor that follows them."""
+
+    rows: Sequence[Row] = ()
+    cursor: Any = None  # any JSON value; None leaves the stored cursor as it is
+    more: bool = False  # more rows are waiting: read again at once
+    bad: Sequence[BadRow] = ()
+
+
+class SourceError(Exception):
+    """The source cannot be read just now. The message tells the user why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a source may want to know of its monitor."""
+
+    monitor: str = "monitor"
+    timezone: tzinfo = UTC  # for times that carry no offset
+    by: tuple[str, ...] = ()
+    label: str | None = None
+    ignore: frozenset[str] = frozenset()
+    once: bool = False  # the process ends when nothing is waiting, so nothing more will be written
+    trial: bool = False  # `oddwatch check`: nothing is stored, so leave no trace and disturb no daemon
+    wake: Callable[[], None] = lambda: None  # asks for a `read` now; safe from any thread
+    now: Callable[[], datetime] = field(default=partial(datetime.now, UTC))
+    log: logging.Logger = field(default=logging.getLogger("oddwatch.source"))
+
+    @property
+    def text_columns(self) -> frozenset[str]:
+        """The columns that stay text even where they look like numbers."""
+        return frozenset(self.by if self.label is None else (*self.by, self.label))
+
+
+class Source(ABC):
+    """Yields a monitor's rows. The daemon calls every method from one thread of the source's own."""
+
+    Options: ClassVar[type[options.Options]] = options.Options
+
+    poll: ClassVar[float] = 10.0
+    """Seconds between reads, unless the monitor sets `poll`."""
+
+    features: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Defaults for the monitor's `features`, from a source that knows what it measures."""
+
+    app: Any = None
+    """An ASGI application, for a source that is pushed to. It is served at /push/<monitor>."""
+
+    def __init__(self, options: Any, context: Context) -> None:
+        self.options = options
+        self.context = context
+
+    @abstractmethod
+    def read(self, cursor: Any) -> Batch:
+        """The rows after `cursor`, which is that of the last stored batch, or None at first.
+
+        Return an empty batch rather than wait for rows. After an exception the daemon calls again.
+        """
+
+    def ack(self) -> None:  # noqa: B027
+        """The last batch is stored. No `read` comes between a batch and its `ack`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections. A batch without its `ack` may not have been stored."""

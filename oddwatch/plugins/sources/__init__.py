@@ -1,0 +1,1 @@
+"""The built-in sources. Each module registers its own through the public hook."""

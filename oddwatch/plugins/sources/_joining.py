@@ -1,0 +1,150 @@
+"""Joins the pieces of a row that arrive in separate lines, messages or requests.
+
+A sender such as Telegraf does not send the rest of a tick until the first piece is acknowledged. So
+unfinished rows go into the cursor: they are committed, and a restart finds them there.
+"""
+
+from bisect import insort
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from operator import attrgetter
+from typing import Any
+
+from oddwatch.clock import to_datetime, to_micros
+from oddwatch.plugins import Context, Row
+from oddwatch.plugins.formats.messages import MessageOptions, Part
+
+MEMORY = 30
+"""A feature is usual if it was in one of the entity's last so many rows. No more than these wait."""
+
+MAX_HELD = 50_000
+"""Values that may wait in all, since each batch writes them again."""
+
+MAX_ENTITIES = 10_000
+
+Values = dict[str, float | str | None]
+Key = tuple[float | str | None, ...]
+
+
+@dataclass
+class _Open:
+    time: int
+    since: int  # when its first piece arrived
+    reach: int  # how far from `time` a piece may be
+    values: Values
+
+
+@dataclass
+class _Entity:
+    waiting: list[_Open] = field(default_factory=list)  # in time order
+    opened: int = 0
+    usual: dict[str, tuple[int, int]] = field(default_factory=dict)  # `opened` and time when last seen
+
+
+class Joiner:
+    """Takes parts, and gives rows once they have their usual features or have waited long enough."""
+
+    def __init__(self, options: MessageOptions, context: Context, held: Iterable[Any] = ()) -> None:
+        self._context, self._text = context, context.text_columns
+        self._join = options.join // timedelta(microseconds=1)
+        self._wait = options.wait // timedelta(microseconds=1)
+        self._entities: OrderedDict[Key, _Entity] = OrderedDict()
+        self._ready: list[Row] = []
+        for time, since, reach, values in held:
+            entity = self._entity(self._key(values))
+            self._open(entity, _Open(time, since, reach, dict(values)))
+            self._note(entity, time, values)
+
+    def add(self, parts: Iterable[Part]) -> None:
+        """The parts of one payload, in any order."""
+        ticks: dict[tuple[Key, int, bool], list[Values]] = {}
+        for row, whole, timed in parts:
+            if whole:
+                self._ready.append(row)
+            elif row.values.keys() - self._text:  # else all its fields are ignored
+                rows = ticks.setdefault((self._key(row.values), to_micros(row.time), timed), [])
+                if rows and self._fits(rows[-1], row.values):
+                    rows[-1].update(row.values)
+                else:
+                    rows.append(dict(row.values))
+        touched = {}
+        for (key, time, timed), rows in sorted(ticks.items(), key=lambda tick: tick[0][1]):
+            touched[key] = entity = self._entity(key)
+            for values in rows:
+                self._place(entity, time, values, timed)
+        for entity in touched.values():
+            self._release_complete(entity)
+
+    def take(self, everything: bool = False) -> list[Row]:
+        """The finished rows, in time order."""
+        now = to_micros(self._context.now())
+        room = MAX_HELD
+        for entity in reversed(self._entities.values()):
+            due = 0
+            for count, row in enumerate(entity.waiting, 1):
+                room -= len(row.values)
+                # abs(), so that a clock that was set back holds nothing up.
+                if everything or room < 0 or abs(now - row.since) >= self._wait:
+                    due = count
+            self._release(entity, due)
+        rows, self._ready = self._ready, []
+        return sorted(rows, key=attrgetter("time"))
+
+    def held(self) -> list[Any]:
+        """The unfinished rows, as JSON for the cursor."""
+        return [
+            [row.time, row.since, row.reach, dict(row.values)]
+            for e in self._entities.values()
+            for row in e.waiting
+        ]
+
+    def _key(self, values: Mapping[str, float | str | None]) -> Key:
+        return tuple(values.get(name) for name in self._context.by)
+
+    def _entity(self, key: Key) -> _Entity:
+        entity = self._entities.setdefault(key, _Entity())
+        self._entities.move_to_end(key)
+        if len(self._entities) > MAX_ENTITIES:
+            _, oldest = self._entities.popitem(last=False)
+            self._release(oldest, len(oldest.waiting))
+        return entity
+
+    def _fits(self, row: Values, values: Mapping[str, float | str | None]) -> bool:
+        return all(name in self._text and row[name] == values[name] for name in values if name in row)
+
+    def _place(self, entity: _Entity, time: int, values: Values, timed: bool) -> None:
+        reach = self._join
+        if timed:
+            # Never as far as the next tick, or one missing value would shift a feature for good.
+            before = (entity.usual[name][1] for name in values if name in entity.usual)
+            reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for earlier in before)])
+        near = [row for row in entity.waiting if abs(row.time - time) <= min(reach, row.reach)]
+        # Without a sender's time, order is all there is: a part belongs to the newest row or to none.
+        near = [row for row in (near if timed else near[-1:]) if self._fits(row.values, values)]
+        if near:
+            min(near, key=lambda row: abs(row.time - time)).values.update(values)
+        else:
+            self._open(entity, _Open(time, to_micros(self._context.now()), reach, values))
+        self._note(entity, time, values)
+
+    def _open(self, entity: _Entity, row: _Open) -> None:
+        entity.opened += 1
+        entity.usual = {name: seen for name, seen in entity.usual.items() if seen[0] > entity.opened - MEMORY}
+        self._release(entity, max(len(entity.waiting) + 1 - MEMORY, 0))
+        insort(entity.waiting, row, key=attrgetter("time"))
+
+    def _note(self, entity: _Entity, time: int, values: Values) -> None:
+        entity.usual.update(dict.fromkeys(values.keys() - self._text, (entity.opened, time)))
+
+    def _release_complete(self, entity: _Entity) -> None:
+        if entity.opened < 2:
+            return  # until a second row begins, nothing tells what the first should hold
+        usual = entity.usual.keys()
+        complete = [count for count, row in enumerate(entity.waiting, 1) if row.values.keys() >= usual]
+        self._release(entity, max(complete, default=0))
+
+    def _release(self, entity: _Entity, count: int) -> None:
+        self._ready.extend(Row(to_datetime(row.time), row.values) for row in entity.waiting[:count])
+        del entity.waiting[:count]

@@ -1,0 +1,195 @@
+"""Prometheus's HTTP API, and the options that reach it."""
+
+import time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import orjson
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
+
+from oddwatch.addresses import is_loopback
+from oddwatch.plugins import Context, Delay, Duration, SourceError
+from oddwatch.plugins.sources._tls import TlsOptions
+
+if TYPE_CHECKING:
+    import httpx
+
+MAX_BYTES = 64 * 2**20
+MILLISECOND = timedelta(milliseconds=1)
+
+Seconds = Annotated[float, Field(gt=-1e11, lt=1e11)]
+Data = TypeVar("Data", bound=BaseModel)
+
+
+class PrometheusOptions(TlsOptions):
+    url: str
+    """The server's address, without /api/v1."""
+
+    queries: Annotated[dict[str, str], Field(min_length=1)]
+    """Each feature's name and its PromQL. Wrap counters in `rate()`."""
+
+    step: Duration = timedelta(minutes=1)
+    """The time between rows. Keep it at or above the scrape interval."""
+
+    backfill: Delay = timedelta(days=14)
+    """How much history a new monitor reads."""
+
+    delay: Delay = timedelta(seconds=30)
+    """How far behind the present to stay, so that slow scrapes and remote writes have arrived."""
+
+    partial: bool = False
+    """Accept results that come with a warning of missing data, rather than try again."""
+
+    timeout: Duration = timedelta(seconds=30)
+    """How long one query may take."""
+
+    username: str | None = None
+    """The user, for basic authentication."""
+
+    password: SecretStr | None = None
+    """That user's password."""
+
+    token: SecretStr | None = None
+    """A bearer token."""
+
+    tenant: str | None = None
+    """The X-Scope-OrgID header, for Mimir and Cortex."""
+
+    @field_validator("url")
+    @classmethod
+    def _plain_address(cls, url: str) -> str:
+        if "@" in url or "?" in url:
+            raise ValueError("must hold no credentials or query: use username and password, or token")
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError('expected an address such as "http://127.0.0.1:9090"')
+        return url.rstrip("/")
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.step < MILLISECOND or self.step % MILLISECOND:
+            raise ValueError("step must be a whole number of milliseconds")
+        if self.password and not self.username:
+            raise ValueError("password needs username")
+        if self.token and self.username:
+            raise ValueError("give either token or username, not both")
+        # The HTTP client would quote a header that it cannot send.
+        header = (self.token.get_secret_value().strip() if self.token else "") + (self.tenant or "")
+        if not (header.isascii() and header.isprintable()):
+            raise ValueError("token and tenant must be printable ASCII on one line")
+        return self
+
+
+class Series(BaseModel):
+    metric: dict[str, str]
+    values: list[tuple[Seconds, float]] = []
+    histograms: list[Any] = []
+
+
+class _Matrix(BaseModel):
+    result: list[Series]
+
+
+class _Scalar(BaseModel):
+    result: tuple[Seconds, str]
+
+
+class TooMuch(SourceError):
+    """A shorter range may succeed."""
+
+
+class _Answer(BaseModel):
+    status: str
+    data: Any = None
+    errorType: str = ""
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+class Api:
+    def __init__(self, options: PrometheusOptions, context: Context) -> None:
+        self._options, self._log = options, context.log
+        self._client: httpx.Client | None = None
+        self._warned: set[str] = set()
+
+    def now(self) -> int:
+        """The server's clock, in milliseconds."""
+        return round(
+            self._ask("a query for the time", "query", {"query": "time()"}, _Scalar).result[0] * 1000
+        )
+
+    def series(self, name: str, start: int, end: int, step: int) -> list[Series]:
+        """The named query at every step from `start` to `end`, both included, in milliseconds."""
+        form = {
+            "query": self._options.queries[name],
+            "start": f"{start / 1000:.3f}",
+            "end": f"{end / 1000:.3f}",
+            "step": f"{step / 1000:.3f}",
+        }
+        return self._ask(f'the query "{name}"', "query_range", form, _Matrix).result
+
+    def close(self) -> None:
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+    def _ask(self, what: str, path: str, form: dict[str, str], shape: type[Data]) -> Data:
+        url = self._options.url
+        status, body = self._post(what, path, form)
+        if status in (401, 403):
+            raise SourceError(f"{url} refused access ({status}): check username and password, or token")
+        try:
+            answer = _Answer.model_validate(orjson.loads(body))
+            if answer.status == "success" and status == 200:
+                self._heed(what, answer.warnings or [])
+                return shape.model_validate(answer.data)
+        except (orjson.JSONDecodeError, ValidationError):
+            raise SourceError(
+                f"{url} gave no answer of Prometheus's API to {what} (status {status})"
+            ) from None
+        heavy = answer.errorType == "timeout" or "too many samples" in answer.error
+        raise (TooMuch if heavy else SourceError)(f"{url} refused {what} ({status}): {answer.error:.300}")
+
+    def _heed(self, what: str, warnings: list[str]) -> None:
+        for warning in warnings:
+            # PromQL's own remarks are about the query, and would come again on every try.
+            if not warning.startswith("PromQL ") and not self._options.partial:
+                raise SourceError(
+                    f"{what} may lack data: {warning:.300} (set partial = true to accept such results)"
+                )
+            if what not in self._warned:
+                self._warned.add(what)
+                self._log.warning("%s: %.300s", what, warning)
+
+    def _post(self, what: str, path: str, form: dict[str, str]) -> tuple[int, bytearray]:
+        import httpx
+
+        options, timeout = self._options, self._options.timeout.total_seconds()
+        if self._client is None:
+            headers = {"X-Scope-OrgID": options.tenant} if options.tenant else {}
+            if options.token:
+                headers["Authorization"] = f"Bearer {options.token.get_secret_value().strip()}"
+            password = options.password.get_secret_value() if options.password else ""
+            auth = (options.username, password) if options.username else None
+            self._client = httpx.Client(
+                headers=headers,
+                auth=auth,
+                verify=options.ssl_context(),
+                timeout=timeout,
+                trust_env=not is_loopback(urlsplit(options.url).hostname or ""),
+            )
+        deadline, body = time.monotonic() + timeout, bytearray()
+        # The server gives up a little sooner, and says so: that tells a heavy query from a dead server.
+        form = {**form, "timeout": f"{0.9 * timeout:.3f}"}
+        try:
+            with self._client.stream("POST", f"{options.url}/api/v1/{path}", data=form) as response:
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > MAX_BYTES:
+                        raise TooMuch(f"{what} gives over {MAX_BYTES // 2**20} MiB: aggregate it")
+                    if time.monotonic() > deadline:
+                        raise TooMuch(f"{options.url} took over {timeout:g} s to answer {what}")
+                return response.status_code, body
+        except httpx.HTTPError as error:
+            raise SourceError(f"cannot reach {options.url}: {str(error) or type(error).__name__}") from None

@@ -1,0 +1,146 @@
+"""Rows that are pushed over HTTP."""
+
+import threading
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+
+from oddwatch.plugins import BATCH_ROWS, Batch, Context, RegisterSource, Row, Source, hookimpl
+from oddwatch.plugins.formats.messages import Decoder, MessageOptions, Payload
+from oddwatch.plugins.sources._joining import Joiner
+
+MAX_WAITING = 50_000
+"""Lines or objects that may wait for the store. An empty queue takes a request of any allowed size."""
+
+MAX_DOUBTFUL = 10_000
+DOUBT_SECONDS = 900
+"""How many parts are remembered against a second sending, and for how long."""
+
+
+class Closed(Exception):
+    """The source takes nothing more."""
+
+
+class Full(Exception):
+    """Too much is waiting for the store."""
+
+
+@dataclass(eq=False)
+class Push:
+    """One request's payload, on its way to the store."""
+
+    payload: Payload
+    stored: Future[bool] = field(default_factory=Future)
+    marks: list[str] = field(default_factory=list)  # a digest of each part, or "" for one without a time
+    abandoned: bool = False
+
+
+class HttpSource(Source):
+    """Rows pushed to /push/<monitor> as JSON or Influx line protocol, as Telegraf sends it."""
+
+    class Options(MessageOptions):
+        pass
+
+    options: Options
+    poll = 1.0
+
+    def __init__(self, options: Options, context: Context) -> None:
+        from oddwatch.plugins.sources._push import application
+
+        super().__init__(options, context)
+        self.decoder = Decoder(options, context)
+        self.app = application(self)
+        self._lock = threading.Lock()
+        self._queue: deque[Push] = deque()
+        self._taken: list[Push] = []
+        self._closed = False
+        # Parts that are stored while their sender may not know it, and so may send them again.
+        self._doubtful: dict[str, float] = {}
+        self._joiner: Joiner | None = None
+        self._cursor: Any = None
+
+    def submit(self, payload: Payload) -> Push:
+        """Queue a payload. Its `stored` tells how that ended."""
+        push = Push(payload, marks=[_mark(part.row) if part.timed else "" for part in payload.parts])
+        with self._lock:
+            if self._closed:
+                raise Closed
+            waiting = sum(len(other.payload) for other in (*self._taken, *self._queue))
+            if waiting and waiting + len(payload) > MAX_WAITING:
+                raise Full
+            self._queue.append(push)
+        self.context.wake()
+        return push
+
+    def abandon(self, push: Push) -> None:
+        """The sender gets no success, so it will try again."""
+        with self._lock:
+            if push in self._queue:
+                self._queue.remove(push)
+            elif push in self._taken:
+                push.abandoned = True  # its doubt starts at the commit, however far off that is
+            else:
+                self._doubt(push.marks)
+
+    def read(self, cursor: Any) -> Batch:
+        with self._lock:
+            if self._joiner is None or cursor != self._cursor:
+                self._joiner = Joiner(self.options, self.context, (cursor or {}).get("held", ()))
+                self._doubt((cursor or {}).get("doubtful", ()))
+            size = sum(len(push.payload) for push in self._taken)
+            while self._queue and (not size or size + len(self._queue[0].payload) <= BATCH_ROWS):
+                self._taken.append(self._queue.popleft())
+                size += len(self._taken[-1].payload)
+            taken, more = list(self._taken), bool(self._queue)
+            now = self.context.now().timestamp()
+            self._doubtful = {
+                mark: at for mark, at in self._doubtful.items() if abs(now - at) < DOUBT_SECONDS
+            }
+            doubtful = self._doubtful.copy()
+        for push in taken:
+            parts = zip(push.payload.parts, push.marks, strict=True)
+            self._joiner.add(part for part, mark in parts if mark not in doubtful)
+        rows = self._joiner.take(everything=self.context.once and not more)
+        held = self._joiner.held()
+        if not taken and not rows:
+            self._cursor = cursor
+            return Batch()
+        # A kill between the commit and the answer leaves this batch's senders in doubt as well.
+        marks = [*doubtful, *(mark for push in taken for mark in push.marks if mark)]
+        self._cursor = {"held": held, "doubtful": marks[-MAX_DOUBTFUL:]}
+        return Batch(rows, self._cursor, more, [bad for push in taken for bad in push.payload.bad])
+
+    def ack(self) -> None:
+        with self._lock:
+            taken, self._taken = self._taken, []
+            if marks := [mark for push in taken if push.abandoned for mark in push.marks]:
+                self._doubt(marks)
+        for push in taken:
+            push.stored.set_result(True)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            unanswered = [*self._taken, *self._queue]
+            self._taken, self._queue = [], deque()
+        for push in unanswered:
+            push.stored.set_result(False)
+
+    def _doubt(self, marks: list[str]) -> None:
+        self._doubtful.update(dict.fromkeys(filter(None, marks), self.context.now().timestamp()))
+        self._doubtful = dict(list(self._doubtful.items())[-MAX_DOUBTFUL:])
+
+
+def _mark(row: Row) -> str:
+    return blake2b(
+        orjson.dumps([row.time, row.values], option=orjson.OPT_SORT_KEYS), digest_size=8
+    ).hexdigest()
+
+
+@hookimpl
+def register_sources(register: RegisterSource) -> None:
+    register("http", HttpSource)

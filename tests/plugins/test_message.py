@@ -1,0 +1,137 @@
+import math
+import random
+from datetime import timedelta, timezone
+
+import pytest
+
+from oddwatch.plugins import Blame
+from oddwatch.plugins.message import compose, one_line
+from tests.plugins.sinks.samples import START, awkward, fleet, incident, opened, resolved
+
+NO_SCORE = {"chi2": None, "p_value": None, "blame": ()}
+
+
+def test_an_opening_says_what_when_how_odd_and_why():
+    start = START.astimezone(timezone(timedelta(hours=-5)))
+    message = compose(opened(incident(entity={"site": "north"}, looks_like="clog", start=start)))
+    assert message.title == "pump (site=north) is behaving oddly: flow, pressure (looks like clog)"
+    assert message.text.splitlines() == [
+        "Incident 7 began at 2024-03-09 14:05:00 UTC.",
+        "Of normal rows, about 1 in 400,000 would be this odd.",
+        "Most to blame, at the oddest row:",
+        "- flow was 12.5, expected 32.04 (70%)",
+        "- pressure was 0.91, expected 0.38 (20%)",
+        "Looks like: clog",
+        "https://oddwatch.example/incidents/7",
+    ]
+
+
+def test_no_link_without_a_public_url():
+    message = compose(opened(public_url=None))
+    assert (message.link, message.text) == (None, message.body)
+
+
+@pytest.mark.parametrize(
+    ("kind", "detail", "title", "words"),
+    [
+        ("silence", None, "pump is silent", "Rows have stopped arriving"),
+        ("silence", "No row for 10m.", "pump is silent", "No row for 10m."),
+        ("broken", "pump.csv: no such file", "pump is not being monitored", "pump.csv: no such file"),
+        ("trial", None, "Trial alert from oddwatch", "Nothing is wrong"),
+    ],
+)
+def test_other_kinds(kind, detail, title, words):
+    message = compose(opened(incident(kind=kind, detail=detail, **NO_SCORE)))
+    assert message.title == title
+    assert words in message.body
+    assert "odd." not in message.body
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason", "title", "why"),
+    [
+        ("anomaly", "recovered", "recovered", "The metrics recovered"),
+        ("anomaly", "accepted", "settled at a new normal", "new level was accepted as normal"),
+        ("silence", "recovered", "recovered", "Rows are arriving again"),
+        ("silence", "gone", "went away", "given up on"),
+        ("broken", "recovered", "recovered", "working again"),
+        ("anomaly", None, "ended", "is over"),
+    ],
+)
+def test_a_resolution_says_why_and_how_long(kind, reason, title, why):
+    message = compose(resolved(incident(kind=kind), reason=reason))
+    assert message.title == f"Resolved: pump {title}"
+    assert why in message.body.splitlines()[0]
+    assert "lasted 12m" in message.body
+
+
+@pytest.mark.parametrize(
+    ("p_value", "words"),
+    [(0.0, "under 1 in a billion"), (5e-324, "billion"), (0.00104, "1 in 1,000 "), (0.4, "built up")],
+)
+def test_rarity(p_value, words):
+    assert words in compose(opened(incident(p_value=p_value))).body
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected", "words"),
+    [
+        (8_123_456_789.2, 1e6, "8,123,456,789, expected 1,000,000"),
+        (50.00012, 50.0, "50.0001, expected 50"),
+        (9999.7, -0.0, "10,000, expected 0"),
+        (1.23456e-7, 1e300, "1.235e-07, expected 1e+300"),
+        (None, 3.0, "missing, expected 3"),
+        (math.nan, None, "missing"),
+        (2.0, None, "2"),
+    ],
+)
+def test_readings(seen, expected, words):
+    blame = [Blame(feature="x", seen=seen, expected=expected, share=1)]
+    assert f"- x was {words} (100%)" in compose(opened(incident(blame=blame))).body
+
+
+def test_hundreds_are_summed_up_with_the_oddest_first():
+    late = START + timedelta(seconds=40)
+    silent = incident(entity={"host": "db"}, kind="silence", start=late, **NO_SCORE)
+    message = compose(opened(silent, *fleet(300, looks_like="clog")))
+    assert message.title == "pump: 300 entities behaving oddly, 1 silent"
+    lines = message.body.splitlines()
+    assert lines[0] == "Began between 2024-03-09 14:05:00 UTC and 2024-03-09 14:05:40 UTC."
+    assert lines[2:5] == [
+        "Most to blame: flow in 300",
+        "Looks like: clog in 300",
+        "- host=web300: flow was 12.5, expected 32.04",
+    ]
+    assert lines[-1] == "- and 291 more"
+    assert message.link == "https://oddwatch.example"
+
+
+@pytest.mark.parametrize(("count", "title"), [(1, "pump (host=web1)"), (40, "pump: 40 entities")])
+def test_a_partial_resolution_does_not_read_as_the_all_clear(count, title):
+    message = compose(resolved(*fleet(count), still_open=3))
+    assert message.title == f"Partly resolved: {title} recovered"
+    assert message.body.endswith("3 more from the same alert are still open.")
+
+
+def test_an_entity_too_long_for_the_title_is_named_in_the_body():
+    pod = "checkout-" * 10 + "x7k2p"
+    assert pod in compose(opened(incident(entity={"pod": pod}))).body
+
+
+def test_one_line():
+    assert one_line(" a\r\n\u2028b\x00\u202ec\ud800 é ", 20) == "a b c é"
+    assert (one_line("abcd", 4), one_line("abcde", 4)) == ("abcd", "abc…")
+
+
+def test_any_names_keep_to_the_limits_and_to_their_lines():
+    rng = random.Random(0)
+    for _ in range(100):
+        text = "".join(rng.choices("abc <&\n\r\x00\x85\u2028é😀", k=rng.choice([0, 5, 100, 1500])))
+        kinds = rng.choices(["anomaly", "silence", "broken"], k=rng.choice([1, 1, 2, 12]))
+        incidents = [awkward(f"{n}{text}\nFORGED", kind=kind) for n, kind in enumerate(kinds)]
+        for notification in opened(*incidents), resolved(*incidents, still_open=rng.randrange(2)):
+            title, body, _ = compose(notification)
+            assert len(title) <= 150
+            assert len(body) <= 2800
+            assert all(line.isprintable() for line in [title, *body.split("\n")])
+            assert "\nFORGED" not in body
