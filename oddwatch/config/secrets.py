@@ -1,0 +1,52 @@
+"""Keeps the config's secrets out of whatever is logged, shown or stored."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote, quote_plus, unquote
+
+from pydantic import BaseModel, SecretStr
+
+_PASSWORD_IN_URL = re.compile(r'(://[^/\s:@"]*:)([^\s/"]+)(@)')
+_SHORTEST = 4  # hiding less would garble messages, and protect nothing
+_LONGEST_WORD = 8  # up to this, letters and digits also occur by chance inside other words and numbers
+_WORD_START = r"(?:(?<![^\W_])|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt]))"
+
+
+class Secrets:
+    def __init__(self) -> None:
+        self._masks: dict[str, str] = {}
+
+    def add(self, secret: str, mask: str = "***") -> None:
+        passwords = [match[2] for match in _PASSWORD_IN_URL.finditer(secret)]
+        for text in (secret, secret.strip(), *passwords):
+            as_bytes = text.encode(errors="surrogateescape")  # the environment need not hold UTF-8
+            in_urls = unquote(text), quote(as_bytes, safe=""), quote_plus(as_bytes)
+            for form in (text, *in_urls, repr(text)[1:-1], repr(as_bytes)[2:-1], json.dumps(text)[1:-1]):
+                if len(form) >= _SHORTEST:
+                    self._masks.setdefault(form, mask)
+
+    def add_from(self, options: object) -> None:
+        """Every `SecretStr` among these options."""
+        for secret in _secrets(options):
+            self.add(secret)
+
+    def hide(self, text: str) -> str:
+        if found := sorted((secret for secret in self._masks if secret in text), key=len, reverse=True):
+            text = re.sub("|".join(map(_pattern, found)), lambda match: self._masks[match[0]], text)
+        return _PASSWORD_IN_URL.sub(r"\1***\3", text)
+
+
+def _pattern(secret: str) -> str:
+    is_word = secret.isalnum() and len(secret) <= _LONGEST_WORD
+    return rf"{_WORD_START}{secret}(?![^\W_])" if is_word else re.escape(secret)
+
+
+def _secrets(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel | Mapping):
+        yield from _secrets(list(dict(value).values()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _secrets(item)

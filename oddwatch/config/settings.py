@@ -1,0 +1,140 @@
+"""The keys of the config file. The reference page is generated from the docstrings here."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from oddwatch.addresses import split_address
+from oddwatch.detect.policy import FeatureRule, Policy
+from oddwatch.errors import suggest
+from oddwatch.plugins import ConfigPath, Duration, Options
+
+_POLICY = Policy()
+
+
+def check_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'unknown time zone "{name}"; {suggest(name, available_timezones())}') from None
+    return name
+
+
+def _address(address: str) -> str:
+    if address != "off":
+        split_address(address)
+    return address
+
+
+def _web_url(url: str) -> str:
+    if not re.match(r"https?://[^/\s]", url):
+        raise ValueError("must start with http:// or https:// and a host")
+    return url.rstrip("/")
+
+
+def _secret_url(url: SecretStr) -> SecretStr:
+    _web_url(url.get_secret_value())
+    return url
+
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class FeatureSettings(Options):
+    direction: Literal["both", "up", "down"] = "both"
+    """Which way the feature has to move to open an incident."""
+    min_change: float = Field(0.0, ge=0, allow_inf_nan=False)
+    """The smallest change worth a page, in the feature's own units."""
+
+
+class MonitorSettings(Options):
+    source: dict[str, Any]
+    """The source's `type`, and its options."""
+    poll: Duration | None = None
+    """Time between reads. Each source has its own default."""
+    notify: Names | None = None
+    """The sinks to tell. By default, all of them."""
+    notify_backlog: bool = False
+    """Also send incidents that ended before the monitor first ran."""
+    by: Names = ()
+    """Columns whose values tell entities apart. Each entity has its own model and incidents."""
+    max_entities: int = Field(5_000, ge=1)
+    """Rows of further entities are kept as bad rows."""
+    label: str | None = None
+    """A column that names each row's operating regime."""
+    ignore: Names = ()
+    """Columns to leave out. They are not stored."""
+    counters: Names = ()
+    """Features that only count up. Their rate is what is watched."""
+    timezone: Annotated[str, AfterValidator(check_timezone)] = "UTC"
+    """The local clock. It reads times without an offset, and places daily and weekly habits."""
+    refit: Duration = timedelta(seconds=_POLICY.refit)
+    """Time between refits, by the rows' clock. They come sooner while the data is young."""
+    window: Duration = timedelta(seconds=_POLICY.window)
+    """How far back a refit looks."""
+    false_alarm_rate: float = Field(_POLICY.false_alarm_rate, gt=0, lt=0.5)
+    """The share of normal rows that lie outside the envelope."""
+    false_incident_every: Duration = timedelta(seconds=_POLICY.false_incident_every)
+    """A ceiling: at most one false incident in this time, for each entity."""
+    alert_on: Literal["incidents", "rows"] = "incidents"
+    """With "rows", every row outside the envelope opens an incident or keeps one open."""
+    selection: Literal["rule", "likelihood"] = _POLICY.selection
+    """How the kernel's width and ridge are chosen."""
+    features: dict[str, FeatureSettings] = Field(default_factory=dict)
+    """By feature: which changes are worth a page."""
+    silence: Duration | None = None
+    """How long without rows opens an incident. By default it follows the source's usual gaps."""
+    alert_on_silence: bool = True
+    """Turn this off where rows, or entities, come and go as they please."""
+    timeout: Duration = timedelta(minutes=2)
+    """How long one read may take before the source counts as hung, and is started afresh."""
+
+    @model_validator(mode="after")
+    def _one_role_each(self) -> Self:
+        roles = [*set(self.by), *set(self.ignore), *set(self.counters), *filter(None, [self.label])]
+        if twice := [name for name in roles if roles.count(name) > 1]:
+            raise ValueError(f'"{twice[0]}" can be in only one of by, label, ignore and counters')
+        return self
+
+    def policy(self) -> Policy:
+        return Policy(
+            false_alarm_rate=self.false_alarm_rate,
+            false_incident_every=self.false_incident_every.total_seconds(),
+            alert_on=self.alert_on,
+            refit=self.refit.total_seconds(),
+            window=self.window.total_seconds(),
+            timezone=self.timezone,
+            counters=self.counters,
+            features={name: FeatureRule(**dict(rule)) for name, rule in self.features.items()},
+            selection=self.selection,
+        )
+
+
+class Settings(Options):
+    store: str = "sqlite:///oddwatch.db"
+    """SQLite or PostgreSQL, as an SQLAlchemy URL. A relative path starts at the config's folder."""
+    listen: Annotated[str, AfterValidator(_address)] = "127.0.0.1:8650"
+    """Where the dashboard, the API and pushed rows are served, or "off"."""
+    token: SecretStr | None = Field(None, min_length=16)
+    """What every request must then carry. Needed to listen beyond loopback."""
+    public_url: Annotated[str, AfterValidator(_web_url)] | None = None
+    """The dashboard's address as its readers reach it. Notifications link to it."""
+    plugins: ConfigPath | None = None
+    """A folder of plugins, one Python file each."""
+    retention: Duration = timedelta(days=90)
+    """How long rows are kept, from when they were stored. The window is always kept."""
+    heartbeat: Annotated[SecretStr, AfterValidator(_secret_url)] | None = None
+    """A URL that is fetched every minute while the daemon is healthy."""
+    dask: str | None = None
+    """The address of a Dask scheduler, to run refits on instead of the local pool."""
+    log_format: Literal["plain", "json"] = "plain"
+    """How log lines are written to standard error."""
+    monitors: dict[str, MonitorSettings] = Field(default_factory=dict)
+    """The monitors, by name."""
+    sinks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """By name: each sink's `type`, and its options. With none, notifications go to the log."""
