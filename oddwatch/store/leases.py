@@ -1,0 +1,114 @@
+"""Which daemon runs which monitor. A daemon's leases last for as long as it renews its own row."""
+
+import os
+import socket
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from uuid import uuid4
+
+import psutil
+from sqlalchemy import Connection, select, text
+
+from oddwatch.clock import SECOND, Clock
+from oddwatch.store.database import Database, storable
+from oddwatch.store.tables import daemons, monitors
+
+LEASE_SECONDS = 15
+RENEW_SECONDS = 3
+
+
+def new_daemon_id() -> str:
+    return f"oddwatch-{uuid4().hex}"
+
+
+def home_of(database: Database, config: Path | None) -> str:
+    """Tells apart the configs that share a store. SQLite has one machine, whatever a container calls it."""
+    path = "" if config is None else str(config.absolute())
+    return storable(path if database.path else f"{socket.gethostname()}:{path}")
+
+
+def store_time(connection: Connection) -> int:
+    """One clock for all daemons, whose own may differ."""
+    if connection.dialect.name == "sqlite":
+        return Clock().now()
+    return int(connection.execute(text("SELECT extract(epoch FROM clock_timestamp()) * 1e6")).scalar_one())
+
+
+def renew(database: Database, me: str, home: str, names: Sequence[str], now: int) -> set[str]:
+    """Renew this daemon's leases, take or hand over its share, and return the monitors that it holds."""
+    with database.write() as connection:
+        _sign_in(connection, me, names)
+    with database.write() as connection:
+        live, lapsed = _roll_call(connection, me)
+        _dismiss(connection, lapsed)
+    with database.write() as connection:
+        owners = {
+            row.name: row.owner for row in connection.execute(select(monitors.c.name, monitors.c.owner))
+        }
+        mine = {name for name, owner in _divide(live).items() if owner == me}
+        taken = {"owner": me, "home": home}
+        for name in sorted(mine - owners.keys()):
+            connection.execute(monitors.insert(), {"name": name, "first_run_at": now, **taken})
+        for name, owner in sorted(owners.items()):
+            free = owner not in live
+            if owner != (wanted := me if name in mine else None) and (free or owner == me):
+                same = (monitors.c.name == name, monitors.c.owner.is_not_distinct_from(owner))
+                connection.execute(monitors.update().where(*same), taken if wanted else {"owner": None})
+        return set(connection.scalars(select(monitors.c.name).where(monitors.c.owner == me)))
+
+
+def resign(database: Database, me: str) -> None:
+    with database.write() as connection:
+        connection.execute(daemons.delete().where(daemons.c.id == me))
+        connection.execute(monitors.update().where(monitors.c.owner == me).values(owner=None))
+
+
+def _sign_in(connection: Connection, me: str, names: Sequence[str]) -> None:
+    values = {"monitors": list(names), "expires_at": store_time(connection) + LEASE_SECONDS * SECOND}
+    if not connection.execute(daemons.update().where(daemons.c.id == me), values).rowcount:
+        connection.execute(
+            daemons.insert(), {"id": me, "host": socket.gethostname(), "pid": os.getpid(), **values}
+        )
+
+
+def _roll_call(connection: Connection, me: str) -> tuple[dict[str, Sequence[str]], list[str]]:
+    now, here = store_time(connection), socket.gethostname()
+    alone = connection.dialect.name == "sqlite"  # this daemon holds the file's lock
+    live, lapsed = {}, []
+    for daemon in connection.execute(select(daemons)):
+        # A daemon restarted after a crash need not wait out its own old lease.
+        dead = daemon.host == here and not psutil.pid_exists(daemon.pid)
+        if daemon.id != me and (alone or dead or daemon.expires_at < now):
+            lapsed.append(daemon.id)
+        else:
+            live[daemon.id] = daemon.monitors
+    return live, lapsed
+
+
+def _dismiss(connection: Connection, lapsed: Sequence[str]) -> None:
+    if lapsed and connection.dialect.name != "sqlite":
+        # One that froze inside a transaction would otherwise keep its locks for ever.
+        connection.execute(
+            text(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE application_name = ANY(:lapsed) AND usename = current_user"
+            ),
+            {"lapsed": list(lapsed)},
+        )
+    if lapsed:
+        connection.execute(daemons.delete().where(daemons.c.id.in_(lapsed)))
+
+
+def _divide(wishes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Each monitor's daemon: the least loaded of those that list it. All daemons work out the same."""
+    candidates: dict[str, list[str]] = {}
+    for daemon in sorted(wishes):
+        for name in wishes[daemon]:
+            candidates.setdefault(name, []).append(daemon)
+    load: Counter[str] = Counter()
+    owners = {}
+    for name in sorted(candidates, key=lambda name: (len(candidates[name]), name)):
+        owners[name] = min(candidates[name], key=load.__getitem__)
+        load[owners[name]] += 1
+    return owners

@@ -1,0 +1,199 @@
+"""The health of daemons, monitors, entities and sinks, as the store has it."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import Connection, func, select, text
+
+from oddwatch.clock import SECOND, to_datetime
+from oddwatch.store.database import Database
+from oddwatch.store.filters import Found, find_monitor
+from oddwatch.store.leases import store_time
+from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
+
+State = Literal["incident", "failing", "silent", "noisy", "warming up", "ok", "stopped", "gone"]
+WORST_FIRST: tuple[State, ...] = get_args(State)
+
+REFUSALS_SHOWN_SECONDS = 7 * 86_400
+_RECENT_ENTRIES = 10_000
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class EntityStatus(_Record):
+    name: str
+    state: State
+    incident: int | None
+    """The open one."""
+    rows: int
+    warm_up: float
+    """From 0 to 1."""
+    last_row: datetime | None
+    lag: float | None
+    """Seconds from the last row's own time until now."""
+    chi2: float | None
+    """Of the last row."""
+    limit: float | None
+    model: int | None
+    flagged: float | None
+    """The share of recent rows, incidents aside, that lay outside the envelope."""
+
+
+class MonitorStatus(_Record):
+    name: str
+    state: State
+    """Its own trouble or its entities' worst; "stopped" while no daemon runs it."""
+    running: bool
+    incident: int | None
+    """The open one that concerns the whole monitor."""
+    polled: datetime | None
+    lag: float | None
+    """Of its most recent entity."""
+    error: str | None
+    bad_rows: int
+    last_bad_row: str | None
+    """Why the latest bad row was left out."""
+    text_columns: list[str]
+    """Columns that are not watched, because they hold text."""
+    entities: list[EntityStatus]
+    """Worst first."""
+
+
+class Undelivered(_Record):
+    sink: str
+    state: Literal["waiting", "refused"]
+    """A refused notification is not tried again. It is listed for a week."""
+    count: int
+    oldest: datetime
+    error: str | None
+
+
+class DaemonStatus(_Record):
+    host: str
+    pid: int
+
+
+class Status(_Record):
+    daemons: list[DaemonStatus]
+    """Those that are running."""
+    monitors: list[MonitorStatus]
+    """Worst first."""
+    undelivered: list[Undelivered]
+
+
+def status(database: Database, monitor: str | None = None) -> Status:
+    with database.read() as connection:
+        now = store_time(connection)
+        live = {row.id: row for row in connection.execute(select(daemons).where(daemons.c.expires_at >= now))}
+        chosen = [monitors.c.id == find_monitor(connection, monitor)] if monitor else []
+        going = select(*incidents.c["monitor_id", "entity_id", "kind", "id"]).where(
+            incidents.c.end_time.is_(None)
+        )
+        open_ids: dict[tuple[int, int | None], dict[str, int]] = defaultdict(dict)
+        for monitor_id, entity_id, kind, incident_id in connection.execute(going):
+            open_ids[monitor_id, entity_id][kind] = incident_id
+        members = defaultdict(list)
+        for row in connection.execute(_ENTITIES.where(*chosen)):
+            members[row.monitor_id].append(_entity(row, open_ids[row.monitor_id, row.id], now))
+        found = [
+            _monitor(row, row.owner in live, open_ids[row.id, None], members[row.id])
+            for row in connection.execute(_MONITORS.where(*chosen))
+        ]
+        return Status(
+            daemons=[DaemonStatus(host=row.host, pid=row.pid) for row in live.values()],
+            monitors=sorted(found, key=lambda each: (WORST_FIRST.index(each.state), each.name)),
+            undelivered=_undelivered(connection, now),
+        )
+
+
+_ENTITIES = (
+    select(*entities.c["id", "monitor_id", "name", "gone", "row_count", "model_id", "warm_up", "health"])
+    .add_columns(entities.c.last_time, entities.c.last_chi2, models.c.chi2_limit)
+    .join_from(entities, monitors)
+    .outerjoin(models, models.c.id == entities.c.model_id)
+)
+_MONITORS = select(
+    *monitors.c["id", "name", "owner", "polled_at", "error", "bad_rows", "text_columns"],
+    select(bad_rows.c.reason)
+    .where(bad_rows.c.monitor_id == monitors.c.id)
+    .order_by(bad_rows.c.id.desc())
+    .limit(1)
+    .scalar_subquery()
+    .label("last_bad_row"),
+)
+
+
+def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
+    health = row.health or {}
+    signs: dict[State, object] = {
+        "gone": row.gone,
+        "incident": "anomaly" in open_ids,
+        "silent": "silence" in open_ids,
+        "warming up": row.model_id is None,
+        "noisy": health.get("state") == "noisy",
+        "ok": True,
+    }
+    return EntityStatus(
+        name=row.name,
+        state=next(state for state, shown in signs.items() if shown),
+        incident=open_ids.get("anomaly") or open_ids.get("silence"),
+        rows=row.row_count,
+        warm_up=row.warm_up,
+        last_row=None if row.last_time is None else to_datetime(row.last_time),
+        lag=None if row.last_time is None else max(now - row.last_time, 0) / SECOND,
+        chi2=row.last_chi2,
+        limit=row.chi2_limit,
+        model=row.model_id,
+        flagged=health.get("flagged"),
+    )
+
+
+def _monitor(row: Found, running: bool, open_ids: dict[str, int], own: list[EntityStatus]) -> MonitorStatus:
+    signs: dict[State, object] = {
+        "stopped": not running,
+        "failing": row.error or "broken" in open_ids,
+        "silent": "silence" in open_ids,
+        "ok": True,
+    }
+    trouble = next(state for state, shown in signs.items() if shown)
+    # An entity that nothing is heard of is not known to be well.
+    own = [e.model_copy(update={"state": trouble}) if e.state == "ok" != trouble else e for e in own]
+    # Calm entities go by name, so that a live list holds still.
+    own.sort(key=lambda e: (WORST_FIRST.index(e.state), -max((e.chi2 or 0) / (e.limit or 1), 1), e.name))
+    states = {trouble, *({entity.state for entity in own} - {"gone"} or {"warming up"})}
+    return MonitorStatus(
+        name=row.name,
+        state=next(state for state in WORST_FIRST if state in states) if running else "stopped",
+        running=running,
+        incident=open_ids.get("broken") or open_ids.get("silence"),
+        polled=None if row.polled_at is None else to_datetime(row.polled_at),
+        lag=min((entity.lag for entity in own if entity.lag is not None), default=None),
+        error=row.error,
+        bad_rows=row.bad_rows,
+        last_bad_row=row.last_bad_row,
+        text_columns=row.text_columns or [],
+        entities=own,
+    )
+
+
+def _undelivered(connection: Connection, now: int) -> list[Undelivered]:
+    entry, found = outbox.c, []
+    newest = connection.scalar(select(func.max(entry.id))) or 0
+    lately = entry.id > newest - _RECENT_ENTRIES, entry.tried_at > now - REFUSALS_SHOWN_SECONDS * SECOND
+    conditions: dict[Any, tuple[Any, ...]] = {
+        "waiting": (text("outbox.state = 'waiting'"),),  # spelt out, to match its partial index
+        "refused": (entry.state == "refused", *lately),
+    }
+    for state, where in conditions.items():
+        sinks = select(entry.sink, func.count(), func.min(entry.stored_at)).where(*where).group_by(entry.sink)
+        for sink, count, oldest in connection.execute(sinks.order_by(entry.sink)).all():
+            errors = select(entry.error).where(*where, entry.sink == sink, entry.error.is_not(None))
+            error = connection.scalar(errors.order_by(entry.tried_at.desc()).limit(1))
+            found.append(
+                Undelivered(sink=sink, state=state, count=count, oldest=to_datetime(oldest), error=error)
+            )
+    return found

@@ -1,0 +1,243 @@
+"""The tables. Every time is an integer: microseconds since 1970, UTC.
+
+Columns named `..._at` hold the daemon's clock; other times hold the rows' clock.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "ix": "%(table_name)s_by_%(column_0_N_name)s",
+    }
+)
+
+_Id = BigInteger().with_variant(Integer, "sqlite")
+_Json = JSON(none_as_null=True)
+
+
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _count(name: str) -> Column[Any]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
+
+
+identity = Table(
+    "identity",
+    metadata,
+    Column("uuid", Text, primary_key=True),  # keeps notification ids apart between stores
+    _count("last_incident"),  # a sequence would leave gaps after a crash
+)
+
+daemons = Table(
+    "daemons",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("monitors", _Json, nullable=False),  # the names in its config
+    Column("expires_at", BigInteger, nullable=False),  # when its leases lapse, by the store's clock
+)
+
+monitors = Table(
+    "monitors",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("first_run_at", BigInteger, nullable=False),
+    Column("owner", Text),  # the daemon that holds the lease
+    Column("home", Text),  # the config that ran it last
+    _count("commits"),  # with `owner`, the fence
+    Column("batch", Text),  # marks the last stored batch, in case its commit went unanswered
+    Column("cursor", _Json),  # {"type": the source's, "value": its cursor}
+    Column("polled_at", BigInteger),
+    Column("error", Text),
+    Column("text_columns", _Json),
+    Column("swept", _Json),  # retention's last pass: its settings, and the clock's jumps
+    _count("bad_rows"),
+    UniqueConstraint("name", name="monitors_one_per_name"),
+)
+
+entities = Table(
+    "entities",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False),
+    Column("name", Text, nullable=False),  # "host=web1,disk=sda"; empty without `by`
+    Column("labels", _Json, nullable=False),
+    Column("gone", Boolean, nullable=False, server_default=text("false")),
+    _count("row_count"),
+    Column("model_id", BigInteger),
+    Column("last_time", BigInteger),
+    Column("last_chi2", Double),
+    Column("last_p_value", Double),
+    Column("stored_at", BigInteger),
+    Column("warm_up", Double, nullable=False, server_default="0"),
+    Column("health", _Json),
+    Column("rhythm", _Json),  # what tells a silence from a usual gap
+    Column("state", LargeBinary),  # the stream's
+    Column("taught", _Json),  # which feedback its model has taken in
+    Column("refit_errors", _Json),  # the last few, since a refit worked
+    UniqueConstraint("monitor_id", "name", name="entities_one_per_name"),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("entity_id", _Id, ForeignKey("entities.id"), nullable=False, index=True),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("window_start", BigInteger, nullable=False),
+    Column("window_end", BigInteger, nullable=False),
+    Column("row_count", Integer, nullable=False),
+    Column("chi2_limit", Double, nullable=False),
+    Column("seconds", Double, nullable=False),  # that the refit took
+    Column("summary", _Json, nullable=False),
+    Column("arrays", LargeBinary, nullable=False),  # holds its own format version
+    sqlite_autoincrement=True,
+)
+
+# No foreign keys: checking them would cost more than the insert.
+rows = Table(
+    "rows",
+    metadata,
+    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),  # in order of arrival, from 0
+    Column("time", BigInteger, nullable=False),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("model_id", BigInteger),
+    Column("chi2", Double),
+    Column("p_value", Double),
+    Column("anomaly", Boolean, nullable=False),
+    Column("incident_id", BigInteger),
+    Column("blamed", _Json),
+    Column("label", Text),
+    Column("features", _Json, nullable=False),
+    Index(None, "entity_id", "time", "position"),
+)
+
+# The oddest row in each stretch of time, at several widths, so that a long timeline is quick.
+peaks = Table(
+    "peaks",
+    metadata,
+    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("width", BigInteger, primary_key=True, autoincrement=False),
+    Column("bucket", BigInteger, primary_key=True, autoincrement=False),  # time // width
+    Column("time", BigInteger, nullable=False),
+    Column("chi2", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+bad_rows = Table(
+    "bad_rows",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False, index=True),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("text", Text, nullable=False),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", _Id, primary_key=True, autoincrement=False),
+    Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False),
+    Column("entity_id", _Id, ForeignKey("entities.id")),  # none where it is the whole monitor's
+    Column("kind", Text, nullable=False),
+    Column("number", Integer),  # among its entity's anomalies, from 1
+    Column("start_time", BigInteger, nullable=False),
+    Column("end_time", BigInteger),
+    Column("reason", Text),
+    Column("first_position", BigInteger),  # its rows are [first_position, end_position)
+    Column("end_position", BigInteger),
+    Column("model_id", BigInteger),
+    Column("chi2", Double),
+    Column("p_value", Double),
+    Column("detail", Text),
+    Column("looks_like", Text),
+    Column("excused_by", BigInteger),  # the feedback that keeps it from paging
+    Column("stored_at", BigInteger, nullable=False),
+    Column("told", Text, nullable=False, server_default="nothing"),  # how much the outbox has had
+    CheckConstraint("kind IN ('anomaly', 'silence', 'broken')", name="incidents_known_kind"),
+    CheckConstraint("told IN ('nothing', 'opening', 'all')", name="incidents_known_told"),
+    CheckConstraint("(end_time IS NULL) = (reason IS NULL)", name="incidents_end_has_reason"),
+    Index(None, "start_time", "id"),
+    Index(None, "entity_id", "start_time"),
+    Index(None, "monitor_id", "start_time", "id"),
+    Index(None, "end_time"),
+    _partial("incidents_one_open", "entity_id", "kind", where="end_time IS NULL", unique=True),
+    _partial("incidents_untold", "monitor_id", where="told <> 'all'"),
+)
+
+blame = Table(
+    "blame",
+    metadata,
+    Column("incident_id", _Id, ForeignKey("incidents.id"), primary_key=True),
+    Column("rank", Integer, primary_key=True, autoincrement=False),  # 1 is the most blamed
+    Column("feature", Text, nullable=False, index=True),
+    Column("seen", Double),
+    Column("expected", Double),
+    Column("share", Double, nullable=False),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("incident_id", _Id, ForeignKey("incidents.id"), nullable=False),
+    Column("sink", Text, nullable=False),
+    Column("event", Text, nullable=False),
+    Column("state", Text, nullable=False, server_default="waiting"),
+    Column("notification", Text),  # set before the first attempt; entries sent together share it
+    Column("key", Text),  # shared by an opening and its resolutions
+    _count("attempts"),
+    Column("error", Text),
+    Column("stored_at", BigInteger, nullable=False),
+    Column("tried_at", BigInteger),
+    CheckConstraint("event IN ('opened', 'resolved')", name="outbox_known_event"),
+    CheckConstraint("state IN ('waiting', 'sent', 'refused')", name="outbox_known_state"),
+    UniqueConstraint("incident_id", "sink", "event", name="outbox_once"),
+    Index(None, "key"),
+    _partial("outbox_waiting", "sink", "id", where="state = 'waiting'"),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False, index=True),
+    Column("entity_id", _Id, ForeignKey("entities.id")),  # none where it is for the whole monitor
+    Column("kind", Text, nullable=False),
+    Column("incident_id", _Id, ForeignKey("incidents.id"), index=True),  # false_alarm, real
+    Column("name", Text),  # real
+    Column("time", BigInteger),  # new_normal: from when; silence, rollback: until when
+    Column("last_incident", BigInteger),  # new_normal: the newest incident that it speaks for
+    Column("model_id", _Id, ForeignKey("models.id")),  # rollback
+    Column("stored_at", BigInteger, nullable=False),
+    Column("undone_at", BigInteger),
+    CheckConstraint(
+        "kind IN ('false_alarm', 'real', 'new_normal', 'silence', 'rollback')", name="feedback_known_kind"
+    ),
+)

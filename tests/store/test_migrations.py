@@ -1,0 +1,82 @@
+"""One store is built by the migrations, and one from the tables. Each database describes both."""
+
+import re
+
+import pytest
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, CheckConstraint, MetaData, inspect, make_url, text
+
+from oddwatch.store.database import REVISION, Database, alembic_config
+from oddwatch.store.tables import metadata
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_store(request, tmp_path):
+    def new(name):
+        if request.param == "sqlite":
+            return Database(URL.create("sqlite", database=str(tmp_path / name)))
+        return Database(make_url(request.getfixturevalue("postgres_server").database()))
+
+    return new
+
+
+def describe(database):
+    with database.read() as connection:
+        found, parts = inspect(connection), set()
+        for table in set(found.get_table_names()) - {"oddwatch_version"}:
+            for part in (
+                *found.get_columns(table),
+                found.get_pk_constraint(table),
+                *found.get_foreign_keys(table),
+                *found.get_unique_constraints(table),
+                *found.get_check_constraints(table),
+            ):
+                parts.add((table, repr(part)))
+        if database.path:
+            own = "SELECT tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL AND type = "
+            parts |= set(map(tuple, connection.execute(text(f"{own} 'index'"))))
+            for table, sql in connection.execute(text(f"{own} 'table'")):
+                parts |= {(table, option) for option in re.findall("AUTOINCREMENT|WITHOUT ROWID", sql)}
+        else:
+            indexes = "SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = current_schema()"
+            parts |= set(map(tuple, connection.execute(text(indexes))))
+    return {part for part in parts if part[0] != "oddwatch_version"}
+
+
+def build(database, tables):
+    with database:
+        with database.write() as connection:
+            tables.create_all(connection)
+        return describe(database)
+
+
+def test_the_migrations_build_exactly_the_tables(new_store):
+    with new_store("migrated") as database:
+        database.migrate()
+        assert describe(database) == build(new_store("declared"), metadata)
+        with database.read() as connection:
+            for view in inspect(connection).get_view_names():
+                assert connection.execute(text(f"SELECT * FROM {view}")).all() == []
+
+
+def test_a_changed_check_or_partial_index_would_be_noticed(new_store):
+    changed = MetaData(naming_convention=metadata.naming_convention)
+    for table in metadata.sorted_tables:
+        table.to_metadata(changed)
+    outbox = changed.tables["outbox"]
+    next(c for c in outbox.constraints if isinstance(c, CheckConstraint)).sqltext = text("attempts < 99")
+    for options in map(
+        next(i for i in outbox.indexes if i.name == "outbox_waiting").dialect_options.__getitem__,
+        ("sqlite", "postgresql"),
+    ):
+        options["where"] = text("attempts < 77")
+    differences = str(build(new_store("changed"), changed) - build(new_store("declared"), metadata))
+    assert "attempts < 99" in differences
+    assert "attempts < 77" in differences
+
+
+def test_the_revision_is_the_head_and_later_ones_sort_later():
+    scripts = ScriptDirectory.from_config(alembic_config(None))
+    assert scripts.get_heads() == [REVISION]
+    newest_first = [script.revision for script in scripts.walk_revisions()]
+    assert newest_first == sorted(newest_first, reverse=True)  # how a newer release's store is told
