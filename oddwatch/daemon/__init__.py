@@ -1,0 +1,1 @@
+"""The engine, the scheduler's jobs, and delivery."""

@@ -1,0 +1,58 @@
+"""Tells how old a stored thing is, by a clock that may have jumped since."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from oddwatch.clock import SECOND, Clock
+
+LONGEST_UNSEEN = 86_400 * SECOND
+
+
+@dataclass(frozen=True)
+class Ages:
+    """What a monitor's last sweep knew. Times and spans are in microseconds."""
+
+    retention: int
+    window: int
+    now: int
+    ticks: int
+    jumps: tuple[tuple[int, int], ...] = ()  # stretches of the wall clock that may never have passed
+
+    @classmethod
+    def first(cls, retention: int, window: int, clock: Clock) -> Self:
+        return cls(retention, window, clock.now(), round(clock.ticks() * SECOND))
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{**stored, "jumps": tuple(map(tuple, stored["jumps"]))})
+
+    def advance(self, clock: Clock) -> Self:
+        """The monotonic clock vouches for the time that has passed, also from one process to the next.
+
+        Past a reboot or a sleep it cannot, so a little is taken on trust. The rest counts as a jump.
+        """
+        now, ticks = clock.now(), round(clock.ticks() * SECOND)
+        trusted = self.now + max(ticks - self.ticks, 0) + min(self.retention // 10, LONGEST_UNSEEN)
+        oldest = self.before(self.now, 2 * max(self.retention, self.window))
+        jumps = [(start, min(end, now)) for start, end in self.jumps if start < now and end > oldest]
+        if now > trusted:
+            jumps.append((trusted, now))
+        return replace(self, now=now, ticks=ticks, jumps=tuple(jumps))
+
+    def before(self, time: int, span: int) -> int:
+        """The time that lies `span` before `time`, not counting jumps."""
+        earlier = time - span
+        for start, end in reversed(self.jumps):
+            if start < time and end > earlier:
+                earlier -= min(end, time) - start
+        return earlier
+
+    @property
+    def expiry(self) -> int:
+        """What was stored before this has outlived the retention."""
+        return self.before(self.now, self.retention)
+
+    @property
+    def lapse(self) -> int:
+        """An entity that is out of use, and last stored a row before this, needs its window no more."""
+        return self.before(self.now, max(self.retention, self.window))

@@ -1,0 +1,94 @@
+"""One entity at work: its stream, and what it has scored and fitted since the last commit."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from oddwatch.daemon.lessons import Lessons, Taught
+from oddwatch.daemon.rhythm import Rhythm
+from oddwatch.detect.rows import Change, Incident, Ints, Rows, Verdicts
+from oddwatch.detect.stream import Stream
+from oddwatch.store.state import Fit
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive rows, scored by one model."""
+
+    position: int  # of the first, among the entity's rows
+    rows: Rows
+    order: Ints  # each row's place in its batch
+    verdicts: Verdicts
+    fit: Fit | None  # None: the model that was current at the last commit
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.rows)
+
+    @cached_property
+    def latest(self) -> int:
+        return int(self.rows.times.max())
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A refit under way."""
+
+    future: Future[Fit]
+    began: float
+    taught: Taught
+    recent: list[Rows] = field(default_factory=list)  # scored since its window ended
+
+
+@dataclass(eq=False)
+class Entity:
+    name: str
+    labels: dict[str, str]
+    stream: Stream
+    id: int | None = None  # None until it is stored
+    model_id: int | None = None  # as of the last commit
+    incident_ids: dict[int, int] = field(default_factory=dict)  # by the stream's numbers
+    described: Incident | None = None  # its open incident, as it was last stored
+    stored_at: int | None = None  # when its last row was
+    latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
+    rhythm: Rhythm = field(default_factory=Rhythm)
+    stretches: list[Stretch] = field(default_factory=list)
+    fits: list[Fit] = field(default_factory=list)
+    refit: Refit | None = None
+    refit_errors: list[str] = field(default_factory=list)  # the last few, since one worked
+    lessons: Lessons = field(default_factory=Lessons)
+    taught: Taught = field(default_factory=Taught)
+
+    @property
+    def relearning(self) -> bool:
+        """Feedback has been given or undone since its model was fitted."""
+        return self.stream.model is not None and self.lessons.ids() != self.taught.feedback
+
+    @property
+    def refit_due(self) -> bool:
+        if self.relearning:
+            return True
+        if not self.stream.refit_due or self.lessons.holding:
+            return False
+        # While a real fault lasts there is nothing new to learn, and it must not be accepted.
+        incident = self.stream.open_incident
+        return not (incident and self.stream.model and incident.number in self.lessons.real)
+
+    def advance(self, rows: Rows, order: Ints) -> None:
+        position, fit = self.stream.seen, self.fits[-1] if self.fits else None
+        self.stretches.append(Stretch(position, rows, order, self.stream.advance(rows), fit))
+        self.lessons.see(rows, position)
+        if self.refit is not None:
+            self.refit.recent.append(rows)
+
+
+def changes_in_order(entities: Iterable[Entity]) -> list[tuple[Entity, Stretch, Change]]:
+    """In the order of the batch's rows, so that incident ids do not depend on where batches end."""
+    changes = [
+        (entity, stretch, change)
+        for entity in entities
+        for stretch in entity.stretches
+        for change in stretch.verdicts.changes
+    ]
+    return sorted(changes, key=lambda found: found[1].order[found[2].row])

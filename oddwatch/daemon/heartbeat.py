@@ -1,0 +1,54 @@
+"""Fetches the heartbeat URL while work goes on, so that something else can notice when it does not."""
+
+import logging
+import ssl
+import threading
+from urllib.parse import urlsplit
+
+from oddwatch.addresses import is_loopback
+from oddwatch.daemon.service import Daemon
+
+log = logging.getLogger("oddwatch")
+
+BEAT_SECONDS = 60.0
+PATIENCE = 10.0
+
+
+class Heartbeat:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._problem: str | None = None
+
+    def beat(self, wait: float = 0.0) -> None:
+        """It fetches on a thread that can be left behind: a slow answer must not hold up the exit."""
+        url = self._daemon.config.settings.heartbeat
+        if url and not self._daemon.stalls():
+            thread = threading.Thread(target=self._report, args=(url.get_secret_value(),), daemon=True)
+            thread.start()
+            thread.join(wait)
+
+    def _report(self, url: str) -> None:
+        before, self._problem = self._problem, _fetch(url)
+        if self._problem != before:
+            if self._problem:
+                log.warning("the heartbeat URL %s", self._problem)
+            else:
+                log.info("the heartbeat URL answers again")
+
+
+def _fetch(url: str) -> str | None:
+    """What went wrong, in words that hold no part of the URL: it is the check's password."""
+    import httpx
+
+    try:
+        with httpx.stream(
+            "GET",
+            url,
+            timeout=PATIENCE,
+            follow_redirects=True,
+            verify=ssl.create_default_context(),  # the system's authorities, as for sinks
+            trust_env=not is_loopback(urlsplit(url).hostname or ""),  # a proxy's loopback is not ours
+        ) as response:
+            return None if response.is_success else f"answered {response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        return f"could not be fetched ({type(error).__name__})"

@@ -1,0 +1,222 @@
+"""Sets each new incident against those that operators have judged, before it is announced."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from oddwatch.daemon.arrays import make_rows
+from oddwatch.daemon.entity import Entity
+from oddwatch.daemon.ledger import Ledger
+from oddwatch.detect.diagnosis import MOST_ROWS, Casebook
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Rows
+from oddwatch.detect.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
+from oddwatch.store import lessons as stored
+from oddwatch.store.database import Database, StoreAway
+
+PATTERN_ROWS = 1_000  # of a false alarm
+MOST_PATTERNS = 50  # the newest false alarms of an entity
+MOST_CASES = 10  # the newest incidents of a name
+LONGER, GRACE_ROWS = 3, 12  # a repeat may last this many times as long, and this much more
+PLAIN = 3.5  # spreads from calm at which a feature's blame is taken at its word
+AGAIN = 1.25  # a diagnosis is made again once the incident has grown by this factor
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rows of an incident."""
+
+    trace: Trace
+    leads: list[str]  # the most blamed feature of the first row, and of those in which it stands out
+    blamed: set[str]  # every feature blamed in a flagged row
+
+
+@dataclass
+class Progress:
+    """How far an open incident has been looked at."""
+
+    diagnosed: int = 0  # rows
+    checked: int = 0
+    patterns: Sequence[int] | None = None  # the false alarms that it has repeated so far
+
+
+def as_rows(found: Sequence[Row[Any]]) -> Rows:
+    return make_rows([r.time for r in found], [r.features for r in found], [r.label for r in found])
+
+
+def load_case(
+    connection: Connection, incident: Row[Any], start: int, stop: int, counters: Sequence[str] = ()
+) -> Case | None:
+    """Its rows [start, stop), counted from its first. None if they are no longer stored."""
+    first, entity_id = incident.first_position, incident.entity_id
+    end = min(first + stop, incident.end_position or first + stop)
+    calm = stored.calm_rows(connection, entity_id, first, CALM_ROWS)
+    rows = stored.rows_from(connection, entity_id, first + start, end)
+    if not rows or len(calm) < FEWEST_VALUES:
+        return None
+    blamed = [row.blamed for row in rows if row.blamed and (row.anomaly or row.position == first)]
+    trace = make_trace(as_rows(calm), as_rows(rows), counters)
+    column = {name: i for i, name in enumerate(trace.names)}
+    stands_out = abs(trace.deviations) > PLAIN * trace.spread
+    # Rows are still flagged for a while after a fault, and their blame is then mere noise.
+    leads = [
+        lead
+        for row, marked in zip(rows, stands_out, strict=True)
+        for lead in (row.blamed or ())[:1]
+        if row.position == first or (row.anomaly and (lead not in column or marked[column[lead]]))
+    ]
+    return Case(trace, leads, set().union(*blamed))
+
+
+def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
+    """The new normal that it is part of, having been raised by the model from before."""
+    lessons = entity.lessons
+    for found in lessons.new_normals:
+        if incident.end_time is None:  # what stays open under the new model is not explained by it
+            unlearnt = found is lessons.new_normal and entity.relearning
+            within = (unlearnt or not found.ready) and bool(found.first_rows)
+        else:
+            within = incident.end_time >= found.since
+        if within and found.covers(incident.number, incident.start_time):
+            return found.id
+    return None
+
+
+class Judge:
+    def __init__(self, policy: Policy, ledger: Ledger, log: logging.Logger) -> None:
+        self._counters = policy.counters
+        self._ledger = ledger
+        self._log = log
+        self._progress: dict[int, Progress] = {}  # by incident
+        self._cases: dict[tuple[int, int], Case | None] = {}  # by feedback, and the rows taken
+        self._casebooks: dict[tuple[str, ...], Casebook] = {}  # by features
+        self._taught: list[tuple[int, int]] = []  # the cases in those
+        self._entities: dict[int | None, Entity] = {}
+        self._complaint = ""
+
+    def run(self, database: Database, afresh: bool) -> None:
+        """Queue what it finds for the next commit. An incident that cannot be judged simply pages."""
+        if afresh:
+            self._progress, self._cases = {}, {}
+        self._entities = {entity.id: entity for entity in self._ledger.entities.values()}
+        with database.read() as connection:
+            standing = stored.standing(connection, self._ledger.id)
+            incidents = stored.undecided(connection, self._ledger.id)
+        self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
+        for incident in incidents:
+            for column, decide in (("excused_by", self._excuse), ("looks_like", self._diagnose)):
+                try:
+                    with database.read() as connection:
+                        value = decide(connection, incident, standing, self._progress[incident.id])
+                except StoreAway:
+                    raise
+                except Exception as error:
+                    if (complaint := repr(error)) != self._complaint:
+                        self._log.warning(
+                            "cannot compare incident %d with others: %s", incident.id, complaint
+                        )
+                    value, self._complaint = None, complaint
+                if value != getattr(incident, column):
+                    self._ledger.amend(incident.id, **{column: value})
+
+    def _excuse(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> int | None:
+        """The feedback by which it should not page."""
+        entity = self._entities.get(incident.entity_id)
+        if incident.told != "nothing" or entity is None or incident.number in entity.lessons.real:
+            return None
+        if incident.number in entity.lessons.false_alarms:
+            return entity.lessons.false_alarms[incident.number]
+        return _relearning(entity, incident) or self._repeated(connection, incident, standing, progress)
+
+    def _repeated(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> int | None:
+        """The false alarm that each of its rows so far repeats."""
+        # A false alarm that has hidden a real fault is not trusted again.
+        mistaken = {given.excused_by for given in standing if given.kind == "real"}
+        own = (g for g in standing if g.kind == "false_alarm" and g.entity_id == incident.entity_id)
+        patterns = [given for given in own if given.id not in mistaken][-MOST_PATTERNS:]
+        if progress.patterns is not None:
+            patterns = [given for given in patterns if given.id in progress.patterns]
+        age = self._age(incident)
+        patterns = [
+            g for g in patterns if g.reason != "recovered" or age <= LONGER * self._age(g) + GRACE_ROWS
+        ]
+        while patterns and progress.checked < age:
+            start = max(0, progress.checked - 1)  # a counter's rate needs the row before
+            stop = min(age, start + PATTERN_ROWS)
+            case = load_case(connection, incident, start, stop, self._counters)
+            patterns = [
+                given
+                for given in patterns
+                if case and self._repeats(connection, given, incident, case, start)
+            ]
+            progress.checked = stop
+        progress.patterns = [given.id for given in patterns]
+        return patterns[-1].id if patterns else None
+
+    def _repeats(
+        self, connection: Connection, given: Row[Any], incident: Row[Any], case: Case, start: int
+    ) -> bool:
+        pattern = self._case(connection, given, min(self._age(given), PATTERN_ROWS))
+        if pattern is None or not set(case.leads) <= pattern.blamed:
+            return False
+        if start:
+            return repeats(pattern.trace, case.trace[1:])
+        # Just after a false alarm, its moving averages can open an incident on a row that is calm.
+        echo = 0 <= incident.first_position - (given.end_position or 0) <= GRACE_ROWS
+        return repeats(pattern.trace, case.trace, None if echo else next(iter(case.leads), None))
+
+    def _diagnose(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> str | None:
+        named = [given for given in standing if given.kind == "real"]
+        if not named:
+            return None
+        age, before = min(self._age(incident), MOST_ROWS), progress.diagnosed
+        due = age >= min(AGAIN * before, MOST_ROWS) and age > before
+        if any(given.incident_id == incident.id for given in named) or not (due or incident.end_time):
+            return str(incident.looks_like) if incident.looks_like else None
+        progress.diagnosed = age
+        case = load_case(connection, incident, 0, age, self._counters)
+        name = self._casebook(connection, named, case.trace.names).looks_like(case.trace) if case else None
+        if name and incident.reason == "recovered" and incident.entity_id in self._entities:
+            self._entities[incident.entity_id].lessons.alike.add(incident.number)
+        return name
+
+    def _casebook(
+        self, connection: Connection, named: Sequence[Row[Any]], features: tuple[str, ...]
+    ) -> Casebook:
+        by_name: dict[str, list[Row[Any]]] = {}
+        for given in named:
+            by_name.setdefault(given.name, []).append(given)
+        chosen = [given for found in by_name.values() for given in found[-MOST_CASES:]]
+        sizes = [min(self._age(given), MOST_ROWS) for given in chosen]
+        # One that is still open is learnt again only as it doubles.
+        taught = [
+            (given.id, size if given.reason or size == MOST_ROWS else -size.bit_length())
+            for given, size in zip(chosen, sizes, strict=True)
+        ]
+        if taught != self._taught:
+            self._taught, self._casebooks = taught, {}
+        if features not in self._casebooks:
+            cases = [(g.name, self._case(connection, g, size)) for g, size in zip(chosen, sizes, strict=True)]
+            self._casebooks[features] = Casebook(features, [])  # a fit that fails is not tried at every row
+            self._casebooks[features] = Casebook(features, [(name, c.trace) for name, c in cases if c])
+        return self._casebooks[features]
+
+    def _case(self, connection: Connection, given: Row[Any], rows: int) -> Case | None:
+        if (given.id, rows) not in self._cases:
+            self._cases[given.id, rows] = load_case(connection, given, 0, rows, self._counters)
+        return self._cases[given.id, rows]
+
+    def _age(self, incident: Row[Any]) -> int:
+        """Its rows so far."""
+        entity = self._entities.get(incident.entity_id)
+        end = incident.end_position or (entity.stream.seen if entity else incident.first_position + MOST_ROWS)
+        return max(1, int(end - incident.first_position))

@@ -1,0 +1,175 @@
+"""A monitor's stored state, held in memory between commits. After any failure it is loaded afresh."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from oddwatch.clock import Clock
+from oddwatch.config.load import MonitorConfig
+from oddwatch.daemon.announce import Audience, announce
+from oddwatch.daemon.entity import Entity
+from oddwatch.daemon.lessons import Taught
+from oddwatch.daemon.rhythm import Rhythm
+from oddwatch.daemon.saving import save_entities
+from oddwatch.detect.model import Model
+from oddwatch.detect.stream import Stream
+from oddwatch.plugins import BadRow
+from oddwatch.records import Kind, Reason
+from oddwatch.store import incidents, state
+from oddwatch.store.database import Database
+from oddwatch.store.rows import insert_bad_rows
+
+
+class Ledger:
+    def __init__(
+        self, config: MonitorConfig, database: Database, owner: str, clock: Clock, log: logging.Logger
+    ):
+        self._config = config
+        self._policy = config.policy
+        self._database = database
+        self._owner = owner
+        self._clock = clock
+        self._log = log
+        self._queued: list[Callable[[Connection], object]] = []
+        self.changed: dict[Entity, None] = {}  # to be saved, in a steady order
+        with database.read() as connection:
+            record = state.load_monitor(connection, config.name)
+            self.id: int = record.id
+            self.open = incidents.load_open(connection, self.id)
+            self.entities = {
+                found.name: self._restore(found) for found in state.load_entities(connection, self.id)
+            }
+        self._commits: int = record.commits
+        self._first_run_at: int = record.first_run_at
+        self.bad_rows: int = record.bad_rows
+        self.batch: str | None = record.batch
+        same_source = record.cursor and record.cursor["type"] == config.source.name
+        self.cursor: Any = record.cursor["value"] if same_source else None
+        for entity in [e for e in self.entities.values() if e.labels.keys() != set(config.settings.by)]:
+            self.retire(entity)
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._queued or self.changed)
+
+    def entity(self, name: str, labels: dict[str, str]) -> Entity:
+        """The entity of this name: present, come back, or new."""
+        if name not in self.entities:
+            with self._database.read() as connection:
+                known = [self._restore(found) for found in state.load_entities(connection, self.id, name)]
+            self.entities[name] = (
+                known[0] if known else Entity(name, labels, Stream(self._policy, None, None))
+            )
+        return self.entities[name]
+
+    def is_open(self, entity: Entity | None, kind: Kind) -> bool:
+        return (entity.id if entity else None, kind) in self.open
+
+    def open_incident(self, entity: Entity | None, kind: Kind, start: int, detail: str) -> None:
+        """For the kinds that do not come from verdicts. It is stored with the next commit."""
+        entity_id = entity.id if entity else None
+        values = {
+            "monitor_id": self.id,
+            "entity_id": entity_id,
+            "kind": kind,
+            "start_time": start,
+            "detail": detail,
+        }
+
+        def store(connection: Connection) -> None:
+            self.open[entity_id, kind] = incidents.open_incident(
+                connection, stored_at=self._clock.now(), **values
+            )
+
+        self._queued.append(store)
+
+    def resolve(self, entity: Entity | None, kind: Kind, reason: Reason) -> None:
+        if incident_id := self.open.pop((entity.id if entity else None, kind), None):
+            self._end(incident_id, reason, self._clock.now())
+
+    def amend(self, incident_id: int, **values: Any) -> None:
+        self._queued.append(lambda connection: incidents.update_incident(connection, incident_id, **values))
+
+    def accept(self, entity: Entity, stream: Stream) -> None:
+        """End its open anomaly at its last row, and go on with a stream that has none."""
+        incident = entity.stream.open_incident
+        assert incident is not None
+        end = max(incident.start, entity.rhythm.last_time or 0)
+        incident_id = entity.incident_ids.pop(incident.number)
+        self.amend(incident_id, end_time=end, reason="accepted", end_position=stream.seen)
+        entity.stream, self.changed[entity] = stream, None
+
+    def retire(self, entity: Entity) -> None:
+        """Free its place. Its history and its model stay, in case it comes back."""
+        self.resolve(entity, "silence", "gone")
+        for incident_id in entity.incident_ids.values():
+            self._end(incident_id, "gone", entity.rhythm.last_time or 0)
+            self.amend(incident_id, end_position=entity.stream.seen)
+        del self.entities[entity.name]
+        self.changed.pop(entity, None)
+        gone = [{"entity": entity.id, "gone": True, "state": None}]
+        self._queued.append(lambda connection: state.update_entities(connection, gone))
+
+    def commit(
+        self, caught_up: bool, columns: Mapping[str, Any], bad: Sequence[BadRow] = (), tell: bool = True
+    ) -> bool:
+        """Store all that has happened in one transaction. Returns whether the outbox has news.
+
+        Without `tell`, announcing is left to the next commit.
+        """
+        now = self._clock.now()
+        newest = max((entity.rhythm.last_time or 0 for entity in self.entities.values()), default=0)
+        news_from = None if self._config.settings.notify_backlog else self._first_run_at
+        self.bad_rows += len(bad)
+        with self._database.write() as connection:
+            state.fence(
+                connection,
+                self.id,
+                self._owner,
+                self._commits,
+                batch=self.batch,
+                cursor={"type": self._config.source.name, "value": self.cursor},
+                bad_rows=self.bad_rows,
+                **columns,
+            )
+            for step in self._queued:
+                step(connection)
+            save_entities(connection, self.id, list(self.changed), now)
+            insert_bad_rows(connection, self.id, bad, now)
+            news = tell and announce(
+                connection, self.id, Audience(self._config.sinks, news_from, caught_up, newest), now
+            )
+        self._commits += 1
+        self._queued, self.changed = [], {}
+        return news
+
+    def _end(self, incident_id: int, reason: Reason, time: int) -> None:
+        self._queued.append(lambda connection: incidents.end_incident(connection, incident_id, time, reason))
+
+    def _restore(self, record: Row[Any]) -> Entity:
+        """Damage costs a refit or the stream's short memory, and nothing that is stored."""
+        subject = f" of {record.name}" if record.name else ""
+        try:
+            model = None if record.arrays is None else Model.from_bytes(record.arrays)
+        except ValueError as error:
+            self._log.warning("the stored model%s is damaged, and will be refitted: %s", subject, error)
+            model = None
+        counts = {"seen": record.row_count, "incidents": record.incident_count}
+        try:
+            stream = Stream(self._policy, record.state, model, **counts)
+        except ValueError as error:
+            self._log.warning("the stored state%s is damaged, and starts afresh: %s", subject, error)
+            stream = Stream(self._policy, None, model, **counts)
+        entity = Entity(record.name, record.labels, stream, record.id, record.model_id if model else None)
+        entity.rhythm, entity.stored_at = Rhythm(**record.rhythm), record.stored_at
+        entity.taught, entity.refit_errors = Taught(**record.taught), record.refit_errors or []
+        entity.latest = record.last_chi2, record.last_p_value
+        if stream.open_incident:
+            entity.incident_ids[stream.open_incident.number] = self.open.pop((record.id, "anomaly"))
+        if lost := self.open.pop((record.id, "anomaly"), None):
+            detail = "the entity's state was damaged; if this goes on, a new incident opens"
+            self.amend(lost, detail=detail, end_position=record.row_count)
+            self._end(lost, "gone", record.last_time)
+        return entity

@@ -1,0 +1,191 @@
+"""A monitor's three jobs, and how it gets over a failure of its source or of the store."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from oddwatch.config.load import MonitorConfig
+from oddwatch.daemon.engine import Abandoned
+from oddwatch.daemon.feed import Feed, FeedError, make_context
+from oddwatch.daemon.hosted import Interrupted, explain
+from oddwatch.daemon.notices import Notices
+from oddwatch.daemon.shift import Shift
+from oddwatch.daemon.site import Site
+from oddwatch.plugins import Batch
+from oddwatch.store.database import StoreAway, StoreRefused, storable
+from oddwatch.store.state import Fenced
+
+LONGEST_BACKOFF = 30.0
+
+
+@dataclass(frozen=True)
+class Held:
+    """A batch that has been read, and not yet acknowledged."""
+
+    batch: Batch
+    mark: str
+    follows: str | None  # the mark of the batch before it
+    since: float
+
+
+@dataclass(frozen=True)
+class Trouble:
+    message: str
+    in_store: bool
+    since: float
+    latest: float  # the last failure: the attempt after it may be working, only slowly
+    failures: int
+    retry_at: float
+
+
+class Monitor:
+    def __init__(self, config: MonitorConfig, site: Site) -> None:
+        self.config = config
+        self.owned = False  # this daemon holds the lease
+        self.held: Held | None = None
+        self.trouble: Trouble | None = None
+        self.rows_stored = 0
+        self._site = site
+        self._log = logging.getLogger(f"oddwatch.monitor.{config.name}")
+        self._notices = Notices(config.settings, self._log, site.clock)
+        self._feed = Feed(config, make_context(config, site.clock, once=site.once, wake=self.wake))
+        self._shift: Shift | None = None
+        self.state_lock = threading.RLock()  # held while its entities are read or changed
+        self._poll_lock = threading.Lock()
+        self._wanted = self._stopped = False
+
+    @property
+    def app(self) -> Any:
+        """The ASGI application of a source that is pushed to, while this daemon runs it."""
+        return getattr(self._feed.plugin, "app", None)
+
+    def wake(self) -> None:
+        self._wanted = True
+        self._site.wake(f"poll {self.config.name}")
+
+    def poll(self) -> None:
+        """Read and store until nothing is waiting."""
+        with self._poll_lock:
+            if not self.trouble or self._site.clock.ticks() >= self.trouble.retry_at:
+                with self._surviving():
+                    while self.owned and not self._stopped and self._step():
+                        pass
+            if not self.owned:
+                self._let_go()
+
+    def refit(self) -> None:
+        """Store the refits that have finished aside, and start those that are due."""
+
+        def turn(shift: Shift) -> bool:
+            shift.finish_refits()
+            return shift.begin_refit(lambda: self._site.wake(f"refit {self.config.name}"))
+
+        while self._between_batches(turn):  # one at a time, so that a batch can get in between
+            pass
+
+    def watch(self) -> None:
+        """Look for silence, store the monitor's status, and try again after trouble."""
+
+        def turn(shift: Shift) -> None:
+            if trouble := self.trouble:
+                shift.keep_watch(trouble.message, trouble.latest - trouble.since)
+            else:
+                shift.keep_watch(None, 0.0)
+
+        self._between_batches(turn)
+        trouble = self.trouble
+        # The scheduler drops a wake-up that comes just as a poll is ending.
+        if self._site.clock.ticks() >= trouble.retry_at if trouble else self._wanted and self.owned:
+            self.wake()
+
+    def stop(self) -> None:
+        """Start nothing new. The batch in hand is finished."""
+        self._stopped = True
+        self._feed.interrupt()
+
+    def close(self) -> None:
+        self.stop()
+        with self._poll_lock:
+            self._let_go()
+
+    def _step(self) -> bool:
+        """Take one batch from the source to the store. Returns whether to read again at once."""
+        if self.held is None:
+            self._wanted = False
+            with self._working() as shift:
+                cursor, follows = shift.ledger.cursor, shift.ledger.batch
+            self.held = Held(self._feed.read(cursor), uuid4().hex, follows, self._site.clock.ticks())
+        held = self.held
+        with self._working() as shift:
+            # After a commit that went unanswered, the store knows whether it took the batch.
+            if shift.ledger.batch == held.follows:
+                shift.store(held.batch, held.mark)
+            elif shift.ledger.batch != held.mark:
+                raise Fenced
+        self.held = None
+        self.rows_stored += len(held.batch.rows)
+        self._feed.ack()
+        if self.trouble:
+            self.trouble = None
+            self._log.info("is working again")
+        if held.batch.more and not held.batch.rows:
+            self._site.clock.sleep(0.01)  # a source that promises more and gives nothing must not spin
+        return held.batch.more or (self._wanted and not self._site.once)
+
+    @contextmanager
+    def _working(self) -> Iterator[Shift]:
+        with self.state_lock:
+            self._shift = self._shift or Shift(self.config, self._site, self._log, self._notices)
+            try:
+                yield self._shift
+            except BaseException:
+                self._shift = None  # memory may be ahead of the store
+                raise
+
+    def _between_batches(self, work: Callable[[Shift], bool | None]) -> bool:
+        """Skipped while the monitor is at rest, or a long batch has its state."""
+        if not self.state_lock.acquire(timeout=1):
+            return False
+        try:
+            if self.owned and not self._stopped and not ((trouble := self.trouble) and trouble.in_store):
+                with self._surviving(), self._working() as shift:
+                    return bool(work(shift))
+            return False
+        finally:
+            self.state_lock.release()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except (Interrupted, Abandoned):
+            pass
+        except Fenced:
+            self._log.info("has moved to another daemon")
+            self.owned = False
+            self.wake()
+        except (FeedError, StoreRefused) as error:
+            self._note(str(error))
+        except StoreAway as error:
+            self._note(f"{error}; waiting for it", in_store=True)
+        except Exception as error:
+            self._note(f"cannot go on: {explain(error)}", unexpected=True)
+
+    def _note(self, message: str, in_store: bool = False, unexpected: bool = False) -> None:
+        before, ticks = self.trouble, self._site.clock.ticks()
+        message = storable(self._site.secrets.hide(message)[:2000])
+        if before is None or before.message != message:
+            self._log.error("%s", message, exc_info=unexpected)
+        same = before is not None and before.in_store == in_store
+        since, failures = (before.since, before.failures + 1) if before and same else (ticks, 1)
+        wait = min(2.0 ** min(failures - 1, 20), LONGEST_BACKOFF / (6 if in_store else 1))
+        self.trouble = Trouble(message, in_store, since, ticks, failures, ticks + wait)
+
+    def _let_go(self) -> None:
+        self._feed.close()
+        with self.state_lock:
+            self._shift = self.held = self.trouble = None

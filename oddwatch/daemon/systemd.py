@@ -1,0 +1,57 @@
+"""Tells systemd how the daemon is, by the protocol of sd_notify(3). Without systemd it does nothing."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from oddwatch.clock import SECOND
+
+LONGEST_PAUSE = 15.0
+
+
+class Systemd:
+    def __init__(self) -> None:
+        address, allowed = os.environ.get("NOTIFY_SOCKET", ""), os.environ.get("WATCHDOG_USEC", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+        self._watched = ours and allowed.isdecimal() and int(allowed) > 0
+        # A quarter, so that one late beat is not fatal.
+        self.pause = min(int(allowed) / SECOND / 4, LONGEST_PAUSE) if self._watched else LONGEST_PAUSE
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """A long migration, or a store that is away, is no reason to be killed."""
+        over = threading.Event()
+
+        def vouch() -> None:
+            while not over.wait(self.pause):
+                self._send(f"EXTEND_TIMEOUT_USEC={round(4 * LONGEST_PAUSE * SECOND)}")
+                self.alive()
+
+        threading.Thread(target=vouch, name="starting", daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+    def ready(self, status: str = "running") -> None:
+        self._send(f"READY=1\nSTATUS={status}")
+
+    def alive(self) -> None:
+        if self._watched:
+            self._send("WATCHDOG=1")
+
+    def reloading(self) -> None:
+        self._send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1\nSTATUS=stopping")
+
+    def _send(self, message: str) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+                sender.settimeout(1)
+                sender.sendto(message.encode(), self._address)

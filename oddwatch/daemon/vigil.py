@@ -1,0 +1,95 @@
+"""Incidents about what is not happening: a silent source or entity, and a monitor that stays broken."""
+
+from collections.abc import Iterable
+from statistics import median_low
+
+from oddwatch.clock import SECOND, Clock, format_duration
+from oddwatch.config.load import MonitorConfig
+from oddwatch.daemon.entity import Entity
+from oddwatch.daemon.ledger import Ledger
+
+BROKEN_SECONDS = 300.0
+BROKEN_REFITS = 3
+GONE_SECONDS = 86_400.0
+
+
+class Vigil:
+    """Counts only the time in which the daemon was listening, on a clock that cannot jump."""
+
+    def __init__(self, config: MonitorConfig, ledger: Ledger, clock: Clock) -> None:
+        self._settings = config.settings
+        self._poll = config.poll
+        self._ledger = ledger
+        self._clock = clock
+        self._read_at: float | None = None  # ticks at the last read, if it left nothing waiting
+        self._listened = 0.0  # seconds, up to that read: rows may have come since
+        self._heard = 0.0  # `_listened` at the last row,
+        self._each_heard: dict[str, float] = {}  # and at each entity's
+
+    def read(self, caught_up: bool) -> None:
+        """The source has answered. While rows are still waiting, nothing can be called silent."""
+        ticks = self._clock.ticks()
+        if self._read_at is not None:
+            self._listened += ticks - self._read_at
+        self._read_at = ticks if caught_up else None
+
+    def deaf(self) -> None:
+        """The source is failing. The count only pauses, or a failure now and then would hide a silence."""
+        if self._read_at is not None:
+            self._listened += min(self._clock.ticks() - self._read_at, self._poll)
+        self._read_at = None
+
+    def heard(self, entities: Iterable[Entity]) -> None:
+        self._heard = self._listened
+        if self._ledger.is_open(None, "silence"):  # the entities get their usual time to come back too
+            self._each_heard = dict.fromkeys(self._ledger.entities, self._heard)
+        self._ledger.resolve(None, "silence", "recovered")
+        for entity in entities:
+            self._each_heard[entity.name] = self._heard
+            self._ledger.resolve(entity, "silence", "recovered")
+
+    def look(self) -> None:
+        ledger = self._ledger
+        limits = {entity: self._limit(entity) for entity in ledger.entities.values()}
+        expected = [limit for entity, limit in limits.items() if self._expected(entity)]
+        if expected and (quiet := self._listened - self._heard) > median_low(expected):
+            self._silent(None, quiet)
+        for entity, limit in limits.items() if self._settings.by else ():
+            # Only while others are heard: a source that stops is one incident, not one for each entity.
+            quiet = self._heard - self._each_heard.get(entity.name, 0.0)
+            if quiet <= limit:
+                continue
+            if self._clock.now() - (entity.stored_at or 0) > max(GONE_SECONDS, 2 * limit) * SECOND:
+                ledger.retire(entity)
+                self._each_heard.pop(entity.name, None)
+            elif self._expected(entity):
+                self._silent(entity, quiet)
+
+    def check_health(self, error: str | None, seconds: float) -> None:
+        """`error` has kept the monitor from its rows for `seconds`."""
+        failing = [e for e in self._ledger.entities.values() if len(e.refit_errors) >= BROKEN_REFITS]
+        if not error and not failing:
+            self._ledger.resolve(None, "broken", "recovered")
+        elif not self._ledger.is_open(None, "broken"):
+            if error and seconds >= BROKEN_SECONDS:
+                self._ledger.open_incident(None, "broken", self._ago(seconds), error)
+            elif failing:
+                whose = f" for {failing[0].name} ({len(failing)} in all)" if failing[0].name else ""
+                detail = f"refits keep failing{whose}: {failing[0].refit_errors[-1]}"
+                self._ledger.open_incident(None, "broken", self._clock.now(), detail)
+
+    def _expected(self, entity: Entity) -> bool:
+        """A single row does not tell when the next is due."""
+        return entity.rhythm.live and (entity.stream.seen > 1 or self._settings.silence is not None)
+
+    def _limit(self, entity: Entity) -> float:
+        return self._settings.silence.total_seconds() if self._settings.silence else entity.rhythm.limit()
+
+    def _silent(self, entity: Entity | None, quiet: float) -> None:
+        if self._settings.alert_on_silence and not self._ledger.is_open(entity, "silence"):
+            self._ledger.open_incident(
+                entity, "silence", self._ago(quiet), f"no rows for {format_duration(quiet)}"
+            )
+
+    def _ago(self, seconds: float) -> int:
+        return self._clock.now() - round(seconds * SECOND)

@@ -1,0 +1,65 @@
+"""Gathers a refit's window, from the store and from the batch in hand."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from sqlalchemy import Connection
+
+from oddwatch.daemon.arrays import join_rows, make_rows
+from oddwatch.daemon.entity import Entity, Stretch
+from oddwatch.detect.rows import Window
+from oddwatch.detect.window import window_runs
+from oddwatch.store import rows as stored
+
+# The window starts at the first to arrive of its earliest rows. With the earliest row alone,
+# one late row at the window's edge would cut off all that came before it.
+EDGE_ROWS = 16
+
+
+def gather_window(entity: Entity, connection: Connection | None) -> Window:
+    """The same rows whichever of them are stored yet, so that verdicts do not depend on batches."""
+    start, seen = entity.stream.window_start, entity.stream.seen
+    if new_normal := entity.lessons.new_normal:
+        start = max(start, new_normal.since)
+    unstored = entity.stretches[0].position if entity.stretches else seen
+    edge = [pair for s in entity.stretches if s.latest >= start for pair in _earliest(s, start)]
+    if connection is not None and entity.id is not None:
+        edge += stored.earliest_from(connection, entity.id, start, EDGE_ROWS)
+    first = min((position for _, position in sorted(edge)[:EDGE_ROWS]), default=0)
+    parts: list[Window] = []
+    for low, high in window_runs(first, seen):
+        if connection is not None and entity.id is not None and low < unstored:
+            parts += _load(connection, entity.id, low, min(high, unstored))
+        parts += _cut(entity.stretches, low, high)
+    if not parts:
+        raise ValueError("the window's rows are no longer stored")
+    return Window(
+        join_rows([part.rows for part in parts]),
+        np.concatenate([part.positions for part in parts]),
+        np.concatenate([part.anomaly for part in parts]),
+        np.concatenate([part.incident for part in parts]),
+    )
+
+
+def _earliest(stretch: Stretch, start: int) -> Iterator[tuple[int, int]]:
+    times = stretch.rows.times
+    inside = np.flatnonzero(times >= start)
+    inside = inside[np.argsort(times[inside], kind="stable")[:EDGE_ROWS]]
+    return zip(times[inside].tolist(), (stretch.position + inside).tolist(), strict=True)
+
+
+def _load(connection: Connection, entity_id: int, low: int, high: int) -> Iterator[Window]:
+    if run := stored.load_run(connection, entity_id, low, high):
+        rows = make_rows(run.times, run.features, run.labels)
+        yield Window(rows, np.array(run.positions), np.array(run.anomaly), np.array(run.incident))
+
+
+def _cut(stretches: Sequence[Stretch], low: int, high: int) -> Iterator[Window]:
+    """By bisection, since `scan` holds a whole file's stretches."""
+    first = bisect_right(stretches, low, key=lambda stretch: stretch.end)
+    end = bisect_right(stretches, high - 1, key=lambda stretch: stretch.position)
+    for stretch in stretches[first:end]:
+        positions = np.arange(max(low, stretch.position), min(high, stretch.end))
+        at, verdicts = positions - stretch.position, stretch.verdicts
+        yield Window(stretch.rows[at], positions, verdicts.anomaly[at], verdicts.incident[at])
