@@ -1,0 +1,1 @@
+"""The listener: the API, the dashboard and pushed rows."""

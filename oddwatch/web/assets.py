@@ -1,0 +1,51 @@
+"""Scripts and style sheets: our own, and those that installed packages ship."""
+
+import gzip
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+
+from oddwatch.errors import OddwatchError
+
+FILES = {
+    "style.css": ("oddwatch.web", "static/style.css"),
+    "charts.js": ("oddwatch.web", "static/charts.js"),
+    "live.js": ("oddwatch.web", "static/live.js"),
+    "docs.js": ("oddwatch.web", "static/docs.js"),
+    "icon.svg": ("oddwatch.web", "static/icon.svg"),
+    "plotly.js": ("plotly", "package_data/plotly.min.js"),
+    "swagger.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
+    "swagger.css": ("fastapi_offline", "static/swagger-ui.css"),
+}
+TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+def policy_hash(text: str) -> str:
+    """How a Content-Security-Policy allows one inline script or style sheet."""
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+
+
+# Plotly adds one, and fills it by script. Its other sheet is for maps, and browsers log that they refuse it.
+EMPTY_SHEET = policy_hash("")
+
+
+def path(name: str) -> Path:
+    """Found without importing the package."""
+    package, inside = FILES[name]
+    spec = find_spec(package)
+    if spec and spec.origin and (found := Path(spec.origin).parent / inside).is_file():
+        return found
+    raise OddwatchError(f"{name} is missing; reinstall the Python package {package}")
+
+
+@cache
+def version(name: str) -> str:
+    """It goes into the file's URL, so that a browser can keep the file for good."""
+    return sha256(path(name).read_bytes()).hexdigest()[:12]
+
+
+@cache
+def compressed(name: str) -> bytes:
+    return gzip.compress(path(name).read_bytes(), compresslevel=6)

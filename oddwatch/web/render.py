@@ -1,0 +1,70 @@
+"""Fills the templates. Every value is escaped, so that a name stays text."""
+
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import orjson
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+
+from oddwatch import wording
+from oddwatch.clock import iso
+from oddwatch.records import entity_name
+from oddwatch.text import number, told_apart
+from oddwatch.web import assets
+
+
+def url(prefix: str, path: str, *parts: object, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value}, safe=":")
+    return (
+        prefix + path + "".join(f"/{quote(str(part), safe='')}" for part in parts) + (given and f"?{given}")
+    )
+
+
+@pass_context
+def _url(context: Context, path: str, *parts: object, **query: object) -> str:
+    return url(context["prefix"], path, *parts, **query)
+
+
+@pass_context
+def _asset(context: Context, name: str) -> str:
+    return url(context["prefix"], "/static", name, v=assets.version(name))
+
+
+def _roughly(seconds: float) -> str:
+    """In one unit, so that a live page holds still."""
+    unit, size = next((u for u in (("d", 86_400), ("h", 3_600), ("m", 60)) if seconds >= 2 * u[1]), ("s", 1))
+    return f"{int(seconds // size):,}{unit}"
+
+
+def _ago(moment: datetime) -> str:
+    seconds = round((datetime.now(UTC) - moment).total_seconds())
+    if abs(seconds) < 10:
+        return "just now"
+    return f"{_roughly(seconds)} ago" if seconds > 0 else f"in {_roughly(-seconds)}"
+
+
+_pages = Environment(
+    loader=PackageLoader("oddwatch.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_pages.globals |= {"url": _url, "asset": _asset, "wording": wording, "told_apart": told_apart}
+_pages.filters |= {
+    "ago": _ago,
+    "count": "{:,}".format,
+    "roughly": _roughly,
+    "entity": entity_name,
+    "iso": iso,
+    "json": lambda value: orjson.dumps(value).decode(),
+    "number": number,
+    "percent": "{:.0%}".format,
+}
+
+
+def render(template: str, **values: Any) -> str:
+    return _pages.get_template(template).render(values)

@@ -1,0 +1,177 @@
+"""The main paths, in headless Chromium."""
+
+from contextlib import contextmanager
+
+import pytest
+from click.testing import CliRunner
+
+from oddwatch import History
+from oddwatch.cli import main
+from tests.past import HOSTILE, usual_past
+from tests.project import metrics
+from tests.servers import wait_for
+from tests.web.serving import ANY_PORT, serving
+
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=30_000)
+
+TOKEN = "correct-horse-battery"
+
+
+@contextmanager
+def visiting(browser, base, **options):
+    """A page that must neither throw, nor open a dialog, nor ask for anything beyond `base`."""
+    faults = []
+    with browser.new_context(base_url=str(base), **options) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("request", lambda r: r.url.startswith((str(base), "data:")) or faults.append(r.url))
+        yield page
+    assert faults == []
+
+
+def test_paged_at_night_log_in_read_and_answer_by_keyboard(browser, project):
+    usual_past(project, ANY_PORT, f'token = "{TOKEN}"\npublic_url = "http://localhost/watch"')
+    login = {"username": "", "password": TOKEN}
+    with serving(project) as (_, client), visiting(browser, client.base_url, http_credentials=login) as page:
+        page.goto("/watch/incidents/3")
+        expect(page.get_by_role("heading", level=1)).to_have_text("latency high")
+        expect(page.locator("#why")).to_contain_text("130")
+        expect(page.locator("#similar")).to_contain_text("#1")
+        expect(page.locator("#feature-1 .scatterlayer .trace")).to_have_count(2)
+
+        button = page.get_by_role("button", name="False alarm", exact=True)
+        for _ in range(20):
+            page.keyboard.press("Tab")
+            if page.evaluate("document.activeElement.textContent") == "False alarm":
+                break
+        page.keyboard.press("Enter")
+        expect(page.locator(".about")).to_contain_text("false alarm")
+        expect(button).to_be_focused()
+        page.locator("#toast").get_by_role("button", name="Undo").click()
+        expect(page.locator(".about")).not_to_contain_text("false alarm")
+
+        page.get_by_label("A name for the fault").fill("slow disk")
+        page.keyboard.press("Enter")
+        expect(page.locator(".about")).to_contain_text("slow disk")
+        page.get_by_role("button", name="Silence").click()
+        expect(page.locator(".given")).to_contain_text("Silenced until")
+        page.get_by_role("link", name="Model").click()
+        page.get_by_role("button", name="Return to this model").click()
+        expect(page.locator(".given")).to_contain_text("Held on model 1")
+    with History(project.config) as history:
+        assert [said.kind for said in history.feedback()] == ["real", "silence", "rollback"]
+
+
+def test_a_page_updates_keeps_what_is_typed_and_says_when_it_is_stale(browser, project):
+    usual_past(project, ANY_PORT)
+    with serving(project) as (_, client), visiting(browser, client.base_url) as page:
+        page.clock.install()
+        page.goto("/incidents/5")
+        name = page.get_by_label("A name for the fault")
+        name.fill("half typ")
+        project.sql(
+            "UPDATE incidents SET end_time = start_time + 60000000, reason = 'recovered' WHERE id = 5"
+        )
+        page.clock.fast_forward(3_000)
+        expect(page.locator(".about")).to_contain_text("Recovered after 1m")
+        expect(name).to_have_value("half typ")
+        expect(name).to_be_focused()
+
+        page.context.set_offline(True)
+        page.clock.fast_forward(20_000)
+        expect(page.get_by_role("alert")).to_contain_text("Not live since")
+        page.context.set_offline(False)
+        page.clock.fast_forward(20_000)
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_zooming_the_timeline_changes_its_url_and_its_rows(browser, client):
+    def points():
+        return page.evaluate("document.getElementById('scores').data[0].x.length")
+
+    with visiting(browser, client.base_url, timezone_id="Asia/Tokyo") as page:
+        page.goto("/")
+        page.get_by_role("link", name="host=web1,zone=eu", exact=True).click()
+        box = page.locator("#scores .nsewdrag").bounding_box()
+        assert points() == 290
+        y = box["y"] + box["height"] / 2
+        page.mouse.move(box["x"] + box["width"] * 0.1, y)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] * 0.2, y, steps=3)
+        page.mouse.up()
+        expect(page.locator("#incidents li")).to_have_count(1)
+        assert "since=2024-03-01T00%3A3" in page.url  # in UTC, whatever the browser's zone
+        wait_for(lambda: points() != 290)  # the chart is redrawn a frame after the list
+        assert 25 < points() < 35
+        page.clock.set_fixed_time("2100-01-01")  # two clicks are then a double one, however slow the machine
+        page.mouse.dblclick(box["x"] + 20, y, delay=30)
+        expect(page.locator("#incidents li")).to_have_count(3)
+        page.go_back()
+        expect(page.locator("#incidents li")).to_have_count(1)
+        page.get_by_role("link", name="1h", exact=True).press("Enter")
+        expect(page.locator("#incidents")).to_contain_text("There are none")
+
+        page.goto("/timeline?monitor=shop&entity=web2")
+        page.locator("#scores .nsewdrag").hover(force=True)
+        expect(page.locator("#scores .hovertext")).to_contain_text("chi2 500")
+        page.locator("#scores .nsewdrag").click(force=True)
+        expect(page.get_by_role("heading", level=1)).to_have_text("cpu high")
+
+
+def test_on_a_dark_phone_nothing_overflows_and_names_stay_text(browser, client):
+    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"}
+    with visiting(browser, client.base_url, **phone) as page:
+        for path in ("/", "/incidents?monitor=pump", "/incidents/5", "/timeline?monitor=pump", "/models/6"):
+            page.goto(path)
+            expect(page.locator("main")).to_contain_text(HOSTILE[:30])
+            assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        expect(page.locator("body")).to_have_css("background-color", "rgb(16, 20, 25)")
+        expect(page.locator("#model-projection .legendtext")).to_contain_text(["<b>a</b>", HOSTILE[:-4]])
+
+
+def test_a_form_of_another_site_is_refused(browser, client, receiver):
+    form = "Object.assign(document.createElement('form'), {action, method: 'POST'})"
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(receiver.url)  # any page of another origin will do
+        with page.expect_response("**/api/feedback") as posted:
+            page.evaluate(
+                f"action => document.body.appendChild({form}).submit()",
+                str(client.base_url.join("/api/feedback")),
+            )
+        assert posted.value.status == 403
+
+
+def test_the_api_page_works_without_a_network(browser, client):
+    with visiting(browser, client.base_url) as page:
+        page.goto("/api/docs")
+        page.get_by_text("Get Status").click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".live-responses-table")).to_contain_text('"monitors"')
+
+
+def test_a_report_is_one_file_with_the_same_charts(browser, tmp_path):
+    name, report = "</script><b>temperature", tmp_path / "out.html"
+    metrics(300, faults=[270]).rename(columns={"temperature": name}).to_csv(tmp_path / "pump.csv")
+
+    def scan(destination):
+        return CliRunner().invoke(main, ["scan", str(tmp_path / "pump.csv"), "--report", str(destination)])
+
+    assert [scan(path).exit_code for path in (tmp_path / "pump.csv", tmp_path / "no" / "a.html", report)] == [
+        2,
+        2,
+        0,
+    ]
+    with visiting(browser, report.as_uri(), offline=True) as page:
+        page.goto(report.as_uri())
+        page.get_by_role("link", name=f"{name} high").last.click()
+        for chart in page.locator("[data-chart]").all():
+            chart.scroll_into_view_if_needed()
+            expect(chart.locator(".scatterlayer .trace").first).to_be_attached()
+        kinds = page.evaluate(
+            "[...document.querySelectorAll('[data-chart]')].map(e => JSON.parse(e.dataset.chart).kind)"
+        )
+        assert set(kinds) == {"scores", "feature", "quantiles"}

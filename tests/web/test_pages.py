@@ -1,0 +1,84 @@
+"""Every view can be reached and shown, whatever the store holds."""
+
+import html
+import re
+
+import pytest
+
+from oddwatch import History
+from oddwatch.store import incidents
+from tests.past import CONFIG, usual_past
+from tests.project import metrics
+from tests.web.serving import ANY_PORT, serving
+
+
+def crawl(client):
+    """The text of each page that links lead to. Of a timeline's endless ranges, only the first few."""
+    pages, waiting = {}, ["/"]
+    while waiting:
+        if (url := waiting.pop(0)) in pages or ("since=" in url and sum("since=" in u for u in pages) > 8):
+            continue
+        answer = client.get(url)
+        assert answer.status_code == 200, (url, answer.text)
+        assert "<img src=x" not in answer.text or url.startswith("/api/")
+        pages[url] = answer.text
+        links = map(html.unescape, re.findall(r'<a [^>]*href="(/[^"]*)"', answer.text))
+        waiting += [link for link in links if not re.search("last=[^1]|last=1[hd]", link)]
+    return pages
+
+
+def test_every_link_leads_to_a_page(any_project):
+    usual_past(any_project, ANY_PORT)
+    with History(any_project.config) as history:
+        history.real(1, "<img src=x>")
+        history.silence("shop", "1h")
+        history.rollback(1)
+        history.undo(history.new_normal("pump", "1h").id)
+    any_project.sql("UPDATE monitors SET error = '<img src=x>', bad_rows = 3")
+    with serving(any_project) as (daemon, client):
+        with daemon.database.write() as connection:
+            for kind, entity in [("silence", None), ("silence", 1), ("broken", None)]:
+                whose = {"monitor_id": 1, "entity_id": entity, "start_time": 2 * 10**15}
+                incidents.open_incident(connection, kind=kind, detail="<img src=x>", stored_at=0, **whose)
+        pages = crawl(client)
+    assert {f"/incidents/{n}" for n in range(1, 9)} | {f"/models/{n}" for n in range(1, 7)} <= pages.keys()
+    assert "4 open incidents" in pages["/"]
+
+
+def test_pages_cope_with_what_retention_has_deleted(client, project):
+    project.sql("DELETE FROM rows WHERE entity_id = 1 OR position < 100")
+    project.sql("DELETE FROM models WHERE id IN (1, 3)")
+    pages = crawl(client)
+    assert "No scored rows" in pages["/incidents/1"]
+    assert "data-chart" in pages["/incidents/4"]
+    assert client.get("/models/1").status_code == 404
+
+
+def test_a_new_store_and_a_real_model(project):
+    project.watch_file(listen=ANY_PORT)
+    frame = metrics(300, faults=[270])
+    with serving(project) as (daemon, client):
+        assert "No rows have arrived" in crawl(client)["/"]
+        project.append(frame[:5])
+        project.tick(daemon)
+        assert "still warming up" in crawl(client)["/timeline?monitor=pump"]
+        project.append(frame[5:])
+        project.tick(daemon)
+        pages = crawl(client)
+    assert any("<h1>temperature high</h1>" in page and "feature-1" in page for page in pages.values())
+    assert any("model-quantiles" in page for page in pages.values())
+
+
+def test_a_monitor_that_left_the_config_raises_no_alarm(project):
+    usual_past(project)
+    project.configure(CONFIG.partition("[monitors.pump]")[0], ANY_PORT)
+    with serving(project) as (_, client):
+        page = client.get("/").text
+    assert ("All quiet" in page, "No longer watched" in page) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "query", ["since=2030-01-01", "until=2001-01-01", "until=0001-01-01", "last=999999999w"]
+)
+def test_a_range_beyond_the_rows_still_gives_a_timeline(client, query):
+    assert client.get(f"/timeline?monitor=pump&{query}").status_code == 200
