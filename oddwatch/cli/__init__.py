@@ -1,0 +1,60 @@
+"""The `oddwatch` command. It wires the other parts together.
+
+Each command imports what it needs when it runs, so that help and history start quickly.
+"""
+
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from oddwatch.cli import (
+    check,
+    demo,
+    feedback,
+    history,
+    init,
+    models,
+    plugins,
+    run,
+    scan,
+    service,
+    show,
+    status,
+    stores,
+)
+from oddwatch.errors import OddwatchError
+
+# The products here are small: more threads would only get in each other's way.
+for _library in ("OPENBLAS", "OMP", "MKL"):
+    os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A name may hold any character. A file gets it whole; a terminal shows what it can.
+            sys.stdout.reconfigure(
+                encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
+            )
+        try:
+            return super().invoke(ctx)
+        except OddwatchError as error:
+            click.echo(f"oddwatch: {error}", err=True)
+            sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="oddwatch")
+def main() -> None:
+    """Learn what normal looks like across many metrics, and say when and why it stops."""
+
+
+for _command in (run.run, scan.scan, history.history, init.init, check.check, demo.demo, plugins.plugins):
+    main.add_command(_command)
+for _command in (feedback.feedback, show.show, status.status, models.models):
+    main.add_command(_command)
+for _command in (service.service, stores.backup, stores.copy):
+    main.add_command(_command)

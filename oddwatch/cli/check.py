@@ -1,0 +1,123 @@
+"""`oddwatch check`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+import click
+
+from oddwatch.cli.options import config_option
+from oddwatch.text import printable
+
+if TYPE_CHECKING:
+    from oddwatch.config.load import Config
+    from oddwatch.plugins import Sink
+
+SHOWN = 20
+
+
+@click.command()
+@config_option
+@click.option("--notify", is_flag=True, help="Also send a trial alert to each sink, and resolve it.")
+def check(path: Path | None, notify: bool) -> None:
+    """Check the config, try each source, and show what it would read. Nothing is stored."""
+    from oddwatch.cli.logs import set_up_logs
+    from oddwatch.config.load import load_config
+    from oddwatch.daemon.feed import FeedError
+    from oddwatch.daemon.hosted import explain
+
+    config = load_config(path)
+    set_up_logs(hide=config.secrets.hide)
+    trials = [
+        ("store", partial(_store, config)),
+        *((f"monitor {name}", partial(_monitor, config, name)) for name in config.monitors),
+        *((f"sink {name}", partial(_sink, config, name, notify)) for name in config.sinks),
+    ]
+    for origin, problem in config.registry.failures.items():
+        click.echo(printable(config.secrets.hide(f"plugin {origin}: FAILED: {problem}")))
+    passed = not config.registry.failures
+    for subject, trial in trials:
+        try:
+            first, *details = trial()
+        except Exception as error:
+            first, details = f"FAILED: {error if isinstance(error, FeedError) else explain(error)}", []
+            passed = False
+        for line in (f"{subject}: {first}", *(f"  {detail}" for detail in details)):
+            click.echo(printable(config.secrets.hide(line)))
+    sys.exit(0 if passed else 1)
+
+
+def _store(config: "Config") -> list[str]:
+    from oddwatch.store.database import Database
+
+    with Database(config.store) as database:
+        return [f"ok, {database}{'' if database.revision() else ' (set up by the first run)'}"]
+
+
+def _monitor(config: "Config", name: str) -> list[str]:
+    from oddwatch.clock import Clock, iso, to_datetime
+    from oddwatch.daemon.arrays import join_rows
+    from oddwatch.daemon.feed import Feed, make_context
+    from oddwatch.daemon.intake import take_in
+    from oddwatch.daemon.notices import unknown_features
+    from oddwatch.errors import OddwatchError
+
+    monitor = config.monitors[name]
+    feed = Feed(monitor, make_context(monitor, Clock(), once=True, trial=True))
+    try:
+        batch = feed.read(None)
+        pushed = getattr(feed.plugin, "app", None) is not None
+    finally:
+        feed.close()
+    intake = take_in(batch.rows, monitor.settings, lambda _: True)
+    bad = [*batch.bad, *intake.bad]
+    if not intake.pieces:
+        if bad:
+            raise OddwatchError(f"no row could be read: {bad[0].reason}")
+        return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
+    rows = join_rows([piece.rows for piece in intake.pieces.values()])
+    if not rows.names:
+        raise OddwatchError("its rows have no numbers to watch")
+    span = " to ".join(iso(to_datetime(int(time))) for time in sorted({rows.times.min(), rows.times.max()}))
+    last = [f"{feature} = {value:.6g}" for feature, value in zip(rows.names, rows.values[-1], strict=True)]
+    facts = {
+        "features": last,
+        "entities": [entity for entity in intake.pieces if entity],
+        "labels": sorted(set(filter(None, rows.labels))),
+        "text, not watched": sorted(intake.text_columns),
+        "bad rows": [row.reason for row in bad],
+        "warnings": unknown_features(monitor.settings, intake),
+    }
+    return [
+        f"ok, {len(rows):,} {'row' if len(rows) == 1 else 'rows'}{' and more' if batch.more else ''}, {span}",
+        *(
+            f"{what} ({len(items)}): {'; '.join(items[:SHOWN])}{'; ...' if len(items) > SHOWN else ''}"
+            for what, items in facts.items()
+            if items
+        ),
+        f"notifies: {', '.join(monitor.sinks) or 'nobody'}",
+    ]
+
+
+def _sink(config: "Config", name: str, notify: bool) -> list[str]:
+    from oddwatch.clock import Clock, to_datetime
+    from oddwatch.daemon.delivery import SEND_SECONDS
+    from oddwatch.daemon.hosted import Hosted
+    from oddwatch.plugins import Incident, Notification
+
+    def trial(sink: "Sink") -> None:
+        clock, key, url = Clock(), f"trial-{uuid4().hex}", config.settings.public_url
+        opened = Incident(id=0, monitor="oddwatch", kind="trial", start=to_datetime(clock.now()))
+        sink.send(Notification(f"{key}-opened", key, "opened", (opened,), public_url=url))
+        clock.sleep(sink.pause)
+        resolved = opened.model_copy(update={"end": to_datetime(clock.now()), "reason": "recovered"})
+        sink.send(Notification(f"{key}-resolved", key, "resolved", (resolved,), public_url=url))
+
+    hosted = Hosted(f"sink {name}", config.sinks[name].create)
+    try:
+        hosted.call(trial if notify else lambda sink: None, SEND_SECONDS)
+    finally:
+        hosted.close()
+    return ["ok, took a trial alert" if notify else "ok (--notify sends it a trial alert)"]

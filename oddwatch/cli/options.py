@@ -1,0 +1,27 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+DEFAULT_CONFIG = Path("oddwatch.toml")
+
+
+def _or_the_one_here(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    """None stands for the built-in config, which watches this machine."""
+    return path or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+
+
+config_option = click.option(
+    "--config",
+    "-c",
+    "path",
+    type=click.Path(path_type=Path),
+    envvar="ODDWATCH_CONFIG",
+    callback=_or_the_one_here,
+    help=f"The config file. Default: $ODDWATCH_CONFIG, else ./{DEFAULT_CONFIG}, else watch this machine.",
+)
+
+format_option = click.option(
+    "--format", "style", type=click.Choice(["table", "csv", "json"]), default="table", help="Default: table."
+)

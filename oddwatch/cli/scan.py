@@ -1,0 +1,128 @@
+"""`oddwatch scan`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from oddwatch.cli.options import format_option
+from oddwatch.errors import OddwatchError
+
+if TYPE_CHECKING:
+    from oddwatch.config.settings import MonitorSettings
+    from oddwatch.daemon.intake import Intake
+
+log = logging.getLogger("oddwatch")
+
+SHOWN_BAD_ROWS = 10
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@format_option
+@click.option(
+    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write charts as one HTML file."
+)
+@click.option("--label", metavar="COL", help="The column that names each row's operating regime.")
+@click.option("--counter", "counters", metavar="COL", multiple=True, help="A column that only counts up.")
+@click.option("--ignore", metavar="COL", multiple=True, help="A column to leave out.")
+@click.option("--by", metavar="COL", multiple=True, help="A column whose values each get their own model.")
+@click.option("--timezone", metavar="TZ", help="The local clock, such as Europe/Berlin. Default: UTC.")
+@click.option("--false-alarm-rate", type=float, help="The share of normal rows outside the envelope.")
+@click.option("--alert-on", type=click.Choice(["incidents", "rows"]), help="Default: incidents.")
+@click.option("--time", metavar="COL", help="The column that holds the time.")
+@click.option("--time-format", metavar="FORMAT", help="As for strptime, or an epoch unit: s, ms, us or ns.")
+@click.option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 03/04.")
+@click.option("--encoding", help="The file's encoding, such as cp1252.")
+@click.option("--delimiter", metavar="CHAR", help="What separates the columns.")
+@click.option("--decimal", metavar="CHAR", help="The decimal mark: a point or a comma.")
+def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
+    """Replay FILE through the daemon's engine, refits included. Nothing is stored or sent.
+
+    The table lists the incidents. CSV and JSON give a verdict for each row.
+    """
+    from oddwatch.cli import output
+    from oddwatch.cli.logs import set_up_logs
+    from oddwatch.daemon.scan import replay
+
+    set_up_logs()
+    if report:
+        _check_destination(report, file)
+    settings, intake = _read(file, {name: value for name, value in given.items() if value is not None})
+    rows = sum(len(piece.rows) for piece in intake.pieces.values())
+    with output.progress("Scoring", rows) as advance:
+        result = replay(file.stem, intake, settings, advance)
+    if report:
+        from oddwatch.web.report import write_report
+
+        write_report(report, file.name, result)
+        log.info("wrote %s", report)
+    if style != "table":
+        output.print_verdicts(result.verdicts(), style)
+    elif result.incidents:
+        output.print_incidents(result.incidents, style)
+    verdicts = [stretch.verdicts for entity in result.entities for stretch in entity.stretches]
+    scored, odd = sum(int((v.chi2 >= 0).sum()) for v in verdicts), sum(int(v.anomaly.sum()) for v in verdicts)
+    if not scored:
+        log.warning("no row was scored: all %d went into warm-up", rows)
+    else:
+        counts = f"rows: {rows:,}; scored: {scored:,}; outside the envelope: {odd:,}"
+        log.info("%s; incidents: %d", counts, len(result.incidents))
+
+
+def _check_destination(report: Path, file: Path) -> None:
+    """Before the scan, which may take a while. A slip of the hand must not overwrite data."""
+    if report.suffix.lower() not in (".html", ".htm"):
+        raise click.UsageError("--report: the file's name must end in .html")
+    if not report.parent.is_dir():
+        raise click.UsageError(f"--report: there is no folder {report.parent}")
+    if report.exists() and file.exists() and report.samefile(file):
+        raise click.UsageError("--report: that is the file to scan")
+
+
+def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake]":
+    from zoneinfo import ZoneInfo
+
+    from pydantic import ValidationError
+
+    from oddwatch.cli.output import progress
+    from oddwatch.config.settings import MonitorSettings
+    from oddwatch.daemon.notices import unknown_features
+    from oddwatch.daemon.scan import read_all
+    from oddwatch.plugins import Context, SourceError
+    from oddwatch.plugins.options import MissingPackage
+    from oddwatch.plugins.sources.file import FileSource
+
+    reading = {name: given.pop(name) for name in FileSource.Options.model_fields if name in given}
+    try:
+        options, settings = FileSource.Options(path=file, **reading), MonitorSettings(source={}, **given)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+        flag = "".join(f"--{name}: ".replace("_", "-") for name in mistake["loc"][:1])
+        raise click.UsageError(flag + mistake["msg"].removeprefix("Value error, ")) from None
+    zone, ignore = ZoneInfo(settings.timezone), frozenset(settings.ignore)
+    context = Context(file.stem, zone, settings.by, settings.label, ignore, once=True)
+    try:
+        with progress("Reading") as advance:
+            intake = read_all(FileSource(options, context), settings, advance)
+    except (SourceError, MissingPackage) as error:
+        raise OddwatchError(str(error)) from None
+    _report(file, intake)
+    if problems := unknown_features(settings, intake):
+        raise OddwatchError(problems[0].replace("counters:", "--counter:", 1))
+    return settings, intake
+
+
+def _report(file: Path, intake: "Intake") -> None:
+    for bad in intake.bad[:SHOWN_BAD_ROWS]:
+        log.warning("left out a bad row: %s", bad.reason)
+    if len(intake.bad) > SHOWN_BAD_ROWS:
+        log.warning("left out %d bad rows in all", len(intake.bad))
+    if intake.text_columns:
+        names = ", ".join(sorted(intake.text_columns))
+        log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
+    if not intake.pieces:
+        raise OddwatchError(f"{file} has no rows{' that can be read' if intake.bad else ''}")
+    if not any(piece.rows.names for piece in intake.pieces.values()):
+        raise OddwatchError(f"{file} has no column of numbers to watch")

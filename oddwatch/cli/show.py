@@ -1,0 +1,53 @@
+"""`oddwatch show`."""
+
+from pathlib import Path
+
+import click
+
+from oddwatch.cli.options import config_option
+
+report_format_option = click.option(
+    "--format", "style", type=click.Choice(["table", "json"]), default="table", help="Default: table."
+)
+
+
+@click.command()
+@click.argument("incident_id", metavar="ID", type=int)
+@config_option
+@report_format_option
+def show(incident_id: int, path: Path | None, style: str) -> None:
+    """Explain one incident: what is to blame, and whether it has happened before."""
+    from oddwatch import wording
+    from oddwatch.cli import output
+    from oddwatch.history import History
+    from oddwatch.records import entity_name
+    from oddwatch.text import number, printable, told_apart
+
+    with History(path) as history:
+        incident, similar = history.incident(incident_id), history.similar(incident_id)
+    if style == "json":
+        earlier = [other.model_dump(mode="json") for other in similar]
+        output.print_json(incident.model_dump(mode="json") | {"similar": earlier})
+        return
+    print(printable(f"Incident {incident.id}: {wording.headline(incident)}"), end="\n\n")
+    ending, p_value = wording.ENDINGS[incident.reason], incident.p_value
+    output.print_fields(
+        {
+            "monitor": f"{incident.monitor} {entity_name(incident.entity)}",
+            "began": wording.when(incident.start),
+            "state": f"{ending} after {wording.lasted(incident)}" if incident.end else ending,
+            "trouble": incident.detail,
+            "score": None if p_value is None else f"chi2 {number(incident.chi2)}; {wording.rarity(p_value)}",
+            "looks like": incident.looks_like,
+            "feedback": incident.label,
+            "paging": "held back by earlier feedback" if incident.excused else None,
+            "model": incident.model,
+        }
+    )
+    if incident.blame:
+        print("\nAt the oddest row:")
+        lines = ([p.feature, *told_apart(p.seen, p.expected), f"{p.share:.0%}"] for p in incident.blame)
+        output.print_table(["feature", "seen", "expected", "blame"], lines)
+    print("\nSimilar earlier incidents:" if similar else "\nNo similar earlier incident was found.")
+    if similar:
+        output.print_incidents(similar, "table")

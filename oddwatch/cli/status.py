@@ -1,0 +1,81 @@
+"""`oddwatch status`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from oddwatch.cli.history import monitor_option
+from oddwatch.cli.options import config_option
+from oddwatch.cli.show import report_format_option
+from oddwatch.clock import format_duration
+from oddwatch.text import number, printable
+
+if TYPE_CHECKING:
+    from oddwatch.store.status import MonitorStatus, Status
+
+SHOWN_ENTITIES = 10
+
+
+@click.command()
+@config_option
+@report_format_option
+@monitor_option
+def status(path: Path | None, style: str, monitor: str | None) -> None:
+    """Show the health of monitors, entities and sinks, worst first."""
+    from oddwatch import wording
+    from oddwatch.cli import output
+    from oddwatch.history import History
+
+    with History(path) as history:
+        found = history.status(monitor)
+        holds = [feedback for feedback in history.feedback(monitor) if feedback.until]
+    if style == "json":
+        output.print_json(found.model_dump(mode="json"))
+        return
+    running = ", ".join(f"process {daemon.pid} on {daemon.host}" for daemon in found.daemons)
+    print(printable(f"Running: {running}." if running else "No daemon is running."), end="\n\n")
+    shown = None if monitor else SHOWN_ENTITIES
+    output.print_table(
+        ["monitor", "entity", "state", "rows", "lag", "chi2", "limit", "model"],
+        (line for each in found.monitors for line in _lines(each, shown)),
+    )
+    notes = [
+        *_notes(found, shown),
+        *(f"{f.monitor} {f.entity or ''}".strip() + f": {wording.said(f)}" for f in holds),
+    ]
+    if notes:
+        print("", *map(printable, notes), sep="\n")
+
+
+def _lines(monitor: "MonitorStatus", shown: int | None) -> Iterator[list[str]]:
+    if not monitor.entities:
+        yield [monitor.name, "", monitor.state, "0", *"----"]
+    for entity in monitor.entities[:shown]:
+        state: str = entity.state
+        if entity.incident:
+            state += f" (show {entity.incident})"
+        elif entity.state == "warming up":
+            state += f" {entity.warm_up:.0%}"
+        lag = "-" if entity.lag is None else format_duration(entity.lag)
+        scores = number(entity.chi2), number(entity.limit), str(entity.model or "-")
+        yield [monitor.name, entity.name, state, f"{entity.rows:,}", lag, *scores]
+
+
+def _notes(found: "Status", shown: int | None) -> Iterator[str]:
+    for monitor in found.monitors:
+        name = monitor.name
+        if shown and len(monitor.entities) > shown:
+            yield f"{name}: {len(monitor.entities) - shown:,} more entities; --monitor lists them all"
+        if monitor.error:
+            yield f"{name}: {monitor.error}"
+        if monitor.incident:
+            yield f"{name}: incident {monitor.incident} is open for the whole monitor"
+        if monitor.bad_rows:
+            latest = f"; the latest: {monitor.last_bad_row}" if monitor.last_bad_row else ""
+            yield f"{name}: bad rows: {monitor.bad_rows:,}{latest}"
+        if monitor.text_columns:
+            yield f"{name}: text is not watched: {', '.join(monitor.text_columns)}"
+    for sink in found.undelivered:
+        yield f"sink {sink.sink}: notifications {sink.state}: {sink.count:,}; {sink.error or 'not tried yet'}"
