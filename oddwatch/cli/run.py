@@ -52,9 +52,11 @@ def run_daemon(path: Path | None, once: bool = False, tick: Callable[[], bool] =
     from oddwatch.cli.logs import set_up_logs
     from oddwatch.config.load import load_config
     from oddwatch.daemon.cluster import DaskPool
+    from oddwatch.daemon.heap import share_one_heap
     from oddwatch.daemon.service import Daemon
     from oddwatch.daemon.systemd import Systemd
 
+    share_one_heap()
     config, systemd = load_config(path), Systemd()
     cluster = DaskPool(config.settings.dask) if config.settings.dask else None
     daemon = Daemon(config, once, pool=cluster)
