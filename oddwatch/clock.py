@@ -59,3 +59,8 @@ def format_duration(seconds: float) -> str:
         if amount or parts:
             parts.append(f"{amount}{unit}" if amount else "")
     return "".join(parts[:2]) or "0s"
+
+
+def backoff(failures: int, longest: float) -> float:
+    """Seconds to wait after this many failures in a row."""
+    return min(2.0 ** min(failures - 1, 20), longest)

@@ -30,6 +30,11 @@ def told_apart(seen: float | None, expected: float | None) -> tuple[str, str]:
     return texts
 
 
+def odds(p_value: float) -> str:
+    # A fitted tail cannot tell a billion from a trillion, so it is not made to.
+    return f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
+
+
 def spreadsheet_safe(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula."""
     return _FORMULA.sub("'", text)

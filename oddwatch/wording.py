@@ -6,7 +6,7 @@ from typing import Any
 from oddwatch.clock import format_duration
 from oddwatch.records import Blame, Incident
 from oddwatch.store.feedback import Feedback
-from oddwatch.text import number, told_apart
+from oddwatch.text import number, odds, told_apart
 
 ENDINGS = {
     None: "open",
@@ -50,8 +50,7 @@ def reading(part: Blame) -> str:
 def rarity(p_value: float) -> str:
     if p_value > 0.05:
         return "the evidence built up over many rows"
-    odds = f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
-    return f"{odds} normal rows would be this odd"
+    return f"{odds(p_value)} normal rows would be this odd"
 
 
 def said(feedback: Feedback) -> str:

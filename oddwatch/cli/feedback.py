@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from oddwatch.cli.options import config_option
+from oddwatch.cli.options import config_option, report_format_option
 from oddwatch.clock import Clock, iso, parse_duration, to_datetime
 from oddwatch.text import printable
 
@@ -137,9 +137,7 @@ def undo(path: Path | None, number: int) -> None:
 @config_option
 @click.option("--monitor", help="Only this monitor's.")
 @click.option("--all", "everything", is_flag=True, help="Also what has expired or been undone.")
-@click.option(
-    "--format", "style", type=click.Choice(["table", "json"]), default="table", help="Default: table."
-)
+@report_format_option
 def list_feedback(path: Path | None, monitor: str | None, everything: bool, style: str) -> None:
     """List the feedback that stands."""
     from pydantic import TypeAdapter

@@ -6,12 +6,7 @@ from typing import Any
 
 import click
 
-from oddwatch.cli.options import config_option, format_option
-
-monitor_option = click.option("--monitor", "-m", metavar="NAME", help="Only this monitor.")
-entity_option = click.option(
-    "--entity", "-e", metavar="NAME", help="Only entities with these labels, as in host=web1, or just web1."
-)
+from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option
 
 
 @click.command()

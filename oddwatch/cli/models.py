@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from oddwatch.cli.history import entity_option, monitor_option
-from oddwatch.cli.options import config_option, format_option
+from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option
 
 
 @click.command()

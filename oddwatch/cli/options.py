@@ -25,3 +25,10 @@ config_option = click.option(
 format_option = click.option(
     "--format", "style", type=click.Choice(["table", "csv", "json"]), default="table", help="Default: table."
 )
+report_format_option = click.option(
+    "--format", "style", type=click.Choice(["table", "json"]), default="table", help="Default: table."
+)
+monitor_option = click.option("--monitor", "-m", metavar="NAME", help="Only this monitor.")
+entity_option = click.option(
+    "--entity", "-e", metavar="NAME", help="Only entities with these labels, as in host=web1, or just web1."
+)

@@ -4,11 +4,7 @@ from pathlib import Path
 
 import click
 
-from oddwatch.cli.options import config_option
-
-report_format_option = click.option(
-    "--format", "style", type=click.Choice(["table", "json"]), default="table", help="Default: table."
-)
+from oddwatch.cli.options import config_option, report_format_option
 
 
 @click.command()

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from oddwatch.cli.history import monitor_option
-from oddwatch.cli.options import config_option
-from oddwatch.cli.show import report_format_option
+from oddwatch.cli.options import config_option, monitor_option, report_format_option
 from oddwatch.clock import format_duration
 from oddwatch.text import number, printable
 

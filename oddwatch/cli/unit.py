@@ -151,16 +151,19 @@ def _folders(needs: Needs) -> list[Path]:
     return [*needs.install, *(path if os.path.isdir(path) else path.parent for path in needs.reads)]  # noqa: PTH112
 
 
+def _visited(needs: Needs) -> list[Path]:
+    return [*_folders(needs), *([needs.store.parent] if needs.store else [])]
+
+
 def _hidden(needs: Needs, account: Account) -> tuple[Path, ...]:
-    folders = [*_folders(needs), *([needs.store.parent] if needs.store else [])]
-    above = {parent for folder in folders if _under(folder, HOMES) for parent in folder.parents}
+    above = {parent for folder in _visited(needs) if _under(folder, HOMES) for parent in folder.parents}
     return TEMPORARY + (() if all(account.may(os.X_OK, parent) for parent in above) else HOMES)
 
 
 def _closed(needs: Needs, account: Account) -> list[Path]:
     """The files and folders that bar the user's way, inside the service's view of the machine."""
-    folders = [*_folders(needs), *([needs.store.parent] if needs.store else [])]
-    shown = _outermost(folder for folder in folders if _under(folder, _hidden(needs, account)))
+    folders, hidden = _visited(needs), _hidden(needs, account)
+    shown = _outermost(folder for folder in folders if _under(folder, hidden))
     covered = {parent for folder in shown for parent in folder.parents}
     passed = {step for folder in folders for step in (folder, *folder.parents)} - covered
     closed = {step for step in passed if not account.may(os.X_OK, step)}

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from oddwatch.clock import SECOND, Clock
+from oddwatch.clock import SECOND, Clock, backoff
 from oddwatch.config.load import Config
 from oddwatch.daemon.hosted import CLOSE_SECONDS, Hosted, Interrupted, explain
 from oddwatch.plugins import Notification, Sink, SinkError
@@ -111,7 +111,7 @@ class Delivery:
         if first.tried_at is not None:
             waited = (now - first.tried_at) / SECOND
             return (
-                not 0 <= waited < _backoff(first.attempts, LONGEST_BACKOFF)
+                not 0 <= waited < backoff(first.attempts, LONGEST_BACKOFF)
             )  # below 0: the clock stepped back
         if first.notification or not (self._kind.groups and first.entity):
             return True
@@ -142,7 +142,7 @@ class Delivery:
             state = "waiting" if failure.retry else "refused"
             if failure.retry:
                 self._failures += 1
-                rest = max(min(failure.after, 3_600), _backoff(self._failures, LONGEST_REST))
+                rest = max(min(failure.after, 3_600), backoff(self._failures, LONGEST_REST))
             outcome = "will try again" if failure.retry else "refused for good"
             log.warning("sink %s: incident %s: %s (%s)", self.name, first.incident_id, problem, outcome)
         self._rest_until = self._clock.ticks() + rest
@@ -180,7 +180,3 @@ class Delivery:
             return
         except Exception as error:
             log.warning("sink %s: could not repeat open incidents: %s", self.name, explain(error))
-
-
-def _backoff(failures: int, longest: float) -> float:
-    return min(2.0 ** min(failures - 1, 20), longest)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+from oddwatch.clock import backoff
 from oddwatch.config.load import MonitorConfig
 from oddwatch.daemon.engine import Abandoned
 from oddwatch.daemon.feed import Feed, FeedError, make_context
@@ -182,7 +183,7 @@ class Monitor:
             self._log.error("%s", message, exc_info=unexpected)
         same = before is not None and before.in_store == in_store
         since, failures = (before.since, before.failures + 1) if before and same else (ticks, 1)
-        wait = min(2.0 ** min(failures - 1, 20), LONGEST_BACKOFF / (6 if in_store else 1))
+        wait = backoff(failures, LONGEST_BACKOFF / (6 if in_store else 1))
         self.trouble = Trouble(message, in_store, since, ticks, failures, ticks + wait)
 
     def _let_go(self) -> None:

@@ -142,12 +142,11 @@ def _levels(values: Floats, history: History) -> tuple[Floats, Floats, Floats]:
     ends = robust.fill(robust.block_medians(clean[late], block[late])[0], medians)
     near = np.abs(clean - ends[block]) <= SHIFT * noise
     medians = robust.block_medians(np.where(near, clean, np.nan), block)[0]
-    medians = robust.fill(np.take_along_axis(medians, robust.latest(~np.isnan(medians)), axis=0), usual)
-    strayed = np.abs(medians - usual)
+    medians = robust.carry_forward(medians, usual)
+    shifted = np.abs(medians - usual) > SHIFT * noise
     if not history.purpose.refitted:
         # With no refit to come, the last stretch is a poor guide, unless the level has plainly shifted.
-        medians = np.where(strayed > SHIFT * noise, medians, usual)
-    shifted = strayed > SHIFT * noise
+        medians = np.where(shifted, medians, usual)
     since = np.arange(len(medians))[:, None] - robust.latest(~shifted)
     formers = np.where(shifted & (since <= WAY_BACK), usual, medians)
     # An accepted change brought a refit of its own, so the stretch that it starts is judged by its own level.

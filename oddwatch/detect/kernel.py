@@ -8,7 +8,6 @@ Only numpy is imported, so that commands start quickly. Callers pass finite rows
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from oddwatch.detect.rows import Floats
 
 BLOCK = 2048  # rows at a time: the work stays in cache, and memory does not grow with the rows
 RANK_TOLERANCE = 1e-12  # eigenvalues under this share of the largest are rounding error
@@ -151,11 +150,6 @@ class KernelModel(Basis):
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> "KernelModel":
-        # Indexing by () gives a scalar for an array of no dimensions, and any other array unchanged.
-        return cls(**{field.name: arrays[field.name][()] for field in fields(cls)})
 
 
 def choose_landmarks(X: Floats, count: int | None, rng: np.random.Generator) -> Floats:

@@ -71,7 +71,7 @@ def _discover(values: Floats, times: Ints, rng: np.random.Generator) -> Regimes 
     whole = np.isnan(points).mean(axis=1) < 0.5
     if whole.sum() < 10 * FEWEST_ROWS:
         return None
-    points, values, times = _carry_forward(points)[whole], values[whole], times[whole]
+    points, values, times = robust.carry_forward(points, 0)[whole], values[whole], times[whole]
 
     sample = points[rng.permutation(len(points))[:SAMPLE]]
     centres = _cluster(sample, rng)
@@ -96,10 +96,6 @@ def _real(cluster: Ints) -> Bools:
         visits = np.add.reduceat(lengths, starts)[stays[starts] == k]
         real[k] = len(visits) * (visits.sum() - visits.max(initial=0)) >= PRESENCE * len(cluster)
     return real
-
-
-def _carry_forward(points: Floats) -> Floats:
-    return robust.fill(np.take_along_axis(points, robust.latest(~np.isnan(points)), axis=0), 0)
 
 
 def _nearest(points: Floats, centres: Floats) -> Ints:

@@ -46,3 +46,8 @@ def latest(seen: Bools) -> Ints:
 
 def fill(values: Floats, default: Floats | float) -> Floats:
     return np.where(np.isnan(values), default, values)
+
+
+def carry_forward(values: Floats, default: Floats | float) -> Floats:
+    """Each empty cell takes the last value above it, or `default` where there is none."""
+    return fill(np.take_along_axis(values, latest(~np.isnan(values)), axis=0), default)

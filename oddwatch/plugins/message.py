@@ -9,6 +9,7 @@ from typing import NamedTuple
 from oddwatch.clock import format_duration
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
+from oddwatch.text import odds
 
 _FEATURES = 5  # listed for one incident
 _ENTITIES = 10  # listed for a group
@@ -174,9 +175,7 @@ def _span(verb: str, moments: list[datetime]) -> str:
 def _rarity(p_value: float, how: str = "this odd") -> str:
     if p_value > 0.05:
         return "No single row is very odd: the evidence built up over many."
-    # A fitted tail cannot tell a billion from a trillion, so it is not made to.
-    odds = f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
-    return f"Of normal rows, {odds} would be {how}."
+    return f"Of normal rows, {odds(p_value)} would be {how}."
 
 
 def _reading(part: Blame) -> str:

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 
 from oddwatch.clock import to_datetime
-from oddwatch.store.database import Database
+from oddwatch.store.database import Database, is_id
 from oddwatch.store.feedback import NotFound
-from oddwatch.store.filters import Found, find_entities, find_monitor, ids, is_id
+from oddwatch.store.filters import Found, find_entities, find_monitor, ids
 from oddwatch.store.history import Place
 from oddwatch.store.tables import entities, models, monitors
 

@@ -39,6 +39,11 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
+def is_id(number: int) -> bool:
+    """Whether a database can be asked about it."""
+    return 0 < number < 2**63
+
+
 class Database:
     def __init__(self, url: URL, name: str = "oddwatch") -> None:
         """`name` marks this process's connections, so that PostgreSQL can be asked to end them."""

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
 
 from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
 from oddwatch.errors import OddwatchError, suggest
-from oddwatch.store.database import Database, storable
+from oddwatch.store.database import Database, is_id, storable
 from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
 
 FeedbackKind = Literal["false_alarm", "real", "new_normal", "silence", "rollback"]
@@ -168,7 +168,7 @@ def _names(connection: Connection, *filters: ColumnElement[bool]) -> list[str]:
 
 def _by_id(connection: Connection, table: Table, number: int, what: str) -> Row[Any]:
     query = select(table).where(table.c.id == number)
-    if not 0 < number < 2**63 or (found := connection.execute(query).first()) is None:
+    if not is_id(number) or (found := connection.execute(query).first()) is None:
         raise NotFound(f"there is no {what} {number}")
     return found
 

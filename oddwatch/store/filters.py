@@ -108,8 +108,3 @@ def _parts(name: str) -> set[str]:
 def ids(numbers: Iterable[int]) -> BindParameter[Any]:
     """For IN. They are written into the statement, since there may be more than a driver can bind."""
     return bindparam(None, list(numbers), expanding=True, literal_execute=True, type_=entities.c.id.type)
-
-
-def is_id(number: int) -> bool:
-    """Whether a database can be asked about it."""
-    return 0 < number < 2**63

@@ -19,7 +19,7 @@ from sqlalchemy import (
 from oddwatch.clock import Clock, to_datetime, to_micros
 from oddwatch.records import Incident, StoredIncident, Verdict
 from oddwatch.store import tables
-from oddwatch.store.database import Database, storable
+from oddwatch.store.database import Database, is_id, storable
 from oddwatch.store.feedback import FALSE_ALARM, NotFound
 from oddwatch.store.filters import (
     EARLIEST,
@@ -32,7 +32,6 @@ from oddwatch.store.filters import (
     find_entities,
     find_monitor,
     ids,
-    is_id,
     span,
 )
 from oddwatch.store.incidents import as_records, select_incidents

@@ -35,6 +35,11 @@ def store_time(connection: Connection) -> int:
     return int(connection.execute(text("SELECT extract(epoch FROM clock_timestamp()) * 1e6")).scalar_one())
 
 
+def listed_monitors(connection: Connection) -> set[str]:
+    """Those in the config of any daemon that is signed in."""
+    return {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
+
+
 def renew(database: Database, me: str, home: str, names: Sequence[str], now: int) -> set[str]:
     """Renew this daemon's leases, take or hand over its share, and return the monitors that it holds."""
     with database.write() as connection:

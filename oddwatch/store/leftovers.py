@@ -2,13 +2,14 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, func, or_, select, text
+from sqlalchemy import Connection, func, or_, select
 
 from oddwatch.clock import SECOND
 from oddwatch.store.database import Database
 from oddwatch.store.incidents import end_incident, update_incident
-from oddwatch.store.outbox import add_resolution
-from oddwatch.store.tables import daemons, entities, incidents, monitors, outbox
+from oddwatch.store.leases import listed_monitors
+from oddwatch.store.outbox import WAITING, add_resolution
+from oddwatch.store.tables import entities, incidents, monitors, outbox
 
 UNCLAIMED = 7 * 86_400 * SECOND  # by then its config has moved or gone, or its machine has
 SINK_GRACE = 86_400 * SECOND  # a sink may be put back, or be in another daemon's newer config
@@ -23,7 +24,7 @@ def end_removed_monitors(database: Database, home: str, now: int) -> list[str]:
     ours = or_(monitor.home == home, func.coalesce(monitor.polled_at, monitor.first_run_at) < now - UNCLAIMED)
     troubled = monitor.id.in_(select(incidents.c.monitor_id).where(incidents.c.end_time.is_(None)))
     with database.read() as connection:
-        listed = {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
+        listed = listed_monitors(connection)
         found = connection.execute(select(monitors).where(monitor.owner.is_(None), ours, troubled)).all()
     ended = []
     for row in [row for row in found if row.name not in listed]:
@@ -55,7 +56,7 @@ def give_up_removed_sinks(database: Database, me: str, home: str, sinks: Collect
     """Their notifications would wait, and show as undelivered, for ever."""
     ours = or_(monitors.c.owner == me, monitors.c.owner.is_(None) & (monitors.c.home == home))
     stranded = (
-        text("outbox.state = 'waiting'"),  # spelt out, to match its partial index
+        WAITING,
         outbox.c.sink.not_in(sinks),
         outbox.c.stored_at < now - SINK_GRACE,
         select(incidents.c.id).join(monitors).where(incidents.c.id == outbox.c.incident_id, ours).exists(),

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, or_, select, text
+from sqlalchemy import Connection, Row, func, or_, select
 
+from oddwatch.store.outbox import UNTOLD
 from oddwatch.store.tables import entities, feedback, incidents, models, rows
 
 
@@ -40,8 +41,7 @@ def reach(connection: Connection, feedback_id: int) -> Sequence[Row[Any]]:
 def undecided(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
     """Anomalies that are open, or whose end has not been announced."""
     ours = incidents.c.monitor_id == monitor_id, incidents.c.kind == "anomaly"
-    untold = text("incidents.told <> 'all'")  # a bound value does not match a partial index
-    return connection.execute(select(incidents).where(*ours, untold).order_by(incidents.c.id)).all()
+    return connection.execute(select(incidents).where(*ours, UNTOLD).order_by(incidents.c.id)).all()
 
 
 def last_number(connection: Connection, entity_id: int, up_to: int | None = None) -> int:

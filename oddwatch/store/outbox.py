@@ -9,8 +9,8 @@ from oddwatch.store.incidents import chunks
 from oddwatch.store.tables import entities, feedback, identity, incidents, monitors, outbox
 
 # Spelt out, because a bound value does not match a partial index.
-_WAITING = text("outbox.state = 'waiting'")
-_UNTOLD = text("incidents.told <> 'all'")
+WAITING = text("outbox.state = 'waiting'")
+UNTOLD = text("incidents.told <> 'all'")
 
 
 def untold(connection: Connection, monitor_id: int, now: int) -> Sequence[Row[Any]]:
@@ -25,7 +25,7 @@ def untold(connection: Connection, monitor_id: int, now: int) -> Sequence[Row[An
     return connection.execute(
         select(incidents, entities.c.last_time, silenced.label("silenced"))
         .outerjoin_from(incidents, entities)
-        .where(incidents.c.monitor_id == monitor_id, _UNTOLD)
+        .where(incidents.c.monitor_id == monitor_id, UNTOLD)
         .where(or_(incidents.c.told == "nothing", incidents.c.end_time.is_not(None)))
         .order_by(incidents.c.id)
     ).all()
@@ -70,7 +70,7 @@ def waiting(connection: Connection, sink: str, owner: str, after: int, limit: in
         .select_from(
             outbox.join(incidents).join(monitors).outerjoin(entities, entities.c.id == incidents.c.entity_id)
         )
-        .where(outbox.c.sink == sink, _WAITING, outbox.c.id > after, _ours(owner), *its_opening)
+        .where(outbox.c.sink == sink, WAITING, outbox.c.id > after, _ours(owner), *its_opening)
         .where(or_(outbox.c.event == "opened", opening.c.state != "waiting"))
         .order_by(outbox.c.id)
         .limit(limit)
@@ -116,5 +116,5 @@ def standing(connection: Connection, sink: str, owner: str, resolved_since: int)
 
 def depth(connection: Connection) -> dict[str, int]:
     """How many entries wait for each sink."""
-    found = connection.execute(select(outbox.c.sink, func.count()).where(_WAITING).group_by(outbox.c.sink))
+    found = connection.execute(select(outbox.c.sink, func.count()).where(WAITING).group_by(outbox.c.sink))
     return {sink: count for sink, count in found}  # noqa: C416

@@ -5,12 +5,13 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, func, select
 
 from oddwatch.clock import SECOND, to_datetime
 from oddwatch.store.database import Database
 from oddwatch.store.filters import Found, find_monitor
 from oddwatch.store.leases import store_time
+from oddwatch.store.outbox import WAITING
 from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
 
 State = Literal["incident", "failing", "silent", "noisy", "warming up", "ok", "stopped", "gone"]
@@ -185,7 +186,7 @@ def _undelivered(connection: Connection, now: int) -> list[Undelivered]:
     newest = connection.scalar(select(func.max(entry.id))) or 0
     lately = entry.id > newest - _RECENT_ENTRIES, entry.tried_at > now - REFUSALS_SHOWN_SECONDS * SECOND
     conditions: dict[Any, tuple[Any, ...]] = {
-        "waiting": (text("outbox.state = 'waiting'"),),  # spelt out, to match its partial index
+        "waiting": (WAITING,),
         "refused": (entry.state == "refused", *lately),
     }
     for state, where in conditions.items():

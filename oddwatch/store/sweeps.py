@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, func, select
 
 from oddwatch.store.database import Database
-from oddwatch.store.tables import daemons, entities, feedback, incidents, models, monitors, rows
+from oddwatch.store.leases import listed_monitors
+from oddwatch.store.tables import entities, feedback, incidents, models, monitors, rows
 
 EDGE_ROWS = 1_000  # many more than a refit looks at to find its window's first row
 
@@ -14,7 +15,7 @@ EDGE_ROWS = 1_000  # many more than a refit looks at to find its window's first 
 def monitors_to_sweep(database: Database, me: str) -> list[Row[Any]]:
     """Those that this daemon holds, and those that are in no running daemon's config."""
     with database.read() as connection:
-        listed = {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
+        listed = listed_monitors(connection)
         found = connection.execute(select(monitors.c.id, monitors.c.name, monitors.c.owner, monitors.c.swept))
         return [row for row in found if row.owner == me or (row.owner is None and row.name not in listed)]
 

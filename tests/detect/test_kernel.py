@@ -1,10 +1,9 @@
-import io
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from oddwatch.detect import kernel
+from oddwatch.detect.packing import pack, unpack
 
 
 @pytest.fixture
@@ -84,10 +83,8 @@ def test_far_rows_level_off_above_the_training_rows(X):
 
 
 def test_survives_storage_as_arrays(X, new):
-    model, file = kernel.fit(X, X[:20], 5, 1), io.BytesIO()
-    np.savez(file, **model.arrays())
-    file.seek(0)
-    loaded = kernel.KernelModel.from_arrays(np.load(file, allow_pickle=False))
+    model = kernel.fit(X, X[:20], 5, 1)
+    loaded = unpack(pack(model, 1), 1, [kernel.KernelModel])
     np.testing.assert_array_equal(loaded.mahalanobis(new), model.mahalanobis(new))
     assert loaded.df == model.df
 
