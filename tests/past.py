@@ -28,6 +28,7 @@ def summary(regimes=("idle", "busy")):
     return {
         "features": ["cpu", "latency", "bytes"],
         "rates": ["bytes"],
+        "counters": ["bytes"],
         "regimes": list(regimes),
         "quantiles": {name: values.tolist() for name, values in plot.items()},
         "projection": {"x": [0, 1, 5, 6], "y": [0, 1, 0, 1], "regime": [r for r in regimes for _ in "12"]},

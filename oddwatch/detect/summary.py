@@ -27,6 +27,7 @@ def summarise(model: "Model") -> dict[str, Any]:
         "habits": {habit.cycle: names[habit.features].tolist() for habit in baseline.habits},
         "trends": names[baseline.slope != 0].tolist(),
         "rates": names[model.growth != 0].tolist(),
+        "counters": names[model.counters].tolist(),  # the declared ones: only these are shown as rates
         "views": list(model.scorer.views),
         "df": envelope.df,
         "limit": envelope.limit(origin.rate),

@@ -213,11 +213,11 @@ def _points(connection: Connection, entity_id: int, times: list[int], features: 
 def _values(
     connection: Connection, entity_id: int, found: Sequence[Found], features: Sequence[str]
 ) -> list[dict[str, float]]:
-    """In the units of blame: what a model takes for a counter is shown as its rate."""
-    rates = select(models.c.summary["rates"]).where(
+    """In the units of blame: a declared counter as its rate, and any other feature as it was read."""
+    declared = select(models.c.summary["counters"]).where(
         models.c.id.in_(ids({row.model_id or 0 for row in found}))
     )
-    counters = {name for names in connection.scalars(rates) for name in names or ()} & set(features)
+    counters = {name for names in connection.scalars(declared) for name in names or ()} & set(features)
     before = select(*rows.c["position", "time", "features"]).where(
         rows.c.entity_id == entity_id, rows.c.position.in_(ids(row.position - 1 for row in found))
     )

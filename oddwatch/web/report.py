@@ -51,7 +51,7 @@ class _Scored:
         for row, levels, slopes in zip(kept.tolist(), now.tolist(), rates.tolist(), strict=True):
             fit = self.entity.stretches[self.stretch[row]].fit
             assert fit is not None
-            counters = fit.summary.get("rates", ())
+            counters = fit.summary.get("counters", ())
             values = {n: slopes[i] if n in counters else levels[i] for i, n in enumerate(features)}
             point = Point(
                 time=to_datetime(int(times[row])),
