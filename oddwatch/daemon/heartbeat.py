@@ -3,9 +3,7 @@
 import logging
 import ssl
 import threading
-from urllib.parse import urlsplit
 
-from oddwatch.addresses import is_loopback
 from oddwatch.daemon.service import Daemon
 
 log = logging.getLogger("oddwatch")
@@ -40,15 +38,14 @@ def _fetch(url: str) -> str | None:
     """What went wrong, in words that hold no part of the URL: it is the check's password."""
     import httpx
 
+    from oddwatch.proxies import http_client
+
+    verify = ssl.create_default_context()  # the system's authorities, as for sinks
     try:
-        with httpx.stream(
-            "GET",
-            url,
-            timeout=PATIENCE,
-            follow_redirects=True,
-            verify=ssl.create_default_context(),  # the system's authorities, as for sinks
-            trust_env=not is_loopback(urlsplit(url).hostname or ""),  # a proxy's loopback is not ours
-        ) as response:
+        with (
+            http_client(verify, timeout=PATIENCE, follow_redirects=True) as client,
+            client.stream("GET", url) as response,
+        ):
             return None if response.is_success else f"answered {response.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return f"could not be fetched ({type(error).__name__})"

@@ -11,7 +11,6 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, SecretStr
 
-from oddwatch.addresses import is_loopback
 from oddwatch.plugins import SinkError
 from oddwatch.plugins.sinks._privacy import unlogged
 
@@ -73,6 +72,8 @@ def post(url: str, body: bytes, timeout: float, headers: Mapping[str, str] | Non
     """Send JSON. Any answer is returned; getting none is a `SinkError` worth retrying."""
     import httpx
 
+    from oddwatch.proxies import http_client
+
     sent = httpx.Headers(
         {"content-type": "application/json", "user-agent": "oddwatch", "accept-encoding": "identity"}
     )
@@ -81,11 +82,10 @@ def post(url: str, body: bytes, timeout: float, headers: Mapping[str, str] | Non
     verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if target.scheme == "https":  # the system's authorities, as for mail; they are slow to load
         verify.load_default_certs()
-    by_proxy = not is_loopback(target.host)  # a proxy's loopback is another machine's
     deadline = time.monotonic() + timeout
     try:
         with (
-            httpx.Client(timeout=timeout, verify=verify, trust_env=by_proxy) as client,
+            http_client(verify, timeout=timeout) as client,
             unlogged("httpx", "httpcore"),  # after the client, which imports httpcore
             client.stream("POST", target, content=body, headers=sent) as response,
         ):

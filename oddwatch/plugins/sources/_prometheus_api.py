@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 import orjson
 from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
 
-from oddwatch.addresses import is_loopback
 from oddwatch.plugins import Context, Delay, Duration, SourceError
 from oddwatch.plugins.sources._tls import TlsOptions
 
@@ -165,6 +164,8 @@ class Api:
     def _post(self, what: str, path: str, form: dict[str, str]) -> tuple[int, bytearray]:
         import httpx
 
+        from oddwatch.proxies import http_client
+
         options, timeout = self._options, self._options.timeout.total_seconds()
         if self._client is None:
             headers = {"X-Scope-OrgID": options.tenant} if options.tenant else {}
@@ -172,13 +173,7 @@ class Api:
                 headers["Authorization"] = f"Bearer {options.token.get_secret_value().strip()}"
             password = options.password.get_secret_value() if options.password else ""
             auth = (options.username, password) if options.username else None
-            self._client = httpx.Client(
-                headers=headers,
-                auth=auth,
-                verify=options.ssl_context(),
-                timeout=timeout,
-                trust_env=not is_loopback(urlsplit(options.url).hostname or ""),
-            )
+            self._client = http_client(options.ssl_context(), headers=headers, auth=auth, timeout=timeout)
         deadline, body = time.monotonic() + timeout, bytearray()
         # The server gives up a little sooner, and says so: that tells a heavy query from a dead server.
         form = {**form, "timeout": f"{0.9 * timeout:.3f}"}
