@@ -13,6 +13,9 @@ from oddwatch.plugins import options
 BATCH_ROWS = 5_000
 """About how many rows a batch should hold at most."""
 
+WITHHELD = "(not kept, since it may hold a column in `ignore`)"
+"""A bad row's text, where the ignored columns cannot be told from the rest."""
+
 
 class Row(NamedTuple):
     """Values measured together.
@@ -59,6 +62,8 @@ class Context:
     wake: Callable[[], None] = lambda: None  # asks for a `read` now; safe from any thread
     now: Callable[[], datetime] = field(default=partial(datetime.now, UTC))
     log: logging.Logger = field(default=logging.getLogger("oddwatch.source"))
+    # For a source that answers its senders. Within `read`: the rows that would be refused, by index.
+    screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
 
     @property
     def text_columns(self) -> frozenset[str]:

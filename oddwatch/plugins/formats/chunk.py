@@ -33,6 +33,11 @@ class Table:
     lines: list[int] = field(default_factory=list)
     records: list[Sequence[Any]] = field(default_factory=list)
 
+    def without(self, ignore: frozenset[str], index: int) -> list[tuple[str, Any]]:
+        """A record's names and cells, less the ignored ones."""
+        pairs = zip(self.names, self.records[index], strict=True)
+        return [(name, cell) for name, cell in pairs if name not in ignore]
+
 
 @dataclass
 class Chunk:

@@ -62,7 +62,7 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
         return False
     delimiter = options.delimiter or _delimiter(texts)
     records = [split(text.rstrip("\r\n"), delimiter) for text in texts]
-    rows, timed = _likely_rows(records, options)
+    rows, timed = _likely_rows(records, place.header, options)
     for row in rows:
         if (above := _header_above(records, row, rows, options)) is not None:
             names = [records[above][0].removeprefix("#"), *records[above][1:]]
@@ -91,19 +91,23 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
     return False
 
 
-def _likely_rows(records: list[list[str]], options: FileOptions) -> tuple[list[int], bool]:
+def _likely_rows(records: list[list[str]], former: list[str], options: FileOptions) -> tuple[list[int], bool]:
     """The first lines that look like rows, and whether they hold both a time and a number."""
     lines = [
         (at, cells)
         for at, cells in enumerate(records)
-        if filled(cells) > 1 and not cells[0].startswith("#") and not names_time(cells, options)
+        if len(cells) > 1 and not cells[0].startswith("#") and not names_time(cells, options)
     ]
-    numeric = list(islice((at for at, cells in lines if any(map(is_number, cells))), 40))
+    numeric = list(
+        islice((at for at, cells in lines if filled(cells) > 1 and any(map(is_number, cells))), 40)
+    )
     if rows := [at for at in numeric if has_time(records[at], options) and measures(records[at], options)]:
         return rows, True
-    # A table that lacks times or numbers is still found, so that a message can name its columns.
+    # A table that lacks times or numbers is still found: a message can name its columns, or values may come.
     headers = [
-        at for at, cells in enumerate(records) if names_time(cells, options) and not has_time(cells, options)
+        at
+        for at, cells in enumerate(records)
+        if (names_time(cells, options) or (cells and cells == former)) and not has_time(cells, options)
     ]
     timed = [at for at, cells in lines if headers and at > headers[0] and has_time(cells, options)]
     return timed or numeric, False

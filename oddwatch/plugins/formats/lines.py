@@ -94,5 +94,7 @@ def begin(stream: Stream, place: Place, encoding: str | None) -> None:
         )
     codec = encoding_of(block.replace(bytes(8), b""), encoding)
     if codec is None:
-        raise SourceError("it is not text; oddwatch reads CSV, TSV and JSON Lines, also gzipped, and Parquet")
+        raise SourceError(
+            "it is not text; oddwatch reads Parquet, and CSV, TSV and JSON Lines, also in gzip, xz or bzip2"
+        )
     place.encoding = codec

@@ -14,13 +14,13 @@ _BATCH_CELLS = 250_000
 class Parquet:
     """Reads on from where it stopped, because a row group can only be entered at its start."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, ignore: frozenset[str]) -> None:
         try:
             self._arrow = require("pyarrow", "pyarrow")
             self._parquet = require("pyarrow.parquet", "pyarrow")
         except MissingPackage as error:
             raise SourceError(f"it is Parquet, and {error}") from error
-        self._stream = stream
+        self._stream, self._ignore = stream, ignore
         self._batches: Iterator[Any] = iter(())
         self._offset: int | None = None
         self._total = 0
@@ -34,6 +34,9 @@ class Parquet:
                 return Chunk()
             table = self._arrow.Table.from_batches([batch])
             while any(map(self._arrow.types.is_struct, table.schema.types)):
+                for at, name in enumerate(table.column_names):
+                    if name in self._ignore:  # its members would come out under other names
+                        table = table.set_column(at, name, self._arrow.nulls(len(table)))
                 table = table.flatten()
             # pandas stores its index last, but an index is known by standing first.
             index = [at for at, name in enumerate(table.column_names) if name.startswith("__index_level_")]

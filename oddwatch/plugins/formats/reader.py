@@ -1,10 +1,10 @@
 """From a file to rows, a batch at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import chain
 from operator import itemgetter
@@ -24,6 +24,7 @@ from oddwatch.plugins.formats.stream import Stream
 from oddwatch.plugins.formats.timecolumn import TimeColumn, find_time, settle_order
 from oddwatch.plugins.formats.values import Features, Values
 from oddwatch.plugins.formats.wallclock import WallClock
+from oddwatch.plugins.source import WITHHELD
 
 
 @dataclass
@@ -70,9 +71,9 @@ class Reader:
 
     def read(self, progress: Progress, final: bool, keep_cut: bool = False) -> Portion:
         """The next rows. If `final`, a last line needs no newline; one cut off waits, unless `keep_cut`."""
-        final = final or self.stream.gzipped
+        final = final or self.stream.compressed
         portion, unended = self._read(progress, final)
-        if unended in portion.bad and not (keep_cut or self.stream.gzipped):
+        if unended in portion.bad and not (keep_cut or self.stream.compressed):
             self._say(f"the last line is left until it is complete ({portion.bad[unended or 0].reason})")
             portion, _ = self._read(progress, False)
         if progress.time is None and not portion.rows and len(portion.bad) > 10:
@@ -104,8 +105,9 @@ class Reader:
             semicolons = progress.place.format == "delimited" and progress.place.delimiter == ";"
             rows = self._rows(tables, time, values, semicolons, progress.clock, chunk.bad)
         unit = "row" if progress.place.format == "parquet" else "line"
+        text = self._without_ignored(chunk, progress) if chunk.bad and self._context.ignore else chunk.text
         bad = {
-            line: BadRow(chunk.text(line)[:2000].replace("\0", "\ufffd"), f"{unit} {line}: {reason}")
+            line: BadRow(text(line)[:2000].replace("\0", "\ufffd"), f"{unit} {line}: {reason}")
             for line, reason in sorted(chunk.bad.items())
         }
         if (line := before.place.line) in bad:
@@ -113,12 +115,28 @@ class Reader:
             bad[line] = bad[line]._replace(reason=reason)
         return Portion(rows, bad, progress, chunk.more), chunk.unended
 
+    def _without_ignored(self, chunk: Chunk, progress: Progress) -> Callable[[int], str]:
+        """The text of the bad lines, where it is certain which of their cells are ignored."""
+        place, time, texts = progress.place, progress.time, {}
+        for table in chunk.tables:
+            for index, line in enumerate(table.lines):
+                if line not in chunk.bad:
+                    continue
+                one = Table(table.names, [line], [table.records[index]])
+                # Only its time shows that a line's cells stand in their columns.
+                if place.format == "delimited" and (not time or time.read(time.cells(one), UTC)[1]):
+                    chunk.bad[line] = "its time cannot be read"
+                else:
+                    cells = one.without(self._context.ignore, 0)
+                    texts[line] = ", ".join(f"{name}={cell}" for name, cell in cells)
+        return lambda line: texts.get(line, WITHHELD)
+
     def _chunk(self, place: Place, final: bool) -> Chunk:
         stream, options = self.stream, self._options
         if place.format is None and stream.read(0, 4) == b"PAR1" and stream.read(4, 1) in b"\x15\x19":
             place.format = "parquet"
         if place.format == "parquet":
-            self._parquet = self._parquet or Parquet(stream)
+            self._parquet = self._parquet or Parquet(stream, self._context.ignore)
             return self._parquet.read(place)
         if place.format is None:
             begin(stream, place, options.encoding)

@@ -1,10 +1,10 @@
-"""A file's bytes, by offset, whether or not it is gzipped."""
+"""A file's bytes, by offset, whether or not it is compressed."""
 
-import gzip
 import io
 import os
+import re
 import stat
-import zlib
+from importlib import import_module
 from pathlib import Path
 
 from oddwatch.plugins import SourceError
@@ -17,6 +17,13 @@ TAIL = 1 << 14
 
 Signature = tuple[int, int, int, int]
 
+# By module. Each is imported when needed, since Python can be built without any of them.
+_MAGIC = {"gzip": rb"\x1f\x8b", "lzma": rb"\xfd7zXZ\x00", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)"}
+
+
+class Damaged(SourceError):
+    """The bytes cannot be unpacked, and no option would change that."""
+
 
 def signature(status: os.stat_result) -> Signature:
     """What changes whenever a file is written to or replaced."""
@@ -24,7 +31,7 @@ def signature(status: os.stat_result) -> Signature:
 
 
 class Stream:
-    """Keeps the bytes around the last read, because gzip can only step back by starting again."""
+    """Keeps the bytes around the last read: a compressed file can only step back by starting again."""
 
     def __init__(self, path: Path) -> None:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for its writer
@@ -32,9 +39,15 @@ class Stream:
         self.path = path
         self.file = path.open("rb")
         self.status = os.fstat(self.file.fileno())
-        self.gzipped = self.file.read(2) == b"\x1f\x8b"
+        head = self.file.read(10)
         self.file.seek(0)
-        self._bytes: io.BufferedIOBase = gzip.GzipFile(fileobj=self.file) if self.gzipped else self.file
+        module = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+        self.compressed = module is not None
+        try:
+            self._bytes: io.BufferedIOBase = import_module(module).open(self.file) if module else self.file
+        except ImportError as error:
+            self.close()
+            raise Damaged(f"it is compressed, and this Python was built without {module}") from error
         self._start, self._window, self._ended = 0, b"", False
 
     def read(self, offset: int, size: int = BLOCK) -> bytes:
@@ -47,8 +60,10 @@ class Stream:
             try:
                 self._bytes.seek(end)
                 fresh = self._bytes.read(wanted)
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise SourceError(f"its gzip data is damaged or not yet complete ({error})") from error
+            except Exception as error:  # each module has errors of its own
+                if not self.compressed:
+                    raise
+                raise Damaged(f"its compressed data is damaged or not yet complete ({error})") from error
             start = max(self._start, offset - TAIL)
             self._window = self._window[start - self._start :] + fresh
             self._start, self._ended = start, len(fresh) < wanted

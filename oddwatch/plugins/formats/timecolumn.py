@@ -121,7 +121,7 @@ def find_time(table: Table, options: FileOptions, ignore: frozenset[str]) -> Tim
             if form := _format(cells, names[index], counts, options.time_format):
                 column.format = form
                 return column
-    raise SourceError(_why_no_time(table, named, options))
+    raise SourceError(_why_no_time(table, named, options, ignore))
 
 
 def _with_clock(table: Table, index: int, chosen: str | None) -> Iterator[list[int]]:
@@ -162,11 +162,10 @@ def _format(cells: Sequence[str], name: str, counts: bool, given: str | None) ->
     return "excel" if given is None and _TIMELY.search(name) and _mostly(days.fullmatch, cells) else None
 
 
-def _why_no_time(table: Table, named: str | None, options: FileOptions) -> str:
+def _why_no_time(table: Table, named: str | None, options: FileOptions, ignore: frozenset[str]) -> str:
     if named is None:
-        names, row = (
-            ", ".join(f"{_text(cell):.24}" for cell in cells[:6]) for cells in (table.names, table.records[0])
-        )
+        shown = table.without(ignore, 0)[:6]
+        names, row = (", ".join(f"{_text(pair[part]):.24}" for pair in shown) for part in (0, 1))
         return (
             f"no column holds a date and time (under {names} there is {row}); "
             f"name it with time (--time), and {SET_FORMAT}"
