@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -72,16 +73,20 @@ class MqttOptions(MessageOptions, TlsOptions):
 class Arrival(NamedTuple):
     message: Any
     time: datetime
+    queued: bool  # it came ahead of the answer to the subscription, so it had waited at the broker
 
 
 class Session:
     """It never reconnects: a message's id means something only on the connection that brought it."""
 
-    def __init__(self, options: MqttOptions, context: Context, client_id: str) -> None:
+    def __init__(
+        self, options: MqttOptions, context: Context, client_id: str, on_gap: Callable[[str], None]
+    ) -> None:
+        """`on_gap` is told, from the network's thread, why messages may be lost."""
         from paho.mqtt import client as paho
         from paho.mqtt.enums import CallbackAPIVersion
 
-        self._options, self._context = options, context
+        self._options, self._context, self._on_gap = options, context, on_gap
         self._secure = bool(options.tls or options.ca_file or options.cert_file)
         self._port = options.port or (8883 if self._secure else 1883)
         self._changed = threading.Condition()
@@ -90,6 +95,7 @@ class Session:
         self._subscribed = False
         self._thread = threading.Thread(target=self._run, name=f"mqtt-{context.monitor}", daemon=True)
         self._stale: list[str] = []
+        self._resuming = False
         self._receipts: dict[int | None, int] = {}
         self.confirmed = 0
         self.failure: str | None = None
@@ -115,12 +121,15 @@ class Session:
         if self._secure:
             client.tls_set_context(options.ssl_context())
 
-    def open(self, stale: list[str]) -> None:
-        """Connect and subscribe. `stale` are filters that the session no longer needs."""
+    def open(self, stale: list[str], resuming: bool) -> None:
+        """Connect and subscribe. `stale` are filters that the session no longer needs.
+
+        If `resuming`, the broker should have the session already.
+        """
         from paho.mqtt.packettypes import PacketTypes
         from paho.mqtt.properties import Properties
 
-        options, self._stale = self._options, stale
+        options, self._stale, self._resuming = self._options, stale, resuming
         timeout = options.timeout.total_seconds()
         settings: dict[str, Any] = {}
         if options.protocol == "5":
@@ -155,8 +164,8 @@ class Session:
 
     def ack(self, arrivals: list[Arrival], receipt: int | None) -> None:
         """Acknowledge messages. `confirmed` becomes `receipt` once the broker is known to have read that."""
-        for message, _ in arrivals:
-            self._client.ack(message.mid, message.qos)
+        for arrival in arrivals:
+            self._client.ack(arrival.message.mid, arrival.message.qos)
         if receipt is not None:
             # An acknowledgement has no reply, and a broker drops those it has not read when a connection
             # breaks. A request that changes nothing, sent behind them, does have one.
@@ -187,11 +196,16 @@ class Session:
     def _full(self) -> bool:
         return len(self._inbox) >= BATCH_ROWS or self._bytes >= MAX_BYTES
 
-    def _on_connect(self, client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+    def _on_connect(self, client: Any, _data: Any, flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
             hint = ': set protocol = "3.1.1"' if reason == "Unsupported protocol version" else ""
             self._fail(f"refused the connection ({reason}){hint}")
             return
+        if self._resuming and not flags.session_present:
+            self._on_gap(
+                "the broker has lost the session, and with it any message published since the last "
+                "connection; check that it keeps sessions through a restart, and for long enough"
+            )
         if self._stale:
             client.unsubscribe(self._stale)
         client.subscribe([(_topics.subscription(topic), 1) for topic in self._options.topics])
@@ -199,9 +213,15 @@ class Session:
     def _on_subscribe(
         self, _client: Any, _data: Any, _mid: int, reasons: list[Any], _properties: Any
     ) -> None:
-        for topic, reason in zip(self._options.topics, reasons, strict=False):
+        answers = list(zip(self._options.topics, reasons, strict=False))
+        for topic, reason in answers:
             if reason.is_failure:
                 self._fail(f'refused the subscription to "{topic}" ({reason})')
+        if lowered := ", ".join(f'"{topic}"' for topic, reason in answers if reason.value == 0):
+            self._on_gap(
+                f"the broker grants only QoS 0 for {lowered}, so messages are lost whenever oddwatch is "
+                "away or far behind; let it grant QoS 1"
+            )
         with self._changed:
             self._subscribed = True
             self._changed.notify_all()
@@ -211,7 +231,7 @@ class Session:
             self.confirmed = self._receipts.pop(mid, self.confirmed)
 
     def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
-        arrival = Arrival(message, self._context.now())
+        arrival = Arrival(message, self._context.now(), queued=not self._subscribed)
         with self._changed:
             # Blocking this thread leaves the rest in the socket, and so with the broker.
             self._changed.wait_for(lambda: not self._full() or self.failure)

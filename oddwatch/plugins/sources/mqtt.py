@@ -29,10 +29,13 @@ class MqttSource(Source):
 
     def __init__(self, options: MqttOptions, context: Context) -> None:
         super().__init__(options, context)
-        require("paho.mqtt.client", "paho-mqtt>=2.1")
+        require("paho.mqtt.client", "paho-mqtt>=2.2")
         self._decoder = Decoder(options, context)
         self._session: Session | None = None
         self._taken: list[Arrival] = []
+        self._gaps: list[BadRow] = []  # kept until they are stored, even if the connection ends first
+        self._gaps_taken = 0
+        self._said: set[str] = set()
         self._joiner: Joiner | None = None
         self._cursor: Any = None
         self._marked = 0  # marks that this connection found or made
@@ -57,7 +60,8 @@ class MqttSource(Source):
         marks = state.get("marks", [])[-MAX_MARKS:]
         marks = marks[max(len(marks) - (self._marked - session.confirmed), 0) :]
         known = set(marks)
-        bad: list[BadRow] = []
+        bad = self._gaps.copy()
+        self._gaps_taken = len(bad)
         for arrival in self._taken:
             if arrival.message.qos:
                 mark = _mark(arrival.message)
@@ -69,7 +73,8 @@ class MqttSource(Source):
             self._joiner.add(payload.parts)
             bad += payload.bad
         rows = self._joiner.take(everything=self.context.trial or (self.context.once and not more))
-        if not self._taken and not rows:
+        # The first connection is stored at once: `marks` tells the next one to expect a session.
+        if not (self._taken or rows or bad) and "marks" in state:
             return Batch(more=more)
         self._cursor = {**state, "filters": filters, "marks": marks, "held": self._joiner.held()}
         return Batch(rows, self._cursor, more, bad)
@@ -77,9 +82,10 @@ class MqttSource(Source):
     def ack(self) -> None:
         if self._session is not None:
             # A broker repeats old messages before it sends new ones, so a new one settles all earlier marks.
-            fresh = any(message.qos and not message.dup for message, _ in self._taken)
+            fresh = any(arrival.message.qos and not arrival.message.dup for arrival in self._taken)
             self._session.ack(self._taken, receipt=self._marked if fresh else None)
-        self._taken = []
+        del self._gaps[: self._gaps_taken]
+        self._taken, self._gaps_taken = [], 0
 
     def close(self) -> None:
         if self._session is not None:
@@ -89,11 +95,22 @@ class MqttSource(Source):
     def _connect(self, state: dict[str, Any], filters: list[str]) -> Session:
         # A second client with the session's name would throw the daemon off the broker.
         name = _made_up_name() if self.context.trial else self.options.client_id or state["client"]
-        session = Session(self.options, self.context, name)
-        session.open(stale=[old for old in state.get("filters", ()) if old not in filters])
+        session = Session(self.options, self.context, name, self._on_gap)
+        stale = [old for old in state.get("filters", ()) if old not in filters]
+        session.open(stale, resuming="marks" in state and not self.context.trial)
         self._session, self._marked = session, len(state.get("marks", ()))
         self._patience, self._deadline = PATIENCE, time.monotonic() + LONGEST_ONCE
         return session
+
+    def _on_gap(self, reason: str) -> None:
+        self.context.log.warning("%s: %s", self.options.host, reason)
+        if not self.context.trial:  # where a bad row and no other would fail the check
+            self._gaps.append(BadRow(self.options.host, reason))
+
+    def _say(self, notice: str) -> None:
+        if notice not in self._said:
+            self._said.add(notice)
+            self.context.log.warning("%s: %s", self.options.host, notice)
 
     def _receive(self, session: Session) -> bool:
         """Take what has arrived, and tell whether more is waiting."""
@@ -119,7 +136,12 @@ class MqttSource(Source):
         if tags is None:
             return Payload(bad=[BadRow(message.topic, "the topic matches none of `topics`")])
         payload = self._decoder.message(message.payload, arrival.time, tags)
-        payload.bad = [BadRow(bad.text, f"on {message.topic}: {bad.reason}") for bad in payload.bad]
+        if not message.qos:
+            self._say("messages come at QoS 0, and a broker keeps none of those while oddwatch is away")
+        if arrival.queued and not all(part.timed for part in payload.parts):
+            self._say("queued messages have no time, so they are dated now; put a time in the payload")
+        if self.context.ignore.isdisjoint(tags):  # else the topic holds an ignored value
+            payload.bad = [BadRow(bad.text, f"on {message.topic}: {bad.reason}") for bad in payload.bad]
         return payload
 
 

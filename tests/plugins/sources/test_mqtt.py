@@ -102,6 +102,66 @@ def test_it_says_that_the_broker_is_gone_and_then_resumes(broker):
     assert driver.until(2).column("x") == [0, 1]
 
 
+FORGETFUL = ("allow_anonymous true", "persistence false")
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_each_lost_session_is_reported_once(broker, caplog, protocol):
+    driver = broker.start(*FORGETFUL).driver(protocol=protocol).drain()
+    driver.restart()
+    assert driver.drain().bad == []
+    for n in range(2):
+        driver.restart()
+        broker.close()
+        broker.start(*FORGETFUL)
+        driver.step(commit=False)
+        driver.drain()
+        broker.count([n])
+        driver.until(n + 1).restart()
+        assert ["lost the session" in bad.reason for bad in driver.drain().bad] == [True] * (n + 1)
+    assert (driver.column("x"), caplog.text.count("lost the session")) == ([0, 1], 2)
+
+
+@pytest.mark.parametrize(
+    ("stored", "trial", "reports"),
+    [({}, False, 0), ({"marks": [], "held": []}, False, 1), ({"marks": [], "held": []}, True, 0)],
+    ids=["never connected", "connected", "check"],
+)
+def test_a_session_is_expected_only_by_a_daemon_that_had_one(broker, stored, trial, reports):
+    driver = broker.start().driver({"trial": trial})
+    driver.cursor = {"client": "oddwatch0", "filters": ["plant/a"], **stored}
+    assert len(driver.drain().bad) == reports
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_a_subscription_granted_at_qos_0_is_reported_once(broker, caplog, protocol):
+    driver = broker.start("allow_anonymous true", "max_qos 0").driver(protocol=protocol).drain()
+    broker.count(range(3), qos=0)
+    assert driver.until(3).column("x") == [0, 1, 2]
+    assert ['only QoS 0 for "plant/a"' in bad.reason for bad in driver.bad] == [True]
+    assert caplog.text.count("only QoS 0") == 1
+
+
+def test_a_publisher_at_qos_0_gets_one_warning(broker, caplog):
+    driver = broker.start().driver().drain()
+    broker.count([0])
+    driver.until(1)
+    assert "QoS 0" not in caplog.text
+    broker.count([1, 2], qos=0)
+    assert (driver.until(3).bad, caplog.text.count("QoS 0")) == ([], 1)
+
+
+@pytest.mark.parametrize(("payload", "warnings"), [('{"x": 1}', 1), ('{"x": 1, "time": 1710324000}', 0)])
+def test_queued_messages_without_a_time_get_one_warning(broker, caplog, payload, warnings):
+    driver = broker.start().driver().drain()
+    broker.publish([("plant/a", payload)])
+    driver.until(1).restart()
+    assert "no time" not in caplog.text
+    broker.publish([("plant/a", payload)] * 3)
+    driver.until(4)
+    assert caplog.text.count("no time") == warnings
+
+
 def test_a_trial_takes_nothing_and_leaves_the_daemon_connected(broker):
     daemon = broker.start().driver(client_id="fixed").drain()
     broker.count([0], retain=True)
