@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ _BOOLEANS = {
 class Point(NamedTuple):
     measurement: str
     tags: dict[str, str]
-    fields: dict[str, float | str]
+    fields: dict[str, float | str | None]
     time: datetime | None
 
 
@@ -56,19 +56,25 @@ def lines(text: str) -> Iterator[str]:
         yield text[start:end].rstrip(" \t\r")
 
 
-def parse(line: str, precision: str = "ns") -> Point:
-    """The point on a line, or a ValueError that says why there is none."""
+def parse(line: str, precision: str = "ns", ignore: Collection[str] = ()) -> Point:
+    """The point on a line, less its ignored fields, or a ValueError that says why there is none."""
     if len(line) > MAX_LINE:
         raise ValueError(f"the line is longer than {MAX_LINE:,} characters")
     if not (match := _LINE.fullmatch(line)):
         raise ValueError("expected line protocol, such as: cpu,host=a idle=93.5,user=4 1709294400000000000")
     measurement, tags, fields, stamp = match.groups()
+    measurement = _unescape(measurement, ", ")
+    named = ((_unescape(key, ",= "), value) for key, value in _FIELD.findall(fields))
     return Point(
-        _unescape(measurement, ", "),
+        measurement,
         {_unescape(key, ",= "): _unescape(value, ",= ") for key, value in _TAG.findall(tags)},
-        {_unescape(key, ",= "): _value(value) for key, value in _FIELD.findall(fields)},
+        {key: _value(value) for key, value in named if not ignored(measurement, key, ignore)},
         None if stamp is None else _time(int(stamp), precision),
     )
+
+
+def ignored(measurement: str, key: str, ignore: Collection[str]) -> bool:
+    return bool(ignore) and (measurement in ignore or f"{measurement}.{key}" in ignore)
 
 
 def _unescape(text: str, special: str) -> str:

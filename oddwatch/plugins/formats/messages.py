@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,8 +12,8 @@ from typing import Literal, NamedTuple, TypeVar
 import orjson
 
 from oddwatch.plugins import BadRow, Context, Delay, Options, Row
-from oddwatch.plugins.formats import influx
-from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text, to_row
+from oddwatch.plugins.formats import influx, telegraf
+from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text, flatten, to_row
 
 MAX_BYTES = 16 * 2**20
 MAX_RECORDS = 100_000
@@ -26,6 +27,7 @@ EXCERPT = 1_000
 
 Record = TypeVar("Record")
 
+_REPLACED = "\ufffd"  # stands for a byte that is not UTF-8
 _BARE = re.compile(r"[-+]?\.?[0-9][-+.0-9eE]*+|true|false", re.IGNORECASE)
 _JSON_LINE = re.compile(r"\S[^\n]*+")
 _PLAIN = re.compile(r'[^,={}"]*+')
@@ -88,7 +90,7 @@ class Decoder:
         try:
             return self.decode(body, arrival, tags)
         except TooLarge as error:
-            return Payload(bad=[_bad(body, error)])
+            return Payload(bad=[self._bad(body, error)])
 
     def decode(
         self, body: bytes, arrival: datetime, tags: Mapping[str, str], precision: str | None = None
@@ -99,16 +101,63 @@ class Decoder:
         """
         if len(body) > MAX_BYTES:
             raise TooLarge(f"the payload is larger than {MAX_BYTES // 2**20} MiB")
-        try:
-            text = body.decode("utf-8-sig").strip()
-        except UnicodeDecodeError:
-            return Payload(bad=[_bad(body, "expected JSON or line protocol in UTF-8")])
+        text = body.decode("utf-8-sig", "replace").strip()
+        damaged = text.count(_REPLACED) > body.count(_REPLACED.encode())
         if _BARE.fullmatch(text):
-            return _collect([text], partial(self._from_number, arrival, tags))
-        if text.startswith(("{", "[")):
-            return _collect(_json_records(text), partial(self._from_json, arrival, tags))
+            return self._collect([text], partial(self._from_number, arrival, tags), damaged)
+        if text.lstrip(_REPLACED).startswith(("{", "[")):
+            return self._collect(_json_records(text), partial(self._from_json, arrival, tags), damaged)
         read = partial(self._from_line, arrival, tags, precision or self.options.precision)
-        return _collect(influx.lines(text), read)
+        return self._collect(influx.lines(text), read, damaged)
+
+    def _collect(self, records: Iterable[Record], read: Callable[[Record], Part], damaged: bool) -> Payload:
+        taken = list(islice(records, MAX_RECORDS + 1))
+        if len(taken) > MAX_RECORDS:
+            raise TooLarge(f"the payload has more than {MAX_RECORDS:,} lines or objects")
+        payload, size, wordy = Payload(), 0, []
+        for record in taken:
+            try:
+                if damaged and _REPLACED in _spell(record):
+                    raise ValueError("it has a byte that is not UTF-8")
+                part = read(record)
+                if not (reason := self._nothing_in(part)):
+                    payload.parts.append(part)
+                    size += sum(len(name) + 80 for name in part.row.values)
+                elif part.whole:
+                    raise ValueError(reason)
+                else:
+                    wordy.append((record, part, reason))
+            except ValueError as error:
+                payload.bad.append(self._bad(record, error))
+            if size > MAX_ROW_BYTES:
+                raise TooLarge("the payload has too many values: send smaller batches")
+        # Telegraf sends lines of text, such as the uptime in words, among the others. They do no harm there.
+        if payload.parts:
+            payload.parts += [part for _, part, _ in wordy]
+        else:
+            payload.bad += [self._bad(record, reason) for record, _, reason in wordy]
+        return payload
+
+    def _nothing_in(self, part: Part) -> str | None:
+        """Why it brings nothing to watch. An empty cell counts, and so does a piece with just the label."""
+        values, text = part.row.values, self.context.text_columns
+        if any(not isinstance(value, str) and name not in text for name, value in values.items()):
+            return None
+        words = [name for name in values if name not in text]
+        if not part.whole and (not words or self.context.label in values):
+            return None
+        if "resourceMetrics" in words:
+            return "it is OTLP, which is not read; send JSON rows or line protocol"
+        cause = (
+            f': "{words[0]:.60}" is {"a list" if values[words[0]] == "(list)" else "text"}' if words else ""
+        )
+        return f"it holds no number to watch{cause}"
+
+    def _bad(self, record: object, reason: object) -> BadRow:
+        if isinstance(record, dict) and self.context.ignore:
+            with suppress(ValueError):
+                record = flatten(record, self.context.ignore)
+        return BadRow(_spell(record)[:EXCERPT], str(reason))
 
     def _from_number(self, arrival: datetime, tags: Mapping[str, str], text: str) -> Part:
         values = to_row({"value": text}, self.context, arrival).values
@@ -118,24 +167,28 @@ class Decoder:
 
     def _from_json(self, arrival: datetime, tags: Mapping[str, str], record: object) -> Part:
         if isinstance(record, _Unparsed):
-            record = orjson.loads(record.text)
+            raise ValueError(f"not JSON: {record.problem}")
+        if point := telegraf.point(record, self.context):
+            return self._from_point(arrival, tags, point)
         # A key that the config names must be there: a misspelt one would date every row by its arrival.
         row = to_row(record, self.context, None if self.options.time else arrival, self.options.time)
         return self._tagged(row, tags, timed=row.time is not arrival)
 
     def _from_line(self, arrival: datetime, tags: Mapping[str, str], precision: str, line: str) -> Part:
-        point = influx.parse(line, precision)
+        return self._from_point(arrival, tags, influx.parse(line, precision, self.context.ignore))
+
+    def _from_point(self, arrival: datetime, tags: Mapping[str, str], point: influx.Point) -> Part:
         if len(point.measurement) > MAX_TAGS:
             raise ValueError(f"the measurement's name is longer than {MAX_TAGS:,} characters")
         if len(point.fields) > MAX_COLUMNS:
             raise ValueError(f"more than {MAX_COLUMNS:,} values")
         values: dict[str, float | str | None] = {}
-        text, ignore = self.context.text_columns, self.context.ignore
+        text = self.context.text_columns
         for key, value in point.fields.items():
             name = f"{point.measurement}.{key}"
             if key in text or name in text:
                 values[key if key in text else name] = as_text(value)
-            elif name not in ignore and point.measurement not in ignore:
+            else:
                 values[name] = value
         part = self._tagged(
             Row(point.time or arrival, values), {**tags, **point.tags}, point.time is not None
@@ -156,45 +209,30 @@ class Decoder:
 
 class _Unparsed(NamedTuple):
     text: str
+    problem: str
+
+
+def _parsed(text: str) -> object:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        return _Unparsed(text, str(error))
 
 
 def _json_records(text: str) -> Iterable[object]:
-    try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        # In JSON Lines each line closes its object, so one damaged line need not cost the others.
-        if text.startswith("[") or text.partition("\n")[0].strip() == "{":
-            return [_Unparsed(text)]
-        return (_Unparsed(line[0]) for line in _JSON_LINE.finditer(text))
-    return document if isinstance(document, list) else [document]
+    document = _parsed(text)
+    # In JSON Lines each line closes its object, so one damaged line need not cost the others.
+    if isinstance(document, _Unparsed) and text[0] != "[" and text.partition("\n")[0].strip() != "{":
+        return telegraf.unbatched(_parsed(line[0]) for line in _JSON_LINE.finditer(text))
+    return telegraf.unbatched(document if isinstance(document, list) else [document])
 
 
-def _collect(records: Iterable[Record], read: Callable[[Record], Part]) -> Payload:
-    taken = list(islice(records, MAX_RECORDS + 1))
-    if len(taken) > MAX_RECORDS:
-        raise TooLarge(f"the payload has more than {MAX_RECORDS:,} lines or objects")
-    payload, size = Payload(), 0
-    for record in taken:
-        try:
-            payload.parts.append(part := read(record))
-            size += sum(len(name) + 80 for name in part.row.values)
-        except orjson.JSONDecodeError as error:
-            payload.bad.append(_bad(record, f"not JSON: {error}"))
-        except ValueError as error:
-            payload.bad.append(_bad(record, error))
-        if size > MAX_ROW_BYTES:
-            raise TooLarge("the payload has too many values: send smaller batches")
-    return payload
-
-
-def _bad(record: object, reason: object) -> BadRow:
+def _spell(record: object) -> str:
     if isinstance(record, _Unparsed):
-        record = record.text
-    elif isinstance(record, bytes):
-        record = record[:EXCERPT].decode(errors="backslashreplace")
-    elif not isinstance(record, str):
-        try:
-            record = orjson.dumps(record).decode()
-        except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes
-            record = "(deeply nested JSON)"
-    return BadRow(record[:EXCERPT], str(reason))
+        return record.text
+    if isinstance(record, bytes):
+        return record[:EXCERPT].decode(errors="backslashreplace")
+    try:
+        return record if isinstance(record, str) else orjson.dumps(record).decode()
+    except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes
+        return "(deeply nested JSON)"

@@ -68,7 +68,7 @@ def flatten(record: object, ignore: frozenset[str] = frozenset()) -> dict[str, A
 def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | str | None]:
     """Flat cells as a row's values."""
     text = context.text_columns
-    return {name: as_text(cell) if name in text else _value(cell) for name, cell in cells.items()}
+    return {name: as_text(cell) if name in text else to_value(cell) for name, cell in cells.items()}
 
 
 def as_text(cell: object) -> str | None:
@@ -81,7 +81,7 @@ def as_text(cell: object) -> str | None:
     return None if cell is None else str(cell).replace("\xa0", " ").replace("\0", "").strip() or None
 
 
-def _value(cell: object) -> float | str | None:
+def to_value(cell: object) -> float | str | None:
     if not isinstance(cell, float | int | Decimal | str):
         # A list is no feature. As text it is reported, rather than dropped in silence.
         return None if cell is None else f"({type(cell).__name__})"

@@ -47,6 +47,8 @@ class _Receiver:
             payload = await self._receive(request, ticket)
             if payload:
                 await self._store(request, payload)
+            elif dialect == "plain":  # InfluxDB takes an empty write, and its clients may test with one
+                raise Refusal(400, "the body holds no rows")
             return _answer(dialect, payload)
         except TooLarge as error:
             return _error(413, str(error))

@@ -92,6 +92,7 @@ class HttpSource(Source):
                 self._joiner = Joiner(self.options, self.context, (cursor or {}).get("held", ()))
                 self._doubt((cursor or {}).get("doubtful", ()))
             size = sum(len(push.payload) for push in self._taken)
+            screened = len(self._taken)
             while self._queue and (not size or size + len(self._queue[0].payload) <= BATCH_ROWS):
                 self._taken.append(self._queue.popleft())
                 size += len(self._taken[-1].payload)
@@ -101,6 +102,7 @@ class HttpSource(Source):
                 mark: at for mark, at in self._doubtful.items() if abs(now - at) < DOUBT_SECONDS
             }
             doubtful = self._doubtful.copy()
+        self._screen(taken[screened:])
         for push in taken:
             parts = zip(push.payload.parts, push.marks, strict=True)
             self._joiner.add(part for part, mark in parts if mark not in doubtful)
@@ -129,6 +131,17 @@ class HttpSource(Source):
             self._taken, self._queue = [], deque()
         for push in unanswered:
             push.stored.set_result(False)
+
+    def _screen(self, pushes: list[Push]) -> None:
+        """Set aside what the monitor would refuse, so that each sender gets a true answer."""
+        rows = [part.row for push in pushes for part in push.payload.parts]
+        refused, first = self.context.screen(rows) if rows else {}, 0
+        for push in pushes if refused else ():
+            payload, count = push.payload, len(push.marks)
+            kept = [at for at in range(count) if first + at not in refused]
+            payload.bad += [refused[at] for at in range(first, first + count) if at in refused]
+            payload.parts, push.marks = [payload.parts[at] for at in kept], [push.marks[at] for at in kept]
+            first += count
 
     def _doubt(self, marks: list[str]) -> None:
         self._doubtful.update(dict.fromkeys(filter(None, marks), self.context.now().timestamp()))
