@@ -129,8 +129,12 @@ def undo(path: Path | None, number: int) -> None:
     from oddwatch.store import feedback as stored
 
     with _store(path) as database:
+        before = stored.listed(database)
         undone = stored.undo(database, number)
+        back = [one for one in stored.listed(database, incident=undone.incident) if one not in before]
     click.echo(printable(f"Feedback {undone.id} is undone ({_subject(undone)}: {_words(undone)})."))
+    for one in back:
+        click.echo(printable(f"Feedback {one.id}, which it had replaced, stands again: {_words(one)}."))
 
 
 @feedback.command("list")

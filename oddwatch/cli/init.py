@@ -14,8 +14,8 @@ from oddwatch.errors import OddwatchError
 def init(path: Path) -> None:
     """Write a commented starter config to PATH (default: oddwatch.toml)."""
     try:
-        with path.open("xb") as file:
-            file.write((files("oddwatch.config") / "starter.toml").read_bytes())
+        path.touch(0o600, exist_ok=False)  # passwords and tokens will go into it
+        path.write_bytes((files("oddwatch.config") / "starter.toml").read_bytes())
     except FileExistsError:
         raise OddwatchError(f"{path} exists already, and was left as it is") from None
     except OSError as error:

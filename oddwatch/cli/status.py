@@ -11,7 +11,7 @@ from oddwatch.clock import format_duration
 from oddwatch.text import number, printable
 
 if TYPE_CHECKING:
-    from oddwatch.store.status import MonitorStatus, Status
+    from oddwatch.store.status import DaemonStatus, MonitorStatus, Status
 
 SHOWN_ENTITIES = 10
 
@@ -32,7 +32,7 @@ def status(path: Path | None, style: str, monitor: str | None) -> None:
     if style == "json":
         output.print_json(found.model_dump(mode="json"))
         return
-    running = ", ".join(f"process {daemon.pid} on {daemon.host}" for daemon in found.daemons)
+    running = ", ".join(map(_daemon, found.daemons))
     print(printable(f"Running: {running}." if running else "No daemon is running."), end="\n\n")
     shown = None if monitor else SHOWN_ENTITIES
     output.print_table(
@@ -45,6 +45,11 @@ def status(path: Path | None, style: str, monitor: str | None) -> None:
     ]
     if notes:
         print("", *map(printable, notes), sep="\n")
+
+
+def _daemon(daemon: "DaemonStatus") -> str:
+    who = f"process {daemon.pid}" if daemon.pid else "a daemon"
+    return f"{who} on {daemon.host}{', which cannot write to the store' if daemon.error else ''}"
 
 
 def _lines(monitor: "MonitorStatus", shown: int | None) -> Iterator[list[str]]:

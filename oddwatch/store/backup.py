@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-from oddwatch.store.database import BUSY_SECONDS, Database, StoreError
+from oddwatch.store.database import BUSY_SECONDS, OWNER_ONLY, Database, StoreError
 
 
 def back_up(database: Database, target: Path) -> None:
@@ -27,8 +27,8 @@ def back_up(database: Database, target: Path) -> None:
         with TemporaryDirectory(prefix=".oddwatch-backup-", dir=target.parent) as folder:
             partial = Path(folder, "partial")
             _snapshot(database.path, partial)
-            partial.chmod(database.path.stat().st_mode & 0o666)
-            target.touch(exist_ok=False)  # another backup may have taken the name meanwhile
+            partial.chmod(OWNER_ONLY)
+            target.touch(OWNER_ONLY, exist_ok=False)  # another backup may have taken the name meanwhile
             partial.replace(target)
     except (OSError, sqlite3.Error) as error:
         why = error.strerror if isinstance(error, OSError) else error

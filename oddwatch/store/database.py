@@ -1,21 +1,23 @@
 """Connections, transactions and migrations."""
 
+import stat
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import orjson
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from oddwatch.errors import OddwatchError
 from oddwatch.store.tables import metadata
 
-REVISION = "0001"
+REVISION = "0002"
 BUSY_SECONDS = 5
+OWNER_ONLY = 0o600
 
 
 class StoreError(OddwatchError):
@@ -52,7 +54,7 @@ class Database:
         self._engine = _sqlite(url) if self.path else _postgresql(url, name)
         # SQLite's own busy wait is a poll, in which a busy writer can starve the others.
         self._turn = threading.Lock() if self.path else nullcontext()
-        self._lock = FileLock(f"{self.path.resolve()}.lock", thread_local=False) if self.path else None
+        self._lock: BaseFileLock | None = None
 
     def __str__(self) -> str:
         return str(self.path or self.url.set(drivername="postgresql", query={}))
@@ -76,17 +78,30 @@ class Database:
 
     def claim(self) -> None:
         """Become the one daemon of an SQLite file. PostgreSQL is shared, by leases."""
-        if self.path is None or self._lock is None:
+        if self.path is None:
             return
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._lock = self._lock or _lock_of(self.path)
+            self._lock.acquire(timeout=0.5)  # `claimed` holds it for a moment
+            with suppress(FileExistsError):  # SQLite gives its -wal and -shm files the same mode
+                self.path.resolve().touch(OWNER_ONLY, exist_ok=False)
         except Timeout:
             raise StoreError(
                 f"another oddwatch daemon is using {self}; stop it, or give this one its own store"
             ) from None
         except OSError as error:
             raise StoreError(f"cannot write to {self.path.parent}: {error.strerror}") from None
+
+    def claimed(self) -> bool:
+        """Whether a daemon has this SQLite file. It shows even when nothing can be written."""
+        if self.path is None:
+            return False
+        try:
+            with _lock_of(self.path).acquire(blocking=False):
+                return False
+        except OSError as error:
+            return isinstance(error, Timeout)
 
     def migrate(self) -> None:
         """Create the tables, or bring them up to this release, in one transaction."""
@@ -144,6 +159,13 @@ class Database:
             raise kind(f"cannot use the store {self}: {cause}") from error
 
 
+def _lock_of(store: Path) -> BaseFileLock:
+    path = Path(f"{store.resolve()}.lock")
+    # filelock sets the mode at each use, and one that the user has chosen must stay.
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY
+    return FileLock(path, mode=mode, thread_local=False)
+
+
 def alembic_config(connection: Connection) -> Any:
     from alembic.config import Config
 
@@ -189,14 +211,15 @@ def _postgresql(url: URL, name: str) -> Engine:
         "tcp_user_timeout": 30_000,
     }
     arguments = {key: value for key, value in patience.items() if key not in url.query}
+    # Behind PgBouncer each transaction may get another server session, so none may hold any state.
+    sessionless = {"prepare_threshold": None, "application_name": name}
     try:
-        engine = _create(url, pool_pre_ping=True, connect_args={**arguments, "application_name": name})
+        engine = _create(url, pool_pre_ping=True, connect_args=arguments | sessionless)
     except ImportError:
         raise StoreError("a PostgreSQL store needs its driver: pip install 'psycopg[binary]'") from None
 
-    @event.listens_for(engine, "connect")
-    def connect(connection: Any, _: Any) -> None:
-        connection.execute(f"SET lock_timeout = '{BUSY_SECONDS}s'")
-        connection.commit()
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'")
 
     return engine

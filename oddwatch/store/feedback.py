@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
 from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
 from oddwatch.errors import OddwatchError, suggest
 from oddwatch.store.database import Database, is_id, storable
+from oddwatch.store.incidents import chunks
 from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
 
 FeedbackKind = Literal["false_alarm", "real", "new_normal", "silence", "rollback"]
@@ -128,10 +129,16 @@ def rollback(
 
 
 def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feedback:
-    """Take its effect away. The record stays, and undoing it again changes nothing."""
+    """Take its effect away, and bring back the judgement that it replaced.
+
+    The record stays, and undoing it again changes nothing.
+    """
     with database.write() as connection:
         found = _by_id(connection, feedback, feedback_id, "feedback")
-        _withdraw(connection, clock.now(), feedback.c.id == found.id)
+        if found.incident_id:
+            _lock_incident(connection, found.incident_id)
+        if _withdraw(connection, clock.now(), feedback.c.id == found.id) and found.replaced:
+            _bring_back(connection, found.replaced["feedback"], found.replaced["alike"])
         _forget_names(connection, found.monitor_id)
         return _records(connection, clock.now(), feedback.c.id == found.id)[0]
 
@@ -204,30 +211,45 @@ def _judge(
     connection: Connection, incident: Row[Any], kind: FeedbackKind, name: str | None, now: int
 ) -> Feedback:
     """An incident has one judgement at a time."""
-    # Two operators may press at once. This lock, unlike a plain FOR UPDATE, lets foreign keys be checked.
-    connection.execute(select(incidents).where(incidents.c.id == incident.id).with_for_update(key_share=True))
+    _lock_incident(connection, incident.id)
     its = feedback.c.incident_id == incident.id
-    for earlier in _records(connection, now, its, _STANDS):
-        if (earlier.kind, earlier.name) == (kind, name):
-            return earlier
+    earlier = next(iter(_records(connection, now, its, _STANDS)), None)
+    if earlier and (earlier.kind, earlier.name) == (kind, name):
+        return earlier
     _withdraw(connection, now, its)
     subject = {"monitor_id": incident.monitor_id, "entity_id": incident.entity_id}
     added = _add(connection, now, kind=kind, incident_id=incident.id, name=name, **subject)
-    _forget_names(connection, incident.monitor_id)
+    if earlier:
+        replaced = {"feedback": earlier.id, "alike": _forget_names(connection, incident.monitor_id)}
+        connection.execute(feedback.update().where(feedback.c.id == added.id).values(replaced=replaced))
     return added
 
 
-def _forget_names(connection: Connection, monitor_id: int) -> None:
-    """No incident goes on looking like a name that was withdrawn."""
+def _lock_incident(connection: Connection, incident_id: int) -> None:
+    """Two operators may press at once. This lock, unlike a plain FOR UPDATE, lets foreign keys be checked."""
+    connection.execute(select(incidents).where(incidents.c.id == incident_id).with_for_update(key_share=True))
+
+
+def _bring_back(connection: Connection, feedback_id: int, alike: list[int]) -> None:
+    connection.execute(feedback.update().where(feedback.c.id == feedback_id).values(undone_at=None))
+    name = _by_id(connection, feedback, feedback_id, "feedback").name
+    for ids in chunks(alike):
+        unnamed = incidents.c.id.in_(ids), incidents.c.looks_like.is_(None)
+        connection.execute(incidents.update().where(*unnamed).values(looks_like=name))
+
+
+def _forget_names(connection: Connection, monitor_id: int) -> list[int]:
+    """No incident goes on looking like a name that was withdrawn. Returns those that did."""
     standing = _names(connection, feedback.c.monitor_id == monitor_id)
     stale = incidents.c.looks_like.is_not(None), incidents.c.looks_like.not_in(standing)
-    connection.execute(
-        incidents.update().where(incidents.c.monitor_id == monitor_id, *stale).values(looks_like=None)
-    )
+    ours = incidents.c.monitor_id == monitor_id
+    found = list(connection.scalars(select(incidents.c.id).where(ours, *stale)))
+    connection.execute(incidents.update().where(ours, *stale).values(looks_like=None))
+    return found
 
 
-def _withdraw(connection: Connection, now: int, *filters: ColumnElement[bool]) -> None:
-    connection.execute(feedback.update().where(_STANDS, *filters).values(undone_at=now))
+def _withdraw(connection: Connection, now: int, *filters: ColumnElement[bool]) -> bool:
+    return connection.execute(feedback.update().where(_STANDS, *filters).values(undone_at=now)).rowcount > 0
 
 
 def _add(connection: Connection, now: int, **values: Any) -> Feedback:

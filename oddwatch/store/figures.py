@@ -17,9 +17,10 @@ class Figures:
     bad_rows: dict[str, int]  # by monitor
     open_incidents: dict[tuple[str, str], int]  # by monitor and kind
     waiting: dict[str, int]  # by sink
+    refused: dict[str, int]
 
 
-def load_figures(database: Database, owner: str) -> Figures:
+def load_figures(database: Database, owner: str, now: int) -> Figures:
     """Of the monitors that this daemon holds, except that the outbox is the whole store's."""
     entity, monitor, ours = entities.c, monitors.c.name, monitors.c.owner == owner
     present = (
@@ -41,4 +42,5 @@ def load_figures(database: Database, owner: str) -> Figures:
             {row.name: row.bad_rows for row in connection.execute(select(monitor, monitors.c.bad_rows))},
             {(name, kind): count for name, kind, count in connection.execute(still_open)},
             outbox.depth(connection),
+            outbox.count_by_sink(connection, *outbox.lately_refused(now)),
         )

@@ -40,10 +40,15 @@ def listed_monitors(connection: Connection) -> set[str]:
     return {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
 
 
-def renew(database: Database, me: str, home: str, names: Sequence[str], now: int) -> set[str]:
-    """Renew this daemon's leases, take or hand over its share, and return the monitors that it holds."""
+def renew(
+    database: Database, me: str, home: str, names: Sequence[str], now: int, error: str | None = None
+) -> set[str]:
+    """Renew this daemon's leases, take or hand over its share, and return the monitors that it holds.
+
+    `error` is why it cannot store batches: a disk that is nearly full may still take this small write.
+    """
     with database.write() as connection:
-        _sign_in(connection, me, names)
+        _sign_in(connection, me, names, error)
     with database.write() as connection:
         live, lapsed = _roll_call(connection, me)
         _dismiss(connection, lapsed)
@@ -69,8 +74,9 @@ def resign(database: Database, me: str) -> None:
         connection.execute(monitors.update().where(monitors.c.owner == me).values(owner=None))
 
 
-def _sign_in(connection: Connection, me: str, names: Sequence[str]) -> None:
-    values = {"monitors": list(names), "expires_at": store_time(connection) + LEASE_SECONDS * SECOND}
+def _sign_in(connection: Connection, me: str, names: Sequence[str], error: str | None) -> None:
+    expiry = store_time(connection) + LEASE_SECONDS * SECOND
+    values = {"monitors": list(names), "expires_at": expiry, "error": error}
     if not connection.execute(daemons.update().where(daemons.c.id == me), values).rowcount:
         connection.execute(
             daemons.insert(), {"id": me, "host": socket.gethostname(), "pid": os.getpid(), **values}

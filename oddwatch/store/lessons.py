@@ -11,9 +11,11 @@ from oddwatch.store.tables import entities, feedback, incidents, models, rows
 
 def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
     """Changes whenever feedback is given or undone, in whatever order those commit."""
-    counts = select(func.count(), func.count(feedback.c.undone_at))
+    # An undo may bring back an earlier judgement. That keeps the count of undone ones, but not this sum.
+    undone_ids = func.sum(feedback.c.id).filter(feedback.c.undone_at.is_not(None))
+    counts = select(func.count(), func.coalesce(undone_ids, 0))
     given, undone = connection.execute(counts.where(feedback.c.monitor_id == monitor_id)).one()
-    return given, undone
+    return given, int(undone)
 
 
 def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
@@ -51,8 +53,10 @@ def last_number(connection: Connection, entity_id: int, up_to: int | None = None
 
 
 def alike(connection: Connection, entity_id: int) -> set[int]:
-    """The numbers of the entity's incidents that looked like a named one, and then passed."""
-    passed = incidents.c.looks_like.is_not(None), incidents.c.reason == "recovered"
+    """The numbers of the entity's incidents that were like a judged one, and then passed."""
+    false_alarms = select(feedback.c.id).where(feedback.c.kind == "false_alarm")  # also those undone
+    like = or_(incidents.c.looks_like.is_not(None), incidents.c.excused_by.in_(false_alarms))
+    passed = like, incidents.c.reason == "recovered"
     return set(
         connection.scalars(select(incidents.c.number).where(incidents.c.entity_id == entity_id, *passed))
     )

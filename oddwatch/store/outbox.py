@@ -5,12 +5,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, exists, func, or_, select, text
 
+from oddwatch.clock import SECOND
 from oddwatch.store.incidents import chunks
 from oddwatch.store.tables import entities, feedback, identity, incidents, monitors, outbox
 
 # Spelt out, because a bound value does not match a partial index.
 WAITING = text("outbox.state = 'waiting'")
+REFUSED = text("outbox.state = 'refused'")
 UNTOLD = text("incidents.told <> 'all'")
+
+REFUSALS_SHOWN = 7 * 86_400 * SECOND
 
 
 def untold(connection: Connection, monitor_id: int, now: int) -> Sequence[Row[Any]]:
@@ -31,21 +35,22 @@ def untold(connection: Connection, monitor_id: int, now: int) -> Sequence[Row[An
     ).all()
 
 
-def add_opening(connection: Connection, incident_id: int, sinks: Sequence[str], now: int) -> None:
-    _add(connection, incident_id, "opened", sinks, now)
+def add_opening(
+    connection: Connection, incident_id: int, sinks: Sequence[str], now: int, summary: bool
+) -> None:
+    _add(connection, incident_id, "opened", [(sink, summary) for sink in sinks], now)
 
 
 def add_resolution(connection: Connection, incident_id: int, now: int) -> None:
     """It goes to the sinks that had the opening, whatever the config says by now."""
-    sinks = connection.scalars(select(outbox.c.sink).where(outbox.c.incident_id == incident_id)).all()
-    _add(connection, incident_id, "resolved", sinks, now)
+    openings = select(outbox.c.sink, outbox.c.summary).where(outbox.c.incident_id == incident_id)
+    _add(connection, incident_id, "resolved", connection.execute(openings).all(), now)
 
 
-def _add(connection: Connection, incident_id: int, event: str, sinks: Sequence[str], now: int) -> None:
-    for sink in sinks:
-        connection.execute(
-            outbox.insert(), {"incident_id": incident_id, "sink": sink, "event": event, "stored_at": now}
-        )
+def _add(connection: Connection, incident_id: int, event: str, sinks: Sequence[Any], now: int) -> None:
+    entry = {"incident_id": incident_id, "event": event, "stored_at": now}
+    for sink, summary in sinks:
+        connection.execute(outbox.insert(), {**entry, "sink": sink, "summary": summary})
 
 
 def store_uuid(connection: Connection) -> str:
@@ -114,7 +119,15 @@ def standing(connection: Connection, sink: str, owner: str, resolved_since: int)
     ).all()
 
 
+def lately_refused(now: int) -> tuple[Any, ...]:
+    return REFUSED, outbox.c.tried_at > now - REFUSALS_SHOWN
+
+
 def depth(connection: Connection) -> dict[str, int]:
     """How many entries wait for each sink."""
-    found = connection.execute(select(outbox.c.sink, func.count()).where(WAITING).group_by(outbox.c.sink))
+    return count_by_sink(connection, WAITING)
+
+
+def count_by_sink(connection: Connection, *where: Any) -> dict[str, int]:
+    found = connection.execute(select(outbox.c.sink, func.count()).where(*where).group_by(outbox.c.sink))
     return {sink: count for sink, count in found}  # noqa: C416

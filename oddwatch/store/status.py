@@ -1,24 +1,25 @@
 """The health of daemons, monitors, entities and sinks, as the store has it."""
 
+import socket
 from collections import defaultdict
 from datetime import datetime
 from typing import Any, Literal, get_args
 
+import psutil
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, text
 
-from oddwatch.clock import SECOND, to_datetime
+from oddwatch.clock import SECOND, iso, to_datetime
 from oddwatch.store.database import Database
 from oddwatch.store.filters import Found, find_monitor
-from oddwatch.store.leases import store_time
-from oddwatch.store.outbox import WAITING
+from oddwatch.store.leases import LEASE_SECONDS, store_time
+from oddwatch.store.outbox import WAITING, lately_refused
 from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
 
-State = Literal["incident", "failing", "silent", "noisy", "warming up", "ok", "stopped", "gone"]
+State = Literal["incident", "failing", "silent", "noisy", "excused", "warming up", "ok", "stopped", "gone"]
 WORST_FIRST: tuple[State, ...] = get_args(State)
 
-REFUSALS_SHOWN_SECONDS = 7 * 86_400
-_RECENT_ENTRIES = 10_000
+_CANNOT_WRITE = "the daemon runs, but cannot write to the store"
 
 
 class _Record(BaseModel):
@@ -75,7 +76,10 @@ class Undelivered(_Record):
 
 class DaemonStatus(_Record):
     host: str
-    pid: int
+    pid: int | None
+    """None for one that has not been able to write since it started."""
+    error: str | None
+    """Why it stores nothing just now."""
 
 
 class Status(_Record):
@@ -89,26 +93,46 @@ class Status(_Record):
 def status(database: Database, monitor: str | None = None) -> Status:
     with database.read() as connection:
         now = store_time(connection)
-        live = {row.id: row for row in connection.execute(select(daemons).where(daemons.c.expires_at >= now))}
+        live = _running(database, connection, now)
         chosen = [monitors.c.id == find_monitor(connection, monitor)] if monitor else []
-        going = select(*incidents.c["monitor_id", "entity_id", "kind", "id"]).where(
+        going = select(*incidents.c["monitor_id", "entity_id", "kind", "id", "excused_by"]).where(
             incidents.c.end_time.is_(None)
         )
         open_ids: dict[tuple[int, int | None], dict[str, int]] = defaultdict(dict)
-        for monitor_id, entity_id, kind, incident_id in connection.execute(going):
-            open_ids[monitor_id, entity_id][kind] = incident_id
+        for monitor_id, entity_id, kind, incident_id, excused_by in connection.execute(going):
+            open_ids[monitor_id, entity_id]["excused" if excused_by else kind] = incident_id
         members = defaultdict(list)
         for row in connection.execute(_ENTITIES.where(*chosen)):
             members[row.monitor_id].append(_entity(row, open_ids[row.monitor_id, row.id], now))
         found = [
-            _monitor(row, row.owner in live, open_ids[row.id, None], members[row.id])
+            _monitor(row, live.get(row.owner), open_ids[row.id, None], members[row.id])
             for row in connection.execute(_MONITORS.where(*chosen))
         ]
         return Status(
-            daemons=[DaemonStatus(host=row.host, pid=row.pid) for row in live.values()],
+            daemons=list(live.values()),
             monitors=sorted(found, key=lambda each: (WORST_FIRST.index(each.state), each.name)),
             undelivered=_undelivered(connection, now),
         )
+
+
+def _running(database: Database, connection: Connection, now: int) -> dict[str, DaemonStatus]:
+    """By id. A daemon that cannot write cannot renew its lease, but it keeps its lock or its connections."""
+    found = connection.execute(select(daemons)).all()
+    live = {r.id: DaemonStatus(host=r.host, pid=r.pid, error=r.error) for r in found if r.expires_at >= now}
+    if database.path is None:
+        present = set(connection.scalars(text("SELECT application_name FROM pg_stat_activity")))
+    elif live or not database.claimed():
+        return live
+    else:
+        present = {row.id for row in found if psutil.pid_exists(row.pid)}
+        if not present:
+            return {"": DaemonStatus(host=socket.gethostname(), pid=None, error=_CANNOT_WRITE)}
+    for row in found:
+        if row.id in present and row.id not in live:
+            last = iso(to_datetime(row.expires_at - LEASE_SECONDS * SECOND).replace(microsecond=0))
+            error = f"{_CANNOT_WRITE}, as when its disk is full; it last did at {last}"
+            live[row.id] = DaemonStatus(host=row.host, pid=row.pid, error=error)
+    return live
 
 
 _ENTITIES = (
@@ -134,6 +158,7 @@ def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
         "gone": row.gone,
         "incident": "anomaly" in open_ids,
         "silent": "silence" in open_ids,
+        "excused": "excused" in open_ids,
         "warming up": row.model_id is None,
         "noisy": health.get("state") == "noisy",
         "ok": True,
@@ -141,7 +166,7 @@ def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
     return EntityStatus(
         name=row.name,
         state=next(state for state, shown in signs.items() if shown),
-        incident=open_ids.get("anomaly") or open_ids.get("silence"),
+        incident=open_ids.get("anomaly") or open_ids.get("silence") or open_ids.get("excused"),
         rows=row.row_count,
         warm_up=row.warm_up,
         last_row=None if row.last_time is None else to_datetime(row.last_time),
@@ -153,10 +178,13 @@ def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
     )
 
 
-def _monitor(row: Found, running: bool, open_ids: dict[str, int], own: list[EntityStatus]) -> MonitorStatus:
+def _monitor(
+    row: Found, daemon: DaemonStatus | None, open_ids: dict[str, int], own: list[EntityStatus]
+) -> MonitorStatus:
+    running, error = daemon is not None, (daemon.error if daemon else None) or row.error
     signs: dict[State, object] = {
         "stopped": not running,
-        "failing": row.error or "broken" in open_ids,
+        "failing": error or "broken" in open_ids,
         "silent": "silence" in open_ids,
         "ok": True,
     }
@@ -173,7 +201,7 @@ def _monitor(row: Found, running: bool, open_ids: dict[str, int], own: list[Enti
         incident=open_ids.get("broken") or open_ids.get("silence"),
         polled=None if row.polled_at is None else to_datetime(row.polled_at),
         lag=min((entity.lag for entity in own if entity.lag is not None), default=None),
-        error=row.error,
+        error=error,
         bad_rows=row.bad_rows,
         last_bad_row=row.last_bad_row,
         text_columns=row.text_columns or [],
@@ -183,12 +211,7 @@ def _monitor(row: Found, running: bool, open_ids: dict[str, int], own: list[Enti
 
 def _undelivered(connection: Connection, now: int) -> list[Undelivered]:
     entry, found = outbox.c, []
-    newest = connection.scalar(select(func.max(entry.id))) or 0
-    lately = entry.id > newest - _RECENT_ENTRIES, entry.tried_at > now - REFUSALS_SHOWN_SECONDS * SECOND
-    conditions: dict[Any, tuple[Any, ...]] = {
-        "waiting": (WAITING,),
-        "refused": (entry.state == "refused", *lately),
-    }
+    conditions: dict[Any, tuple[Any, ...]] = {"waiting": (WAITING,), "refused": lately_refused(now)}
     for state, where in conditions.items():
         sinks = select(entry.sink, func.count(), func.min(entry.stored_at)).where(*where).group_by(entry.sink)
         for sink, count, oldest in connection.execute(sinks.order_by(entry.sink)).all():

@@ -43,6 +43,10 @@ def _count(name: str) -> Column[Any]:
     return Column(name, BigInteger, nullable=False, server_default="0")
 
 
+def _flag(name: str) -> Column[Any]:
+    return Column(name, Boolean, nullable=False, server_default=text("false"))
+
+
 identity = Table(
     "identity",
     metadata,
@@ -58,6 +62,7 @@ daemons = Table(
     Column("pid", Integer, nullable=False),
     Column("monitors", _Json, nullable=False),  # the names in its config
     Column("expires_at", BigInteger, nullable=False),  # when its leases lapse, by the store's clock
+    Column("error", Text),  # why it cannot store its batches
 )
 
 monitors = Table(
@@ -76,6 +81,8 @@ monitors = Table(
     Column("text_columns", _Json),
     Column("swept", _Json),  # retention's last pass: its settings, and the clock's jumps
     _count("bad_rows"),
+    Column("refusals", _Json),  # what tells lasting refusals from a stray bad row
+    _flag("past_backlog"),  # it has read all that was waiting when it first ran
     UniqueConstraint("name", name="monitors_one_per_name"),
 )
 
@@ -86,7 +93,7 @@ entities = Table(
     Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False),
     Column("name", Text, nullable=False),  # "host=web1,disk=sda"; empty without `by`
     Column("labels", _Json, nullable=False),
-    Column("gone", Boolean, nullable=False, server_default=text("false")),
+    _flag("gone"),
     _count("row_count"),
     Column("model_id", BigInteger),
     Column("last_time", BigInteger),
@@ -188,6 +195,14 @@ incidents = Table(
     Index(None, "monitor_id", "start_time", "id"),
     Index(None, "end_time"),
     _partial("incidents_one_open", "entity_id", "kind", where="end_time IS NULL", unique=True),
+    # NULLs all differ in the index above, so it does not hold for incidents without an entity.
+    _partial(
+        "incidents_one_open_per_monitor",
+        "monitor_id",
+        "kind",
+        where="end_time IS NULL AND entity_id IS NULL",
+        unique=True,
+    ),
     _partial("incidents_untold", "monitor_id", where="told <> 'all'"),
 )
 
@@ -216,11 +231,13 @@ outbox = Table(
     Column("error", Text),
     Column("stored_at", BigInteger, nullable=False),
     Column("tried_at", BigInteger),
+    _flag("summary"),  # its incident was long over, and is told together with others like it
     CheckConstraint("event IN ('opened', 'resolved')", name="outbox_known_event"),
     CheckConstraint("state IN ('waiting', 'sent', 'refused')", name="outbox_known_state"),
     UniqueConstraint("incident_id", "sink", "event", name="outbox_once"),
     Index(None, "key"),
     _partial("outbox_waiting", "sink", "id", where="state = 'waiting'"),
+    _partial("outbox_refused", "sink", "tried_at", where="state = 'refused'"),
 )
 
 feedback = Table(
@@ -237,6 +254,8 @@ feedback = Table(
     Column("model_id", _Id, ForeignKey("models.id")),  # rollback
     Column("stored_at", BigInteger, nullable=False),
     Column("undone_at", BigInteger),
+    # What an undo brings back: {"feedback": the judgement before, "alike": incidents that had its name}
+    Column("replaced", _Json),
     CheckConstraint(
         "kind IN ('false_alarm', 'real', 'new_normal', 'silence', 'rollback')", name="feedback_known_kind"
     ),

@@ -21,9 +21,7 @@ def test_the_worst_comes_first_and_nothing_is_well_without_a_daemon(any_project)
             any_project.sql("UPDATE monitors SET error = 'refused' WHERE name = 'shop'")
             assert states(history)[1] == ("shop", "failing", ["failing", "warming up"])
             assert len(history.status().daemons) == 1
-
-            any_project.sql("UPDATE daemons SET expires_at = 1")  # as after a kill
-            assert (history.status().daemons, history.status("shop").monitors[0].state) == ([], "stopped")
+        assert (history.status().daemons, history.status("shop").monitors[0].state) == ([], "stopped")
 
 
 def test_undelivered_alerts_and_bad_rows_are_counted(project, receiver):

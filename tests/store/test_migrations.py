@@ -3,10 +3,12 @@
 import re
 
 import pytest
+from alembic import command
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, CheckConstraint, MetaData, inspect, make_url, text
 
-from oddwatch.store.database import REVISION, Database, alembic_config
+from oddwatch.store import feedback
+from oddwatch.store.database import REVISION, Database, StoreRefused, alembic_config
 from oddwatch.store.tables import metadata
 
 
@@ -80,3 +82,33 @@ def test_the_revision_is_the_head_and_later_ones_sort_later():
     assert scripts.get_heads() == [REVISION]
     newest_first = [script.revision for script in scripts.walk_revisions()]
     assert newest_first == sorted(newest_first, reverse=True)  # how a newer release's store is told
+
+
+INCIDENT = (
+    """INSERT INTO incidents (id, monitor_id, kind, start_time, stored_at) VALUES ({}, 1, '{}', 5, 5)"""
+)
+JUDGED = """INSERT INTO feedback (id, monitor_id, incident_id, kind, name, stored_at, undone_at)
+    VALUES (1, 1, 4, 'real', 'leak', 10, 20), (2, 1, 4, 'false_alarm', NULL, 20, NULL)"""
+
+
+def test_a_store_of_the_first_release_is_brought_up_to_date(new_store):
+    with new_store("old") as database:
+        with database.write() as connection:
+            command.upgrade(alembic_config(connection), "0001")
+            connection.execute(
+                text("INSERT INTO monitors (name, first_run_at, polled_at) VALUES ('a', 1, 2)")
+            )
+            connection.execute(text("INSERT INTO monitors (name, first_run_at) VALUES ('never read', 1)"))
+            for pair in enumerate(["broken", "broken", "silence", "anomaly"], 1):
+                connection.execute(text(INCIDENT.format(*pair)))
+            connection.execute(text(JUDGED))
+        database.migrate()
+        with database.read() as connection:
+            assert connection.scalars(text("SELECT name FROM monitors WHERE past_backlog")).all() == ["a"]
+            reasons = connection.scalars(text("SELECT reason FROM incidents ORDER BY id")).all()
+        assert reasons == ["gone", None, None, None]
+        for kind in ("broken", "silence"):
+            with pytest.raises(StoreRefused), database.write() as connection:
+                connection.execute(text(INCIDENT.format(5, kind)))
+        feedback.undo(database, 2)
+        assert [standing.name for standing in feedback.listed(database)] == ["leak"]
