@@ -21,7 +21,7 @@ ALERTS, CALM_ROWS, IDLE_SECONDS = 200, 30, 30
 
 def measure(folder: Path) -> Iterator[str]:
     project, port, openings = Project(folder), free_port(), SimpleQueue()
-    frame = make_frame(TRAINING + ALERTS * (1 + CALM_ROWS)).shift(36_500, "D")  # so that it is not backlog
+    frame = make_frame(TRAINING + ALERTS * (1 + CALM_ROWS))
 
     def note(request) -> Answer:
         if request.json["event"] == "opened":

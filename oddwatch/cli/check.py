@@ -62,6 +62,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
     from oddwatch.daemon.feed import Feed, make_context
     from oddwatch.daemon.intake import take_in
     from oddwatch.daemon.notices import unknown_features
+    from oddwatch.daemon.places import Places
     from oddwatch.errors import OddwatchError
 
     monitor = config.monitors[name]
@@ -71,12 +72,14 @@ def _monitor(config: "Config", name: str) -> list[str]:
         pushed = getattr(feed.plugin, "app", None) is not None
     finally:
         feed.close()
-    intake = take_in(batch.rows, monitor.settings, lambda _: True)
+    intake = take_in(batch.rows, monitor.settings, Places(monitor.settings, Clock()).admit)
     bad = [*batch.bad, *intake.bad]
     if not intake.pieces:
         if bad:
             raise OddwatchError(f"no row could be read: {bad[0].reason}")
         return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
+    if refusal := intake.tally(batch.bad).mostly_refused:
+        raise OddwatchError(refusal)
     rows = join_rows([piece.rows for piece in intake.pieces.values()])
     if not rows.names:
         raise OddwatchError("its rows have no numbers to watch")

@@ -69,7 +69,7 @@ def _incident_line(incident: Incident) -> list[str]:
         f"{incident.monitor} {entity_name(incident.entity)}".strip(),
         to_second(incident.start),
         wording.lasted(incident),
-        incident.reason or "open",
+        wording.state(incident),
         why,
     ]
 

@@ -113,6 +113,9 @@ def _run_once(daemon: "Daemon", signals: Signals) -> bool:
             Heartbeat(daemon).beat(wait=PATIENCE)
         return drained
 
+    def stored() -> int:
+        return sum(monitor.tally.stored for monitor in daemon.monitors.values())
+
     rows, retention = 0, Retention(daemon)
     with ThreadPoolExecutor(1) as thread, progress("Storing") as advance:
         result = thread.submit(work)
@@ -120,10 +123,8 @@ def _run_once(daemon: "Daemon", signals: Signals) -> bool:
             if signals.next(0.05):
                 retention.stop()
                 daemon.stop()
-            advance(-rows + (rows := sum(monitor.rows_stored for monitor in daemon.monitors.values())))
-    log.info(
-        "new rows stored in %s: %d", daemon.database, sum(m.rows_stored for m in daemon.monitors.values())
-    )
+            advance(-rows + (rows := stored()))
+    log.info("new rows stored in %s: %d", daemon.database, stored())
     with daemon.database.read() as connection:
         for sink, count in outbox.depth(connection).items():
             log.warning("sink %s: notifications kept for the next run: %d", sink, count)

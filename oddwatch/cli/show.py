@@ -31,7 +31,9 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
         {
             "monitor": f"{incident.monitor} {entity_name(incident.entity)}",
             "began": wording.when(incident.start),
-            "state": f"{ending} after {wording.lasted(incident)}" if incident.end else ending,
+            "state": f"{ending} after {wording.lasted(incident)}"
+            if incident.end
+            else wording.state(incident),
             "trouble": incident.detail,
             "score": None if p_value is None else f"chi2 {number(incident.chi2)}; {wording.rarity(p_value)}",
             "looks like": incident.looks_like,

@@ -101,7 +101,9 @@ class Delivery:
         parcels: dict[object, list[Row[Any]]] = {}
         for entry in entries:
             together: object = entry.notification or entry.id
-            if not entry.notification and self._kind.groups and entry.entity:
+            if not entry.notification and self._kind.groups and entry.summary:
+                together = (entry.monitor_id, entry.stored_at, entry.event)
+            elif not entry.notification and self._kind.groups and entry.entity:
                 together = (entry.monitor_id, entry.kind, entry.event, entry.opening_key)
             parcels.setdefault(together, []).append(entry)
         yield from parcels.values()
@@ -113,7 +115,7 @@ class Delivery:
             return (
                 not 0 <= waited < backoff(first.attempts, LONGEST_BACKOFF)
             )  # below 0: the clock stepped back
-        if first.notification or not (self._kind.groups and first.entity):
+        if first.notification or first.summary or not (self._kind.groups and first.entity):
             return True
         return not 0 <= now - last.stored_at < GROUP_QUIET or now - first.stored_at >= GROUP_LONGEST
 
@@ -151,19 +153,22 @@ class Delivery:
         return state != "waiting"
 
     def _notification(self, connection: Connection, name: str, key: str) -> Notification | None:
-        """None if another daemon has meanwhile sealed these entries differently."""
+        """None if there is nothing to say, or another daemon has sealed these entries differently."""
         family = outbox.sealed(connection, self.name, key)
         entries = [entry for entry in family if entry.notification == name]
         if not entries:
             return None
-        event = entries[0].event
+        event, summary = entries[0].event, entries[0].summary and self._kind.groups
+        if summary and event == "resolved" and not self._kind.holds_alerts:
+            return None  # the summary has said that they are over
         incidents = load_incidents(connection, sorted(entry.incident_id for entry in entries))
-        if event == "opened":
+        if event == "opened" and not summary:
             incidents = [incident.model_copy(update={"end": None, "reason": None}) for incident in incidents]
         still_open = (
             sum(1 if entry.event == "opened" else -1 for entry in family) if event == "resolved" else 0
         )
-        return Notification(name, key, event, tuple(incidents), still_open, self.config.settings.public_url)
+        url = self.config.settings.public_url
+        return Notification(name, key, event, tuple(incidents), still_open, url, summary)
 
     def _repeat(self) -> None:
         if not self._kind.repeats or self._clock.ticks() < self._repeat_at:

@@ -81,7 +81,9 @@ class Engine:
         taught = entity.lessons.learnt(entity.taught, entity.stream.seen)
         future: Future[Fit] = Future()
         try:
-            window, left_out = entity.lessons.shape(self._gather(entity), taught, self._policy.counters)
+            window, left_out = entity.lessons.shape(
+                self._gather(entity), taught, self._policy.counters, entity.just_recovered
+            )
         except ValueError as error:
             future.set_exception(error)
             left_out = join_rows([])

@@ -75,6 +75,12 @@ class Entity:
         incident = self.stream.open_incident
         return not (incident and self.stream.model and incident.number in self.lessons.real)
 
+    @property
+    def just_recovered(self) -> set[int]:
+        """The numbers of the incidents that have recovered since the last commit."""
+        changes = (change for stretch in self.stretches for change in stretch.verdicts.changes)
+        return {change.incident.number for change in changes if change.incident.reason == "recovered"}
+
     def advance(self, rows: Rows, order: Ints) -> None:
         position, fit = self.stream.seen, self.fits[-1] if self.fits else None
         self.stretches.append(Stretch(position, rows, order, self.stream.advance(rows), fit))

@@ -20,6 +20,12 @@ T = TypeVar("T")
 class FeedError(Exception):
     """The source failed, whatever it raised."""
 
+    @property
+    def absent(self) -> bool:
+        """Its file is not there."""
+        raised = self.__cause__
+        return isinstance(raised and (raised.__cause__ or raised), FileNotFoundError)
+
 
 def make_context(config: MonitorConfig, clock: Clock, **more: Any) -> Context:
     settings = config.settings

@@ -131,7 +131,12 @@ class Judge:
             return None
         if incident.number in entity.lessons.false_alarms:
             return entity.lessons.false_alarms[incident.number]
-        return _relearning(entity, incident) or self._repeated(connection, incident, standing, progress)
+        if new_normal := _relearning(entity, incident):
+            return new_normal
+        false_alarm = self._repeated(connection, incident, standing, progress)
+        if false_alarm and incident.reason == "recovered":
+            entity.lessons.alike.add(incident.number)
+        return false_alarm
 
     def _repeated(
         self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress

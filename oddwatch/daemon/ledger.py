@@ -6,11 +6,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from oddwatch.clock import Clock
+from oddwatch.clock import SECOND, Clock
 from oddwatch.config.load import MonitorConfig
-from oddwatch.daemon.announce import Audience, announce
+from oddwatch.daemon.announce import LONG_OVER, Announcer
 from oddwatch.daemon.entity import Entity
 from oddwatch.daemon.lessons import Taught
+from oddwatch.daemon.places import Places
+from oddwatch.daemon.refusals import Refusals
 from oddwatch.daemon.rhythm import Rhythm
 from oddwatch.daemon.saving import save_entities
 from oddwatch.detect.model import Model
@@ -33,6 +35,7 @@ class Ledger:
         self._clock = clock
         self._log = log
         self._queued: list[Callable[[Connection], object]] = []
+        self._opening: set[tuple[int | None, Kind]] = set()  # incidents among those
         self.changed: dict[Entity, None] = {}  # to be saved, in a steady order
         with database.read() as connection:
             record = state.load_monitor(connection, config.name)
@@ -42,7 +45,11 @@ class Ledger:
                 found.name: self._restore(found) for found in state.load_entities(connection, self.id)
             }
         self._commits: int = record.commits
-        self._first_run_at: int = record.first_run_at
+        self.announcer = Announcer(config, clock, record.first_run_at, record.past_backlog)
+        self.refusals = Refusals(**record.refusals or {})
+        self.places = Places(config.settings, clock)
+        for name, entity in self.entities.items():
+            self.places.hold(name, entity.rhythm.last_time or 0, round(entity.rhythm.limit() * SECOND))
         self.bad_rows: int = record.bad_rows
         self.batch: str | None = record.batch
         same_source = record.cursor and record.cursor["type"] == config.source.name
@@ -53,6 +60,11 @@ class Ledger:
     @property
     def unsaved(self) -> bool:
         return bool(self._queued or self.changed)
+
+    @property
+    def newest(self) -> int:
+        """The time of the latest row with a value."""
+        return max((entity.rhythm.last_time or 0 for entity in self.entities.values()), default=0)
 
     def entity(self, name: str, labels: dict[str, str]) -> Entity:
         """The entity of this name: present, come back, or new."""
@@ -65,7 +77,8 @@ class Ledger:
         return self.entities[name]
 
     def is_open(self, entity: Entity | None, kind: Kind) -> bool:
-        return (entity.id if entity else None, kind) in self.open
+        key = entity.id if entity else None, kind
+        return key in self.open or key in self._opening
 
     def open_incident(self, entity: Entity | None, kind: Kind, start: int, detail: str) -> None:
         """For the kinds that do not come from verdicts. It is stored with the next commit."""
@@ -84,6 +97,7 @@ class Ledger:
             )
 
         self._queued.append(store)
+        self._opening.add((entity_id, kind))
 
     def resolve(self, entity: Entity | None, kind: Kind, reason: Reason) -> None:
         if incident_id := self.open.pop((entity.id if entity else None, kind), None):
@@ -109,19 +123,30 @@ class Ledger:
             self.amend(incident_id, end_position=entity.stream.seen)
         del self.entities[entity.name]
         self.changed.pop(entity, None)
-        gone = [{"entity": entity.id, "gone": True, "state": None}]
+        self.places.free(entity.name)
+        # A stream would go on with its incident. Without one it is kept, so that no verdict changes.
+        gone = [{"entity": entity.id, "gone": True, **({"state": None} if entity.incident_ids else {})}]
         self._queued.append(lambda connection: state.update_entities(connection, gone))
 
-    def commit(
-        self, caught_up: bool, columns: Mapping[str, Any], bad: Sequence[BadRow] = (), tell: bool = True
-    ) -> bool:
+    def departed(self) -> list[Entity]:
+        """Those that have lost their places, and those that the backlog left in mid-incident long ago."""
+        entities, settings = self.entities.values(), self._config.settings
+        crowded = len(entities) > settings.max_entities
+        departed = [e for e in entities if e.name not in self.places] if crowded else []
+        if self.announcer.ends_backlog and not settings.notify_backlog:
+            long_ago = min(self.newest, self._clock.now()) - LONG_OVER
+            departed += [
+                e for e in entities if e.stream.open_incident and (e.rhythm.last_time or 0) < long_ago
+            ]
+        return list(dict.fromkeys(departed))
+
+    def commit(self, columns: Mapping[str, Any], bad: Sequence[BadRow] = (), tell: bool = True) -> bool:
         """Store all that has happened in one transaction. Returns whether the outbox has news.
 
         Without `tell`, announcing is left to the next commit.
         """
         now = self._clock.now()
-        newest = max((entity.rhythm.last_time or 0 for entity in self.entities.values()), default=0)
-        news_from = None if self._config.settings.notify_backlog else self._first_run_at
+        past_backlog = self.announcer.past_backlog or (tell and self.announcer.ends_backlog)
         self.bad_rows += len(bad)
         with self._database.write() as connection:
             state.fence(
@@ -132,17 +157,18 @@ class Ledger:
                 batch=self.batch,
                 cursor={"type": self._config.source.name, "value": self.cursor},
                 bad_rows=self.bad_rows,
+                refusals=vars(self.refusals),
+                past_backlog=past_backlog,
                 **columns,
             )
             for step in self._queued:
                 step(connection)
             save_entities(connection, self.id, list(self.changed), now)
             insert_bad_rows(connection, self.id, bad, now)
-            news = tell and announce(
-                connection, self.id, Audience(self._config.sinks, news_from, caught_up, newest), now
-            )
+            news = tell and self.announcer.announce(connection, self.id, self.newest, now)
+        self.announcer.past_backlog = past_backlog
         self._commits += 1
-        self._queued, self.changed = [], {}
+        self._queued, self._opening, self.changed = [], set(), {}
         return news
 
     def _end(self, incident_id: int, reason: Reason, time: int) -> None:

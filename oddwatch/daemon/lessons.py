@@ -51,7 +51,7 @@ class NewNormal:
 class Lessons:
     false_alarms: dict[int, int] = field(default_factory=dict)  # feedback ids, by incident number
     real: dict[int, int] = field(default_factory=dict)
-    alike: set[int] = field(default_factory=set)  # incidents that looked like a real one, and passed
+    alike: set[int] = field(default_factory=set)  # incidents that were like a judged one, and passed
     new_normals: list[NewNormal] = field(default_factory=list)  # oldest first
     rollback: int | None = None  # its feedback id, until it expires
 
@@ -95,12 +95,19 @@ class Lessons:
             void = [[low, min(high, first)] for low, high in void if low < first]
         return Taught(self.ids(), [list(pair) for pair in began.items()], void)
 
-    def shape(self, window: Window, taught: Taught, counters: Sequence[str]) -> tuple[Window, Rows]:
-        """The window as feedback has it, and the latest rows if that leaves them out."""
+    def shape(
+        self, window: Window, taught: Taught, counters: Sequence[str], unjudged: set[int]
+    ) -> tuple[Window, Rows]:
+        """The window as feedback has it, and the latest rows if that leaves them out.
+
+        `unjudged` are incidents that have passed, and have yet to be compared with the false alarms.
+        """
         if not (taught.feedback or taught.void or self.alike):
             return window, window.rows[:0]
-        # A known fault that keeps coming back must not become a harmless habit.
-        keep = ~np.isin(window.incident, [*self.real, *(self.alike - self.false_alarms.keys())])
+        # Repeats must not become a harmless habit. Those of a known fault would stop paging, and those of
+        # a false alarm would stay quiet after it was undone.
+        repeats = self.alike | unjudged if self.false_alarms else self.alike
+        keep = ~np.isin(window.incident, [*self.real, *(repeats - self.false_alarms.keys())])
         normal = np.isin(window.incident, list(self.false_alarms))
         far = _far_out(window, normal, counters)
         if found := self.new_normal:

@@ -41,15 +41,16 @@ class _Scrape(Collector):
         monitors = daemon.monitors
         held = {name: monitor for name, monitor in monitors.items() if monitor.owned}
         yield GaugeMetricFamily("oddwatch_healthy", "1 unless work has stalled.", not daemon.stalls())
-        yield GaugeMetricFamily("oddwatch_store_up", "1 if the store answered this scrape.", bool(figures))
+        store_up = bool(figures) and daemon.can_write
+        yield GaugeMetricFamily("oddwatch_store_up", "1 if the store can be read and written.", store_up)
         yield _gauge("monitor_held", "1 if this daemon runs it.", {name: name in held for name in monitors})
         broken = {name for name, kind in figures.open_incidents if kind == "broken"} if figures else set()
         yield _gauge(
             "monitor_up",
-            "0 while its source, the store or its refits keep failing.",
+            "0 while its source, the store or its refits keep failing, or it refuses rows.",
             {name: not (monitor.trouble or name in broken) for name, monitor in held.items()},
         )
-        stored = {name: monitor.rows_stored for name, monitor in monitors.items()}
+        stored = {name: monitor.tally.stored for name, monitor in monitors.items()}
         yield _counter("rows_stored", "Rows that this daemon has stored.", stored)
         if figures:
             yield from _backlog(figures, list(held), list(daemon.deliveries))
@@ -61,7 +62,7 @@ def _ask_store(daemon: Daemon) -> Figures | None:
 
     def read(reading: Future[Figures]) -> None:
         try:
-            reading.set_result(load_figures(daemon.database, daemon.id))
+            reading.set_result(load_figures(daemon.database, daemon.id, daemon.clock.now()))
         except Exception as error:
             reading.set_exception(error)
 
@@ -83,6 +84,8 @@ def _backlog(figures: Figures, monitors: list[str], sinks: list[str]) -> Iterato
     yield _gauge("open_incidents", "Incidents that have not ended.", counts, ("monitor", "kind"))
     waiting = dict.fromkeys(sinks, 0) | figures.waiting
     yield _gauge("outbox_depth", "Entries that wait for the sink, in the whole store.", waiting, ("sink",))
+    refused = dict.fromkeys(sinks, 0) | figures.refused
+    yield _gauge("outbox_refused", "Entries given up in the last week, never delivered.", refused, ("sink",))
 
 
 def _entities(figures: Figures, now: int) -> Iterator[Metric]:
@@ -90,7 +93,7 @@ def _entities(figures: Figures, now: int) -> Iterator[Metric]:
     chi2, limit = {}, {}
     for monitor, name, last_chi2, last_time, stored_at, chi2_limit, seconds, fitted_at in figures.entities:
         present[monitor].append(name)
-        if stored_at is not None:
+        if stored_at is not None and last_time is not None:
             heard[monitor].append((stored_at, last_time))
         if fitted_at is not None:
             fitted[monitor].append((fitted_at, seconds))

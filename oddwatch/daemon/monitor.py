@@ -2,9 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
@@ -14,16 +14,17 @@ from oddwatch.daemon.engine import Abandoned
 from oddwatch.daemon.feed import Feed, FeedError, make_context
 from oddwatch.daemon.hosted import Interrupted, explain
 from oddwatch.daemon.notices import Notices
+from oddwatch.daemon.refusals import Tally
 from oddwatch.daemon.shift import Shift
 from oddwatch.daemon.site import Site
-from oddwatch.plugins import Batch
+from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import StoreAway, StoreRefused, storable
 from oddwatch.store.state import Fenced
 
 LONGEST_BACKOFF = 30.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Held:
     """A batch that has been read, and not yet acknowledged."""
 
@@ -31,6 +32,10 @@ class Held:
     mark: str
     follows: str | None  # the mark of the batch before it
     since: float
+    tally: Tally = field(default_factory=Tally)
+
+    def count(self, tally: Tally) -> None:
+        self.tally = tally
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,12 @@ class Monitor:
         self.owned = False  # this daemon holds the lease
         self.held: Held | None = None
         self.trouble: Trouble | None = None
-        self.rows_stored = 0
+        self.tally = Tally()
         self._site = site
         self._log = logging.getLogger(f"oddwatch.monitor.{config.name}")
         self._notices = Notices(config.settings, self._log, site.clock)
-        self._feed = Feed(config, make_context(config, site.clock, once=site.once, wake=self.wake))
+        context = make_context(config, site.clock, once=site.once, wake=self.wake, screen=self._screen)
+        self._feed = Feed(config, context)
         self._shift: Shift | None = None
         self.state_lock = threading.RLock()  # held while its entities are read or changed
         self._poll_lock = threading.Lock()
@@ -119,16 +125,16 @@ class Monitor:
             self._wanted = False
             with self._working() as shift:
                 cursor, follows = shift.ledger.cursor, shift.ledger.batch
-            self.held = Held(self._feed.read(cursor), uuid4().hex, follows, self._site.clock.ticks())
+            self.held = Held(self._read(cursor), uuid4().hex, follows, self._site.clock.ticks())
         held = self.held
         with self._working() as shift:
             # After a commit that went unanswered, the store knows whether it took the batch.
             if shift.ledger.batch == held.follows:
-                shift.store(held.batch, held.mark)
+                shift.store(held.batch, held.mark, held.count)
             elif shift.ledger.batch != held.mark:
                 raise Fenced
         self.held = None
-        self.rows_stored += len(held.batch.rows)
+        self.tally += held.tally
         self._feed.ack()
         if self.trouble:
             self.trouble = None
@@ -136,6 +142,19 @@ class Monitor:
         if held.batch.more and not held.batch.rows:
             self._site.clock.sleep(0.01)  # a source that promises more and gives nothing must not spin
         return held.batch.more or (self._wanted and not self._site.once)
+
+    def _read(self, cursor: Any) -> Batch:
+        try:
+            return self._feed.read(cursor)
+        except FeedError as error:
+            if error.absent:
+                with self._working() as shift:
+                    shift.find_nothing()
+            raise
+
+    def _screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
+        with self._working() as shift:
+            return shift.screen(rows)
 
     @contextmanager
     def _working(self) -> Iterator[Shift]:

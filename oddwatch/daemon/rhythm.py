@@ -22,7 +22,8 @@ class Rhythm:
 
     row_gaps: dict[str, int] = field(default_factory=dict)
     arrival_gaps: dict[str, int] = field(default_factory=dict)
-    last_time: int | None = None
+    last_time: int | None = None  # of its last row with a value
+    empty: list[int] | None = None  # the times of the first and the last of the empty rows since
     live: bool = False  # it has sent current rows, and not just history
     heard: float | None = None  # ticks at its last arrival in this process
 
@@ -43,7 +44,11 @@ class Rhythm:
         if self.heard is not None and caught_up:
             _note(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))
         self.last_time, self.heard = int(times[-1]), ticks
+        self.empty = None
         self.live = self.live or caught_up or abs(now - self.last_time) < self.limit() * SECOND
+
+    def hear_empty(self, times: Ints) -> None:
+        self.empty = [self.empty[0] if self.empty else int(times[0]), int(times[-1])]
 
 
 def _note(gaps: dict[str, int], day: int, gap: int) -> None:

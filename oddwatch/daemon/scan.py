@@ -12,6 +12,7 @@ from oddwatch.daemon.arrays import join_rows
 from oddwatch.daemon.engine import Engine
 from oddwatch.daemon.entity import Entity, changes_in_order
 from oddwatch.daemon.intake import Intake, Piece, take_in
+from oddwatch.daemon.places import Places
 from oddwatch.daemon.pool import Pool
 from oddwatch.daemon.window import gather_window
 from oddwatch.detect import rows as detected
@@ -54,19 +55,13 @@ def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int]
     """All of the source's rows, sorted stably by time."""
     whole, cursor, count = Intake(), None, 0
     parts: dict[str, list[Piece]] = {}
-
-    def admit(name: str) -> bool:
-        if len(parts) < settings.max_entities:
-            parts.setdefault(name, [])
-        return name in parts
-
-    more = True
+    places, more = Places(settings, Clock()), True
     while more:
         batch = source.read(cursor)
         cursor, more = cursor if batch.cursor is None else batch.cursor, batch.more
-        intake = take_in(batch.rows, settings, admit)
+        intake = take_in(batch.rows, settings, places.admit)
         for name, piece in intake.pieces.items():
-            parts[name].append(Piece(piece.labels, piece.rows, piece.order + count))
+            parts.setdefault(name, []).append(Piece(piece.labels, piece.rows, piece.order + count))
         whole.bad += [*batch.bad, *intake.bad]
         whole.text_columns |= intake.text_columns
         count += len(batch.rows)

@@ -97,7 +97,8 @@ class Daemon:
         with self._renewing:
             monitors = self.monitors
             try:
-                owned = leases.renew(self.database, self.id, self._home, list(monitors), self.clock.now())
+                now, failure = self.clock.now(), self._batch_error()
+                owned = leases.renew(self.database, self.id, self._home, list(monitors), now, failure)
                 self._wind_up()
             except StoreAway as error:
                 if self._store_error is None:
@@ -111,6 +112,11 @@ class Daemon:
                 if monitor.owned != (name in owned):
                     monitor.owned = name in owned
                     monitor.wake()
+
+    @property
+    def can_write(self) -> bool:
+        """Whether the store took the latest lease, and each monitor's latest batch."""
+        return not (self._store_error or self._batch_error())
 
     def stalls(self) -> list[str]:
         """Why work has stalled, if it has. A source that is down is that monitor's trouble, not a stall."""
@@ -152,6 +158,10 @@ class Daemon:
                 leases.resign(self.database, self.id)
         self.database.close()
 
+    def _batch_error(self) -> str | None:
+        troubles = (monitor.trouble for monitor in self.monitors.values())
+        return next((trouble.message for trouble in troubles if trouble and trouble.in_store), None)
+
     def _wind_up(self) -> None:
         now = self.clock.now()
         for name in leftovers.end_removed_monitors(self.database, self._home, now):
@@ -180,13 +190,15 @@ class Daemon:
         """Waits a while for the store, and for a lease that a crashed daemon left behind."""
         give_up = self.clock.ticks() + 2 * leases.LEASE_SECONDS
         while not self._stopping.is_set():
-            rows, owned = monitor.rows_stored, monitor.owned
+            rows, owned = monitor.tally.rows, monitor.owned
             monitor.poll()
             trouble = monitor.trouble
             if owned and monitor.owned and not (trouble and trouble.in_store):
                 monitor.watch()
-                return trouble is None
-            if monitor.rows_stored > rows:
+                if refusal := monitor.tally.mostly_refused:
+                    log.error("%s: %s", monitor.config.name, refusal)
+                return not (trouble or refusal)
+            if monitor.tally.rows > rows:
                 give_up = self.clock.ticks() + 2 * leases.LEASE_SECONDS
             if self.clock.ticks() > give_up:
                 if not trouble:

@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from oddwatch.config.load import MonitorConfig
 from oddwatch.daemon.engine import Engine
 from oddwatch.daemon.entity import Entity
-from oddwatch.daemon.intake import take_in
+from oddwatch.daemon.intake import PastLimit, Piece, check_rows, take_in, without_ignored
 from oddwatch.daemon.ledger import Ledger
 from oddwatch.daemon.notices import Notices
+from oddwatch.daemon.refusals import Tally
 from oddwatch.daemon.site import Site
 from oddwatch.daemon.tutor import Tutor
 from oddwatch.daemon.vigil import Vigil
 from oddwatch.daemon.window import gather_window
 from oddwatch.detect.rows import Window
-from oddwatch.plugins import BadRow, Batch
+from oddwatch.plugins import BadRow, Batch, Row
+from oddwatch.store.database import storable
 
 STATUS_SECONDS = 10.0  # an idle monitor still commits this often: a silenced incident may have come due
 
@@ -27,39 +32,53 @@ class Shift:
         self._notices = notices
         self.ledger = Ledger(config, site.database, site.daemon_id, site.clock, log)
         self._engine = Engine(config.policy, site.pool, self._gather, log, site.clock)
-        self._vigil = Vigil(config, self.ledger, site.clock)
+        self._vigil = Vigil(config, self.ledger, site.clock, site.once)
         self._tutor = Tutor(config.policy, self.ledger, site.database, site.clock, log)
         self._tutor.review()
         self._caught_up = False
+        self._past_limit: PastLimit | None = None  # that screening has met since the last batch
         self._status: dict[str, Any] = {}
         self._committed = site.clock.ticks()
 
-    def store(self, batch: Batch, mark: str) -> None:
-        """Score the batch and commit it, with its cursor."""
+    def screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
+        """The rows that would be refused, by their index. The entities of the others get their places."""
+        intake, _ = check_rows(rows, self._settings, self.ledger.places.admit)
+        self._past_limit = intake.past_limit or self._past_limit
+        return dict(zip(intake.bad_at, intake.bad, strict=True))
+
+    def store(self, batch: Batch, mark: str, counted: Callable[[Tally], None]) -> None:
+        """Score the batch and commit it, with its cursor. `counted` is called before the commit."""
         ledger, clock = self.ledger, self._site.clock
         self._heed_feedback()
         cursor = ledger.cursor if batch.cursor is None else batch.cursor
         was_caught_up, self._caught_up = self._caught_up, not batch.more
         self._vigil.read(self._caught_up)
+        ledger.announcer.read(self._caught_up)
         self._status = {"polled_at": clock.now(), "error": None}
         if not batch.rows and not batch.bad and cursor == ledger.cursor and was_caught_up:
             return
-        intake = take_in(batch.rows, self._settings, self._admission())
+        intake = take_in(batch.rows, self._settings, ledger.places.admit)
         self._notices.of_intake(intake)
         work = [(ledger.entity(name, piece.labels), piece) for name, piece in intake.pieces.items()]
         self._tutor.brief(entity for entity, _ in work)  # one may have come back
         self._engine.score(work, catching_up=batch.more or self._site.once)
-        for entity, piece in work:
-            entity.rhythm.hear(piece.rows.times, clock.now(), clock.ticks(), was_caught_up)
-            ledger.changed[entity] = None
-        if work:
-            self._vigil.heard(entity for entity, _ in work)
+        self._hear(work, was_caught_up)
         ledger.cursor, ledger.batch = cursor, mark
         hide = self._site.secrets.hide
-        bad = [BadRow(hide(text), hide(reason)) for text, reason in (*batch.bad, *intake.bad)]
+        bad = [*without_ignored(batch.bad, self._settings.ignore), *intake.bad]
+        bad = [BadRow(hide(text), hide(reason)) for text, reason in bad]
+        tally = replace(intake.tally(batch.bad), reason=storable(bad[-1].reason[:1000]) if bad else "")
+        self._vigil.refused(tally, intake.past_limit or self._past_limit, intake.pieces.keys())
+        self._past_limit = None
+        counted(tally)
         self._commit(bad)
         self._notices.of_bad_rows(bad, ledger.bad_rows)
         self._heed_feedback()
+
+    def find_nothing(self) -> None:
+        """The source does not exist yet, so whatever it brings later is not backlog."""
+        if self.ledger.cursor is None:
+            self.ledger.announcer.past_backlog = True
 
     def finish_refits(self) -> None:
         self._heed_feedback()
@@ -85,15 +104,32 @@ class Shift:
         """`error` has kept the monitor from its rows for `seconds`."""
         if error:
             self._vigil.deaf()
-        elif self._caught_up and not self._site.once:
+        elif self._caught_up:
             self._vigil.look()
         if error or self._status:
             self._vigil.check_health(error, seconds)
         new_error = error and error != self._status.get("error")
         if error:
             self._status = {"error": error}
-        if new_error or self.ledger.unsaved or self._site.clock.ticks() - self._committed >= STATUS_SECONDS:
+        idle = self._site.clock.ticks() - self._committed >= STATUS_SECONDS
+        if new_error or idle or self.ledger.unsaved or self.ledger.announcer.due:
             self._commit()
+
+    def _hear(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
+        """Only a row with a value is a sign of life."""
+        clock, alive = self._site.clock, []
+        for entity, piece in work:
+            times, filled = piece.rows.times, np.asarray(np.isfinite(piece.rows.values).any(axis=1))
+            if filled.any():
+                entity.rhythm.hear(times[filled], clock.now(), clock.ticks(), caught_up)
+                alive.append(entity)
+            if not filled[-1]:
+                entity.rhythm.hear_empty(times[np.flatnonzero(filled).max(initial=-1) + 1 :])
+            self.ledger.changed[entity] = None
+        if alive:
+            self._vigil.heard(alive)
+        if work and not self._site.once:
+            self.ledger.announcer.scored(int(np.ptp(np.concatenate([p.rows.times for _, p in work]))))
 
     def _heed_feedback(self) -> None:
         self._tutor.review()
@@ -110,24 +146,19 @@ class Shift:
         columns = dict(self._status)
         if self._notices.had_rows:  # until then, what an earlier run found still stands
             columns["text_columns"] = sorted(self._notices.text_columns)
-        if self._tutor.must_judge:
-            self.ledger.commit(self._caught_up, columns, bad, tell=False)
-            self._tutor.judge()
+        # Incidents are judged, and entities retired, only once their rows are stored.
+        must_judge, departed = self._tutor.must_judge, self.ledger.departed()
+        if must_judge or departed:
+            self.ledger.commit(columns, bad, tell=False)
             bad = ()
-        if self.ledger.commit(self._caught_up, columns, bad):
+        if must_judge:
+            self._tutor.judge()
+        for entity in departed:
+            self.ledger.retire(entity)
+        if self.ledger.commit(columns, bad):
             self._site.wake_sinks()
         self._committed = self._site.clock.ticks()
         self._notices.of_warm_up(self.ledger.entities.values())
-
-    def _admission(self) -> Callable[[str], bool]:
-        present, new = self.ledger.entities, set[str]()
-
-        def admit(name: str) -> bool:
-            if name not in present and len(present) + len(new) < self._settings.max_entities:
-                new.add(name)
-            return name in present or name in new
-
-        return admit
 
     def _gather(self, entity: Entity) -> Window:
         with self._site.database.read() as connection:

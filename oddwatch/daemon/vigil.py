@@ -1,12 +1,15 @@
 """Incidents about what is not happening: a silent source or entity, and a monitor that stays broken."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from statistics import median_low
 
 from oddwatch.clock import SECOND, Clock, format_duration
 from oddwatch.config.load import MonitorConfig
 from oddwatch.daemon.entity import Entity
+from oddwatch.daemon.intake import PastLimit
 from oddwatch.daemon.ledger import Ledger
+from oddwatch.daemon.refusals import Tally
+from oddwatch.store.database import storable
 
 BROKEN_SECONDS = 300.0
 BROKEN_REFITS = 3
@@ -16,7 +19,8 @@ GONE_SECONDS = 86_400.0
 class Vigil:
     """Counts only the time in which the daemon was listening, on a clock that cannot jump."""
 
-    def __init__(self, config: MonitorConfig, ledger: Ledger, clock: Clock) -> None:
+    def __init__(self, config: MonitorConfig, ledger: Ledger, clock: Clock, once: bool) -> None:
+        self._once = once
         self._settings = config.settings
         self._poll = config.poll
         self._ledger = ledger
@@ -43,12 +47,47 @@ class Vigil:
         self._heard = self._listened
         if self._ledger.is_open(None, "silence"):  # the entities get their usual time to come back too
             self._each_heard = dict.fromkeys(self._ledger.entities, self._heard)
+            for entity in self._ledger.entities.values():
+                entity.rhythm.empty = None
         self._ledger.resolve(None, "silence", "recovered")
         for entity in entities:
             self._each_heard[entity.name] = self._heard
             self._ledger.resolve(entity, "silence", "recovered")
 
+    def refused(self, batch: Tally, limit: PastLimit | None, taken: Collection[str]) -> None:
+        """Note what became of a batch. `taken` are the entities that had rows stored."""
+        refusals = self._ledger.refusals
+        refusals.count(batch, self._clock.now())
+        if limit:
+            refusals.limit, refusals.crowded_out = storable(str(limit)), limit.crowded_out
+            refusals.limit_time = self._ledger.newest
+        elif refusals.limit and taken:
+            usual = max(self._limit(self._ledger.entities[name]) for name in taken)
+            if refusals.crowded_out in taken or self._ledger.newest - refusals.limit_time > usual * SECOND:
+                refusals.limit = None
+
     def look(self) -> None:
+        self._look_for_empty_rows()
+        if not self._once:
+            self._look_for_absence()
+
+    def _look_for_empty_rows(self) -> None:
+        """Rows without values carry their own clock, so `--once` can tell how long that has lasted."""
+        ledger = self._ledger
+        emptied = {entity: span for entity in ledger.entities.values() if (span := entity.rhythm.empty)}
+        if not emptied or ledger.is_open(None, "silence"):
+            return
+        lately = max(ledger.newest, *(last for _, last in emptied.values())) - GONE_SECONDS * SECOND
+        others = any(
+            e not in emptied and (e.rhythm.last_time or 0) > lately for e in ledger.entities.values()
+        )
+        for entity, (first, last) in emptied.items():
+            if last > lately and (quiet := (last - first) / SECOND) > self._limit(entity):
+                self._silent(entity if others else None, quiet)
+                if not others:
+                    return
+
+    def _look_for_absence(self) -> None:
         ledger = self._ledger
         limits = {entity: self._limit(entity) for entity in ledger.entities.values()}
         expected = [limit for entity, limit in limits.items() if self._expected(entity)]
@@ -68,11 +107,15 @@ class Vigil:
     def check_health(self, error: str | None, seconds: float) -> None:
         """`error` has kept the monitor from its rows for `seconds`."""
         failing = [e for e in self._ledger.entities.values() if len(e.refit_errors) >= BROKEN_REFITS]
-        if not error and not failing:
+        refusal = self._ledger.refusals.limit or self._ledger.refusals.most_rows(self._once)
+        if not error and not failing and not refusal:
             self._ledger.resolve(None, "broken", "recovered")
         elif not self._ledger.is_open(None, "broken"):
             if error and seconds >= BROKEN_SECONDS:
                 self._ledger.open_incident(None, "broken", self._ago(seconds), error)
+            elif refusal:
+                detail = f"rows are being refused: {refusal}"
+                self._ledger.open_incident(None, "broken", self._clock.now(), detail)
             elif failing:
                 whose = f" for {failing[0].name} ({len(failing)} in all)" if failing[0].name else ""
                 detail = f"refits keep failing{whose}: {failing[0].refit_errors[-1]}"
@@ -86,10 +129,12 @@ class Vigil:
         return self._settings.silence.total_seconds() if self._settings.silence else entity.rhythm.limit()
 
     def _silent(self, entity: Entity | None, quiet: float) -> None:
-        if self._settings.alert_on_silence and not self._ledger.is_open(entity, "silence"):
-            self._ledger.open_incident(
-                entity, "silence", self._ago(quiet), f"no rows for {format_duration(quiet)}"
-            )
+        ledger = self._ledger
+        explained = entity is None and ledger.refusals.most_rows(self._once)  # that opens its own incident
+        if self._settings.alert_on_silence and not explained and not ledger.is_open(entity, "silence"):
+            empty = any(each.rhythm.empty for each in ([entity] if entity else ledger.entities.values()))
+            detail = f"{'rows have had no values' if empty else 'no rows'} for {format_duration(quiet)}"
+            ledger.open_incident(entity, "silence", self._ago(quiet), detail)
 
     def _ago(self, seconds: float) -> int:
         return self._clock.now() - round(seconds * SECOND)

@@ -46,7 +46,10 @@ def compose(notification: Notification) -> Message:
     """Say what happened, when, how odd it is and which features are to blame."""
     resolved = notification.event == "resolved"
     incident, link = notification.incident, notification.link(notification.incident)
-    if len(notification.incidents) > 1:
+    if notification.summary:
+        title, lines = _summary(notification.incidents)
+        link = notification.public_url and f"{notification.public_url}/incidents"
+    elif len(notification.incidents) > 1:
         title, lines = _group(notification.incidents, resolved)
         link = notification.public_url  # the overview lists them all
     elif incident.kind == "trial":
@@ -154,6 +157,20 @@ def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str
         else:
             news = _reading(each.blame[0]) if each.blame else each.detail or _TROUBLE[each.kind]
         lines.append(one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180))
+    if len(incidents) > _ENTITIES:
+        lines.append(f"- and {len(incidents) - _ENTITIES:,} more")
+    return title, lines
+
+
+def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
+    title = f"{_name(incidents[0].monitor)}: {len(incidents):,} past incidents in rows that arrived late"
+    lines = ["All of them are over.", _span("Began", [each.start for each in incidents])]
+    if features := [each.blame[0].feature for each in incidents if each.blame]:
+        lines.append(f"Most to blame: {_tally(features)}")
+    for each in sorted(incidents, key=lambda each: -(each.chi2 or 0))[:_ENTITIES]:
+        where = f" ({_entity(each, 60)})" if each.entity else ""
+        why = f": {_reading(each.blame[0])}" if each.blame else ""
+        lines.append(one_line(f"- Incident {each.id}{where} at {_time(each.start)}{why}", 200))
     if len(incidents) > _ENTITIES:
         lines.append(f"- and {len(incidents) - _ENTITIES:,} more")
     return title, lines

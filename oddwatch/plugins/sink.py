@@ -19,6 +19,7 @@ class Notification:
     incidents: tuple[Incident, ...]
     still_open: int = 0  # on a resolution: how many incidents under `key` are open yet
     public_url: str | None = None
+    summary: bool = False  # its incidents were long over when their rows arrived
 
     @property
     def incident(self) -> Incident:
@@ -47,6 +48,9 @@ class Sink(ABC):
 
     groups: ClassVar[bool] = False
     """A person reads this: entities that fail together come as one notification."""
+
+    holds_alerts: ClassVar[bool] = True
+    """The service keeps an alert open until it is resolved. If not, a summary needs no resolution."""
 
     pause: ClassVar[float] = 0.0
     """Seconds that the daemon leaves between two notifications."""

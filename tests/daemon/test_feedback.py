@@ -51,6 +51,41 @@ def test_a_false_alarm_pages_no_more_until_it_is_undone(either):
     assert plant.fault(temperature=30)
 
 
+@pytest.mark.parametrize("repeats", [4, 12])
+@pytest.mark.parametrize("together", [False, True], ids=["one by one", "in one batch"])
+def test_excused_repeats_do_not_keep_a_pattern_quiet_after_an_undo(project, receiver, repeats, together):
+    plant = Plant(project, receiver, 'refit = "2h"')
+    plant.run(500)
+    given = plant.tell(false_alarm, plant.fault(4, temperature=20)[0]["id"])
+    for _ in range(repeats):
+        plant.add(4, temperature=20)
+        plant.add(100)
+        assert together or not plant.run()
+    assert not plant.run()
+    assert project.count("incidents WHERE excused_by IS NOT NULL") == repeats
+    plant.tell(undo, given.id)
+    plant.run(30)
+    assert [len(plant.fault(4, temperature=20)) for _ in range(2)] == [1, 1]
+
+
+def test_undoing_a_false_alarm_brings_back_the_name_that_it_replaced(any_project, receiver):
+    plant = Plant(any_project, receiver)
+    plant.run(500)
+    with plant.live():
+        plant.tell(real, plant.fault(temperature=20)[0]["id"], "overheating")
+        plant.fault(temperature=20)
+        named = "SELECT label, looks_like FROM incident_history ORDER BY id"
+        before = any_project.sql(named)
+        assert before == [("overheating", None), (None, "overheating")]
+        slip = plant.tell(false_alarm, 1)
+        plant.run()
+        assert any_project.sql(named) == [("false alarm", None), (None, None)]
+        for _ in range(2):
+            plant.tell(undo, slip.id)
+            assert any_project.sql(named) == before
+        assert [incident["looks_like"] for incident in plant.fault(temperature=20)] == ["overheating"]
+
+
 def test_a_mild_false_alarms_rows_are_fitted_as_normal_until_it_is_undone(plant, windows):
     [first] = plant.fault(30, temperature=3, pressure=0.6)
     given = plant.tell(false_alarm, first["id"])

@@ -14,7 +14,7 @@ NOW = datetime(2024, 1, 1, tzinfo=UTC)
 
 
 def take(rows, **settings):
-    return take_in(rows, MonitorSettings(source={}, **settings), lambda name: True)
+    return take_in(rows, MonitorSettings(source={}, **settings), lambda name, time: True)
 
 
 def test_numbers_of_any_type_are_features_and_order_does_not_matter():

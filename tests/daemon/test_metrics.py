@@ -12,7 +12,7 @@ from oddwatch.daemon.metrics import exposition
 from oddwatch.records import entity_name
 from oddwatch.store.database import StoreAway
 from tests.postgres import postgres
-from tests.project import metrics
+from tests.project import metrics, webhook
 from tests.receiver import Answer
 from tests.servers import program
 
@@ -67,6 +67,19 @@ def test_metrics_agree_with_the_store_and_pass_promtool(any_project, receiver):
     assert content_type.startswith("text/plain; version=0.0.4")
     check = subprocess.run([program("promtool"), "check", "metrics"], input=body, capture_output=True)
     assert check.returncode == 0, check.stderr
+
+
+def test_an_alert_that_a_sink_refused_for_good_shows_for_a_week(any_project, receiver):
+    project = any_project
+    receiver.answer = Answer(410)
+    project.watch_file("alert_on_silence = false", webhook(receiver))
+    project.append(metrics(300, faults=[295]))
+    with project.daemon() as daemon:
+        assert scrape(daemon)["outbox_refused", "ops"] == 0
+        project.tick(daemon)
+        assert (scrape(daemon)["outbox_refused", "ops"], scrape(daemon)["outbox_depth", "ops"]) == (1, 0)
+        project.tick(daemon, 8 * 86_400)
+        assert scrape(daemon)["outbox_refused", "ops"] == 0
 
 
 def test_metrics_answer_while_the_store_is_down(project):

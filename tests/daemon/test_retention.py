@@ -154,13 +154,14 @@ def test_whatever_the_clock_does_nothing_expires_much_too_early(seed):
 def test_bad_rows_and_finished_notifications_go_and_the_rest_are_still_sent(any_project, receiver):
     project, frame = any_project, metrics(900, faults=[400, 600, 795])
     configure(project, f'notify_backlog = true\n[sinks.ops]\ntype = "webhook"\nurl = "{receiver.url}"')
-    run(project, frame[:500])
+    run(project, frame[:20])
+    project.append(frame[20:500])
     with (project.folder / "pump.csv").open("a") as file:
-        file.write("never,1,2,3\n" * 600)
+        file.write("never,1,2,3\n" * 400)
     run(project)
     receiver.answer = lambda request: Answer(503 if request.json["incident"]["id"] == 2 else 200)
     run(project, frame[500:800])
-    assert (project.count("bad_rows"), project.count("outbox")) == (600, 5)
+    assert (project.count("bad_rows"), project.count("outbox")) == (400, 5)
     run(project, days=11)
     assert project.count("bad_rows") == 0
     assert project.sql("SELECT incident_id FROM outbox ORDER BY 1") == [(2,), (2,), (3,)]

@@ -97,6 +97,33 @@ def test_the_daemon_waits_says_so_acknowledges_nothing_and_catches_up(project, s
     assert "Traceback" not in project.log.read_text()
 
 
+@pytest.mark.parametrize("fault", [sqlite_full, postgresql_full])
+def test_a_full_disk_shows_as_a_daemon_that_runs_and_cannot_write(project, server, fault):
+    frame, port = metrics(40), free_port()
+    project.configure(PUSHED, listen=f"127.0.0.1:{port}")
+
+    def store_up():
+        return "oddwatch_store_up 1.0" in httpx.get(f"http://127.0.0.1:{port}/metrics").text
+
+    with project.process() as daemon, ThreadPoolExecutor() as threads:
+        wait_for(lambda: listening(port) and push(port, frame[:20]) < 300)
+        assert store_up()
+        with fault(project, daemon, server):
+            threads.submit(push, port, frame[20:])
+            wait_for(lambda: not store_up())
+            if server is None:
+                project.sql("UPDATE daemons SET expires_at = expires_at - 60000000")  # a minute passes
+            said = wait_for(lambda: "cannot write" in (text := project.run("status").stdout) and text)
+            assert f"Running: process {daemon.pid}" in said
+            assert '"failing"' in project.run("status", "--format", "json").stdout
+        wait_for(store_up)
+        wait_for(lambda: "cannot" not in project.run("status").stdout)
+        daemon.kill()
+        daemon.wait()
+        project.sql("UPDATE daemons SET expires_at = 0")
+        wait_for(lambda: "No daemon is running" in project.run("status").stdout)
+
+
 def test_a_source_that_outruns_the_store_is_told_to_slow_down(project):
     frame, port = metrics(40_000), free_port()
     project.configure(PUSHED + 'window = "1h"\nrefit = "100d"', listen=f"127.0.0.1:{port}")

@@ -26,6 +26,7 @@ class AppriseSink(Sink):
 
     options: Options
     groups = True
+    holds_alerts = False
     pause = 1.0
 
     def __init__(self, options: Options) -> None:

@@ -25,6 +25,7 @@ class SlackSink(Sink):
 
     options: Options
     groups = True
+    holds_alerts = False
     pause = 1.0
 
     def send(self, notification: Notification) -> None:

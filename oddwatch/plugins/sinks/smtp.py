@@ -69,6 +69,7 @@ class SmtpSink(Sink):
 
     options: Options
     groups = True
+    holds_alerts = False
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)

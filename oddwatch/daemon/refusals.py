@@ -1,0 +1,58 @@
+"""Tells rows being refused for a lasting reason from a stray bad row."""
+
+from dataclasses import dataclass
+
+from oddwatch.clock import SECOND
+
+LASTING_ROWS = 20  # by which refused rows must outnumber the others,
+LASTING = 300 * SECOND  # and for how long
+
+
+@dataclass
+class Tally:
+    """What became of a run's rows."""
+
+    stored: int = 0
+    refused: int = 0
+    reason: str = ""  # the latest
+
+    @property
+    def rows(self) -> int:
+        return self.stored + self.refused
+
+    @property
+    def mostly_refused(self) -> str | None:
+        """What a command fails with, if so."""
+        if self.refused <= self.stored:
+            return None
+        return f"{self.refused:,} of {self.rows:,} rows were refused; the latest: {self.reason}"
+
+    def __add__(self, later: "Tally") -> "Tally":
+        return Tally(self.stored + later.stored, self.refused + later.refused, later.reason or self.reason)
+
+
+@dataclass
+class Refusals:
+    """It is stored with the monitor, so that it carries over from one `--once` to the next."""
+
+    excess: int = 0  # of refused rows over stored ones, up to LASTING_ROWS
+    since: int | None = None  # when it reached that; cleared when it is back at 0
+    latest: int = 0  # when the latest row was refused,
+    reason: str = ""  # and why
+    limit: str | None = None  # a limit that rows are past: that does not mend itself
+    crowded_out: str | None = None  # the entity that found no room, if that is the limit
+    limit_time: int = 0  # the rows' clock at that refusal
+
+    def count(self, batch: Tally, now: int) -> None:
+        self.excess = max(0, min(self.excess + batch.refused - batch.stored, LASTING_ROWS))
+        if batch.refused:
+            self.latest, self.reason = now, batch.reason
+        if self.excess == LASTING_ROWS and self.since is None:
+            self.since = now
+        elif not self.excess:
+            self.since = None
+
+    def most_rows(self, once: bool) -> str | None:
+        """Why most rows keep being refused, if they do. A run of `--once` cannot wait and see."""
+        lasting = self.since is not None and (once or self.latest - self.since >= LASTING)
+        return self.reason if lasting else None
