@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from oddwatch.clock import format_duration
-from oddwatch.records import Blame, Incident
+from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.feedback import Feedback
 from oddwatch.text import number, odds, told_apart
 
@@ -21,6 +21,11 @@ def when(moment: datetime) -> str:
     return f"{moment.astimezone(UTC).replace(tzinfo=None).isoformat(' ', 'seconds')} UTC"
 
 
+def state(incident: Incident) -> str:
+    excused = isinstance(incident, StoredIncident) and incident.excused
+    return incident.reason or ("excused" if excused else "open")
+
+
 def lasted(incident: Incident) -> str:
     return format_duration((incident.end - incident.start).total_seconds()) if incident.end else ""
 
@@ -28,7 +33,7 @@ def lasted(incident: Incident) -> str:
 def headline(incident: Incident) -> str:
     """What happened, in a few words."""
     if incident.kind != "anomaly":
-        return "Rows stopped arriving" if incident.kind == "silence" else "The monitor could not work"
+        return "Values stopped arriving" if incident.kind == "silence" else "The monitor could not work"
     chief = [part for part in incident.blame[:3] if part.share >= incident.blame[0].share / 2]
     return ", ".join(f"{part.feature} {_direction(part)}" for part in chief) or "Odd rows"
 

@@ -54,7 +54,7 @@ def overview(request: Request, stored: Stored) -> Response:
     retired = [each for each in status.monitors if not each.running and each.name not in daemon.monitors]
     monitors = [each for each in status.monitors if each not in retired]
     opened = stored.incidents(state="open", newest_first=True, limit=OPEN)
-    going = [each for each in opened if each.monitor not in {gone.name for gone in retired}]
+    watched = [each for each in opened if each.monitor not in {gone.name for gone in retired}]
     return _page(
         request,
         "overview.html",
@@ -63,8 +63,9 @@ def overview(request: Request, stored: Stored) -> Response:
         states=Counter(each.state for each in monitors),
         undelivered=status.undelivered,
         stalls=daemon.stalls(),
-        going=going,
-        more=len(going) == OPEN,
+        going=[each for each in watched if not each.excused],
+        excused=[each for each in watched if each.excused],
+        more=len(watched) == OPEN,
         recent=list(stored.incidents(state="resolved", newest_first=True, limit=5)),
         holds=[said for said in stored.feedback() if said.until],
     )

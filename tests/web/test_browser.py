@@ -175,3 +175,26 @@ def test_a_report_is_one_file_with_the_same_charts(browser, tmp_path):
             "[...document.querySelectorAll('[data-chart]')].map(e => JSON.parse(e.dataset.chart).kind)"
         )
         assert set(kinds) == {"scores", "feature", "quantiles"}
+
+
+@pytest.mark.parametrize("counted", [True, False], ids=["a mouse", "two taps"])
+def test_a_double_click_undoes_one_thing(browser, project, counted):
+    usual_past(project, ANY_PORT)
+    with (
+        serving(project) as (_, client),
+        visiting(browser, client.base_url) as page,
+        History(project.config) as history,
+    ):
+        for incident in (1, 2, 3):
+            history.false_alarm(incident)
+        page.goto("/feedback")
+        # The second click comes after the list has moved up, and counts as soon however slow the machine.
+        page.evaluate("Object.defineProperty(Event.prototype, 'timeStamp', { value: 0 })")
+        page.locator("#active button").first.hover()
+        for count in (1, 1 + counted):
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            expect(page.locator("#past li")).to_have_count(1)
+        page.get_by_role("link", name="Overview").click()
+        expect(page.locator("h1.lamp")).to_be_visible()
+        assert [said.incident for said in history.feedback()] == [1, 2]

@@ -7,6 +7,8 @@ import pytest
 
 from oddwatch import History
 from oddwatch.store import incidents
+from oddwatch.store.feedback import false_alarm
+from tests.daemon.plant import Plant
 from tests.past import CONFIG, usual_past
 from tests.project import metrics
 from tests.web.serving import ANY_PORT, serving
@@ -82,3 +84,21 @@ def test_a_monitor_that_left_the_config_raises_no_alarm(project):
 )
 def test_a_range_beyond_the_rows_still_gives_a_timeline(client, query):
     assert client.get(f"/timeline?monitor=pump&{query}").status_code == 200
+
+
+def test_a_false_alarm_that_goes_on_shows_as_excused(project, receiver):
+    plant = Plant(project, receiver)
+    project.config.write_text(project.config.read_text().replace('"off"', f'"{ANY_PORT}"'))
+    plant.run(500)
+    plant.tell(false_alarm, plant.run(20, temperature=20)[0]["id"])
+    plant.add(20, temperature=20)
+    with serving(project) as (daemon, client):
+        project.tick(daemon)
+        overview, incident = client.get("/").text, client.get("/incidents/2").text
+        assert client.get("/api/status").json()["monitors"][0]["state"] == "excused"
+        assert "excused (show 2)" in project.run("status").stdout
+    assert "All quiet" in overview
+    for page in (overview, incident):
+        assert "badge excused" in page
+        assert not any(red in page for red in ("badge open", "badge incident", "lamp red"))
+    assert " excused " in project.run("history").stdout

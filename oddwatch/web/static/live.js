@@ -4,8 +4,9 @@
 (() => {
   const EVERY_MS = 3000;
   const PATIENCE_MS = 20000;
+  const DOUBLE_CLICK_MS = 500;
   const [main, stale, toast] = ["main", "stale", "toast"].map((id) => document.getElementById(id));
-  let timer, toastTimer, pressed, sending;
+  let timer, toastTimer, pressed, sending, clicked;
   let asked = 0;
   let updated = new Date();
 
@@ -88,7 +89,7 @@
   }
 
   async function send(path, options, done) {
-    if (sending) return; // a double click
+    if (sending) return;
     sending = true;
     try {
       const answer = await request(document.body.dataset.feedback + path, options);
@@ -107,6 +108,17 @@
     refresh();
   }
 
+  // The page changes under the first click of two, so the second may land on another button.
+  document.addEventListener("click", (event) => {
+    if (!event.detail || !event.target.closest("button")) return; // a key press has no detail
+    const near = clicked && Math.hypot(event.clientX - clicked.clientX, event.clientY - clicked.clientY) < 10;
+    const again = event.detail > 1 || (near && event.timeStamp - clicked.timeStamp < DOUBLE_CLICK_MS);
+    clicked = event;
+    if (again) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  }, true);
   document.addEventListener("submit", (event) => {
     const form = event.target;
     if (!form.dataset.done) return;
