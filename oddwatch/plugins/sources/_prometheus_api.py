@@ -1,5 +1,6 @@
 """Prometheus's HTTP API, and the options that reach it."""
 
+import re
 import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 64 * 2**20
 MILLISECOND = timedelta(milliseconds=1)
+
+# Each server words its limits in its own way. A false match costs only a few shorter queries.
+_LIMIT = re.compile(r"exceed|too many|cannot \w+ more than|not enough memory")
+# PromQL's own remarks are about the query, and would come again on every try.
+_HARMLESS = re.compile(r"PromQL |\d+ more \w+ annotations omitted")
 
 Seconds = Annotated[float, Field(gt=-1e11, lt=1e11)]
 Data = TypeVar("Data", bound=BaseModel)
@@ -90,8 +96,12 @@ class _Matrix(BaseModel):
     result: list[Series]
 
 
-class _Scalar(BaseModel):
-    result: tuple[Seconds, str]
+class _Sample(BaseModel):
+    value: tuple[Seconds, Seconds]
+
+
+class _Time(BaseModel):
+    result: tuple[Seconds, Seconds] | tuple[_Sample]  # VictoriaMetrics gives a vector
 
 
 class TooMuch(SourceError):
@@ -104,19 +114,20 @@ class _Answer(BaseModel):
     errorType: str = ""
     error: str = ""
     warnings: list[str] | None = None
+    isPartial: bool = False  # from a VictoriaMetrics cluster
 
 
 class Api:
     def __init__(self, options: PrometheusOptions, context: Context) -> None:
-        self._options, self._log = options, context.log
+        self._options, self._log, self._ignore = options, context.log, context.ignore
         self._client: httpx.Client | None = None
         self._warned: set[str] = set()
 
     def now(self) -> int:
         """The server's clock, in milliseconds."""
-        return round(
-            self._ask("a query for the time", "query", {"query": "time()"}, _Scalar).result[0] * 1000
-        )
+        result = self._ask("a query for the time", "query", {"query": "time()"}, _Time).result
+        # VictoriaMetrics' value is behind its timestamp. For steps in between it may repeat older values.
+        return round(min(result[0].value if len(result) == 1 else result) * 1000)
 
     def series(self, name: str, start: int, end: int, step: int) -> list[Series]:
         """The named query at every step from `start` to `end`, both included, in milliseconds."""
@@ -125,6 +136,7 @@ class Api:
             "start": f"{start / 1000:.3f}",
             "end": f"{end / 1000:.3f}",
             "step": f"{step / 1000:.3f}",
+            "nocache": "1",  # or VictoriaMetrics may answer as it did before late samples came
         }
         return self._ask(f'the query "{name}"', "query_range", form, _Matrix).result
 
@@ -141,25 +153,32 @@ class Api:
         try:
             answer = _Answer.model_validate(orjson.loads(body))
             if answer.status == "success" and status == 200:
-                self._heed(what, answer.warnings or [])
+                absent = ["some storage nodes did not answer"] if answer.isPartial else []
+                self._heed(what, absent + (answer.warnings or []))
                 return shape.model_validate(answer.data)
         except (orjson.JSONDecodeError, ValidationError):
-            raise SourceError(
-                f"{url} gave no answer of Prometheus's API to {what} (status {status})"
-            ) from None
-        heavy = answer.errorType == "timeout" or "too many samples" in answer.error
-        raise (TooMuch if heavy else SourceError)(f"{url} refused {what} ({status}): {answer.error:.300}")
+            # A front end or a proxy refuses in plain text.
+            kind = _failure(status, body[:1000].decode(errors="replace"))
+            raise kind(f"{url} gave no answer of Prometheus's API to {what} (status {status})") from None
+        kind = TooMuch if answer.errorType == "timeout" else _failure(status, answer.error)
+        raise kind(f"{url} refused {what} ({status}): {self._quote(answer.error)}")
 
     def _heed(self, what: str, warnings: list[str]) -> None:
         for warning in warnings:
-            # PromQL's own remarks are about the query, and would come again on every try.
-            if not warning.startswith("PromQL ") and not self._options.partial:
-                raise SourceError(
-                    f"{what} may lack data: {warning:.300} (set partial = true to accept such results)"
+            if not _HARMLESS.match(warning) and not self._options.partial:
+                raise _failure(200, warning)(
+                    f"{what} may lack data: {self._quote(warning)} (set partial = true to accept that)"
                 )
             if what not in self._warned:
                 self._warned.add(what)
-                self._log.warning("%s: %.300s", what, warning)
+                self._log.warning("%s: %s", what, self._quote(warning))
+
+    def _quote(self, words: str) -> str:
+        """The server's words, which may spell out a series, less the values of ignored labels."""
+        for label in self._ignore:
+            words = re.sub(rf'(?<!\w)({re.escape(label)}"?=)"(?:[^"\\]|\\.)*"', r"\1...", words)
+        # VictoriaMetrics repeats the query first, and gives the cause last.
+        return words if len(words) <= 500 else f"{words[:200]} ... {words[-300:]}"
 
     def _post(self, what: str, path: str, form: dict[str, str]) -> tuple[int, bytearray]:
         import httpx
@@ -174,6 +193,7 @@ class Api:
             password = options.password.get_secret_value() if options.password else ""
             auth = (options.username, password) if options.username else None
             self._client = http_client(options.ssl_context(), headers=headers, auth=auth, timeout=timeout)
+        slow = TooMuch(f"{options.url} took over {timeout:g} s to answer {what}")
         deadline, body = time.monotonic() + timeout, bytearray()
         # The server gives up a little sooner, and says so: that tells a heavy query from a dead server.
         form = {**form, "timeout": f"{0.9 * timeout:.3f}"}
@@ -184,7 +204,14 @@ class Api:
                     if len(body) > MAX_BYTES:
                         raise TooMuch(f"{what} gives over {MAX_BYTES // 2**20} MiB: aggregate it")
                     if time.monotonic() > deadline:
-                        raise TooMuch(f"{options.url} took over {timeout:g} s to answer {what}")
+                        raise slow
                 return response.status_code, body
+        except httpx.ReadTimeout:
+            raise slow from None
         except httpx.HTTPError as error:
             raise SourceError(f"cannot reach {options.url}: {str(error) or type(error).__name__}") from None
+
+
+def _failure(status: int, words: str) -> type[SourceError]:
+    # 429 is about the number of queries, which shorter ones would raise.
+    return TooMuch if status == 504 or (status != 429 and _LIMIT.search(words)) else SourceError

@@ -3,7 +3,8 @@ import subprocess
 import threading
 import time
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import httpx
 import pytest
@@ -23,17 +24,22 @@ def minute(number):
     return datetime.fromtimestamp(FIRST + 60 * number, UTC)
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    """A Prometheus with four hours of two hosts, in which each value is the number of its minute."""
-    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+def history(ticks):
+    """Four hours of two hosts, in which each value is the number of its minute. `ticks` make a second."""
     series = {f'load{{job="node",host="{host}"}}': 0 for host in "ab"}
     series |= {f'disk{{job="node",host="{h}",path="{p}"}}': 0 for h in "ab" for p in ("/", "/var")}
     series |= {'replies{host="a",code="200"}': 0, 'replies{host="a",code="500"}': 200}
-    samples = [
-        f"{name} {n} {FIRST + 60 * n}\n" for name, start in series.items() for n in range(start, MINUTES)
-    ]
-    (folder / "samples").write_text("".join(samples) + "# EOF\n")
+    return "".join(
+        f"{name} {n} {(FIRST + 60 * n) * ticks}\n"
+        for name, start in series.items()
+        for n in range(start, MINUTES)
+    )
+
+
+@pytest.fixture(scope="module")
+def prometheus_url(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+    (folder / "samples").write_text(history(1) + "# EOF\n")
     (folder / "prometheus.yml").write_text("{}")
     backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
     subprocess.run(backfill, cwd=folder, check=True, capture_output=True)
@@ -49,13 +55,46 @@ def url(tmp_path_factory):
         yield f"http://127.0.0.1:{port}"
 
 
-def driver(url, queries, now=MINUTES - 1, by=("host",), **options):
+@pytest.fixture(scope="module")
+def victoria_url(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("victoria"), free_port()
+    command = [
+        program("victoria-metrics"),
+        f"-storageDataPath={folder}",
+        f"-httpListenAddr=127.0.0.1:{port}",
+        "-search.maxPointsPerTimeseries=700",
+    ]
+    with running(command, port, stderr=subprocess.DEVNULL):
+        url = f"http://127.0.0.1:{port}"
+        write(url, history(1000))
+        yield url
+
+
+def write(victoria_url, samples):
+    """Returns once the last sample can be queried."""
+    series, _, millis = samples.splitlines()[-1].split()
+    with httpx.Client(base_url=victoria_url, trust_env=False) as client:
+        client.post("/api/v1/import/prometheus", content=samples).raise_for_status()
+
+        def visible():
+            client.get("/internal/force_flush")
+            return millis in client.get("/api/v1/export", params={"match[]": series}).text
+
+        wait_for(visible)
+
+
+@pytest.fixture(params=["prometheus", "victoria"])
+def url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+def driver(url, queries, now=MINUTES - 1, by=("host",), ignore=(), **options):
     options = {"url": url, "queries": queries, "backfill": "6h", "delay": "0s", **options}
-    return Driver(PrometheusSource, options, by=by, now=lambda: minute(now))
+    return Driver(PrometheusSource, options, by=by, ignore=frozenset(ignore), now=lambda: minute(now))
 
 
 def test_queries_are_joined_by_time_and_entity(url):
-    found = driver(url, {"load": "load", "disk": "disk", "void": "load / 0"}, backfill="14d").drain()
+    found = driver(url, {"load": "load", "disk": "disk", "void": "(load + 1) / 0"}, backfill="14d").drain()
     assert found.rows == [
         (minute(n), {"host": host, "load": n, "disk{path=/}": n, "disk{path=/var}": n, "void": None})
         for n in range(MINUTES)
@@ -112,7 +151,9 @@ def test_a_proxy_is_not_used_for_loopback(url, monkeypatch):
 
 
 def test_errors_name_the_cause(url, monkeypatch):
-    with pytest.raises(SourceError, match=r'refused the query "typo" \(400\).*parse error'):
+    with pytest.raises(
+        SourceError, match=r'refused the query "typo" \(4\d\d\).*(parse error|unexpected token)'
+    ):
         driver(url, {"load": "load", "typo": "rate(load"}).step()
     with pytest.raises(SourceError, match="no answer of Prometheus's API"):
         driver(f"{url}/graph", {"load": "load"}).step()
@@ -125,22 +166,28 @@ def test_errors_name_the_cause(url, monkeypatch):
 
 @pytest.fixture
 def impostor():
-    """A server that tells the time, and answers any other query with its `reply`."""
+    """A server that tells the time, and answers other queries with `reply`, or with `reply(steps)`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
+            form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
             server.headers = self.headers
-            clock = {"status": "success", "data": {"result": [time.time(), "0"]}}
-            status, body = (200, clock) if self.path.endswith("query") else server.reply
+            clock = {"status": "success", "data": {"result": [time.time(), str(time.time())]}}
+            reply = (200, clock) if self.path.endswith("query") else server.reply
+            if callable(reply):
+                reply = reply(range(int(float(form["start"])), int(float(form["end"])) + 1, 60))
+            if reply is None:
+                self.rfile.read()  # until the client gives up
+                return
+            status, body = reply
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+            self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -160,6 +207,8 @@ def success(*result, **more):
         (success({"metric": {}, "values": [[1, "many"]]}), "no answer"),
         (success({"metric": {}, "histograms": [[1, {}]]}), "histogram_quantile"),
         (success(warnings=["a store is down"]), "a store is down"),
+        (success(warnings=["a store is down", "3 more warning annotations omitted"]), "a store is down"),
+        (success(isPartial=True), "may lack data"),
     ],
 )
 def test_an_answer_that_cannot_be_trusted_is_an_error(impostor, reply, message):
@@ -171,7 +220,12 @@ def test_an_answer_that_cannot_be_trusted_is_an_error(impostor, reply, message):
 
 
 @pytest.mark.parametrize(
-    ("warning", "partial"), [("PromQL info: not a counter", False), ("a store is down", True)]
+    ("warning", "partial"),
+    [
+        ("PromQL info: not a counter", False),
+        ("12 more warning annotations omitted", False),
+        ("a store is down", True),
+    ],
 )
 def test_a_harmless_or_accepted_warning_is_logged_once(impostor, caplog, warning, partial):
     impostor.reply = success(warnings=[warning])
@@ -184,3 +238,94 @@ def test_a_harmless_or_accepted_warning_is_logged_once(impostor, caplog, warning
 def test_options_that_would_fail_or_leak_are_refused(options):
     with pytest.raises(ValidationError):
         PrometheusSource.Options(**{"url": "http://h", "queries": {"x": "x"}, **options})
+
+
+def refusal(status, error, kind="execution"):
+    return status, {"status": "error", "errorType": kind, "error": error}
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        refusal(422, "cannot select more than -search.maxSamplesPerQuery=500 samples", "422"),
+        refusal(422, "cannot process more than 500 samples per series", "422"),
+        refusal(422, "not enough memory for processing 500 data points", "422"),
+        refusal(422, "the number of matching timeseries exceeds 3", "422"),
+        refusal(422, "timeout exceeded during the query", "422"),
+        refusal(422, "the query exceeded the maximum number of chunks"),
+        refusal(400, "the total query time range exceeds the limit", "bad_data"),
+        refusal(503, "query timed out", "timeout"),
+        (400, "exceeded maximum resolution of 11,000 points"),
+        (504, "<html>Gateway</html>"),
+        success(warnings=["exceeded chunks limit: limit 1 violated"]),
+        None,
+    ],
+)
+def test_pages_shrink_until_the_server_copes(impostor, reply):
+    refused = []
+
+    def answer(steps):
+        if len(steps) <= 40:
+            return success({"metric": {}, "values": [[at, "1"] for at in steps]})
+        refused.append(steps)
+        return reply
+
+    impostor.reply = answer
+    found = driver(impostor.url, {"x": "x"}, backfill="239m", timeout="30s" if reply else "1s").drain()
+    assert [row.time for row in found.rows] == [minute(n) for n in range(MINUTES)]
+    assert len(refused) <= 2
+
+
+def test_a_server_that_is_asked_too_often_is_not_asked_again_at_once(impostor):
+    asked = []
+    impostor.reply = lambda steps: asked.append(steps) or refusal(429, "rate limit exceeded")
+    with pytest.raises(SourceError, match="rate limit"):
+        driver(impostor.url, {"x": "x"}).step()
+    assert len(asked) == 1
+
+
+def test_partial_accepts_a_cluster_with_a_node_down(impostor):
+    impostor.reply = success({"metric": {}, "values": [[FIRST, "1"]]}, isPartial=True)
+    assert driver(impostor.url, {"x": "x"}, partial=True).drain().column("x") == [1]
+
+
+def test_it_stays_behind_the_points_that_victoria_metrics_makes_up(victoria_url):
+    found = driver(victoria_url, {"t": "time()"}, now=10**6, step="1s", backfill="5s").drain()
+    assert found.rows[-1].time.timestamp() <= time.time() - 30  # its -search.latencyOffset
+
+
+def test_samples_held_up_by_an_outage_are_read_when_they_come(victoria_url, monkeypatch):
+    monkeypatch.setattr(prometheus, "MAX_STEPS", 7)
+
+    def arrive(minutes):
+        write(victoria_url, "".join(f"remote {n} {(FIRST + 60 * n) * 1000}\n" for n in minutes))
+
+    arrive(range(20))
+    found = driver(victoria_url, {"x": "last_over_time(remote[30s])"}, now=50, backfill="50m").drain().drain()
+    arrive(range(40, 51))
+    assert found.drain().drain().column("x") == [*range(20), *range(40, 51)]
+
+
+def test_a_cursor_of_the_first_release_is_resumed(url):
+    found = driver(url, {"load": "load"}, now=102)
+    found.cursor = {"time": (FIRST + 6000) * 1000, "common": {"load": {"__name__": "load", "job": "node"}}}
+    assert found.drain().column("load") == [101, 101, 102, 102]
+
+
+def test_ignored_labels_and_queries_are_kept_nowhere(url):
+    queries = {"load": "load", "disk": "disk", "replies": "replies"}
+    found = driver(url, queries, backfill="0s", ignore=["job", "path", "replies"]).drain()
+    assert [row.values for row in found.rows] == [{"host": host, "load": 239, "disk": None} for host in "ab"]
+    assert ["aggregate" in bad.reason for bad in found.bad] == [True]
+    assert not [word for word in ("node", "/var") if word in repr([found.bad, found.cursor])]
+
+
+def test_an_error_does_not_quote_an_ignored_label(prometheus_url):
+    with pytest.raises(SourceError, match="duplicate series") as error:
+        driver(prometheus_url, {"x": "load + on (host) disk"}, ignore=["path"]).drain()
+    assert '"/' not in str(error.value)
+
+
+def test_no_proxy_may_hold_ipv6(prometheus_url, monkeypatch):
+    monkeypatch.setenv("no_proxy", "[::1],fd00::/8")
+    assert driver(prometheus_url, {"load": "load"}, backfill="1m").step().rows
