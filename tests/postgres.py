@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers import free_port, program
+from tests.servers import free_port, program, running
 
 
 class Postgres:
@@ -54,6 +54,27 @@ class Postgres:
         with psycopg.connect(f"postgresql://{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"postgresql+psycopg://{server}/{name}"
+
+    @contextmanager
+    def pooled(self, url):
+        """The database's URL behind a PgBouncer that gives each transaction any of three sessions."""
+        pgbouncer = program("pgbouncer", os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+        port = free_port()
+        (self._folder / "users").write_text(f'"oddwatch" "{self.password}"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        for name in ("users", "pgbouncer.ini"):
+            (self._folder / name).chmod(0o644)
+        options = {"cwd": self._folder, "stderr": subprocess.DEVNULL, **self._user}
+        with running([pgbouncer, "pgbouncer.ini"], port, **options) as process:
+            try:
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()  # from 1.23 on, SIGTERM waits for clients to leave
 
     def _run(self, name, *arguments):
         done = subprocess.run(

@@ -1,14 +1,26 @@
 """Read-only connections to a user's database, with timeouts and without secrets in errors."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from oddwatch.plugins import SourceError, require
+from oddwatch.plugins.sources._sqlite_wal import at_rest, pinned
+
+T = TypeVar("T")
+
+
+class Unrepresentable(str):
+    """A time that Python has no value for, such as PostgreSQL's `infinity`, in the database's words."""
+
+
+class _Recovering(SourceError):
+    """A SQLite database's owner is just rebuilding the -shm file, which this user may not do for it."""
 
 
 def parse_url(text: str, folder: Path) -> sa.URL:
@@ -45,25 +57,59 @@ class Database:
             arguments = {"connect_timeout": whole, "keepalives_idle": whole, "tcp_user_timeout": whole * 1000}
         elif self._backend in ("mysql", "mariadb") and driver in ("", "mysqldb", "pymysql"):
             arguments = dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), whole)
+        if driver == "psycopg":
+            arguments["prepare_threshold"] = None  # behind PgBouncer, others would inherit the statements
         arguments = {name: value for name, value in arguments.items() if name not in url_.query}
         try:
             # A connection for each read: none goes stale, and none holds a file or a snapshot meanwhile.
             self._engine = sa.create_engine(url_, poolclass=sa.NullPool, connect_args=arguments)
+            if self._backend == "sqlite":
+                plain = url_.update_query_dict({"immutable": "1"})
+                self._plain_file = sa.create_engine(plain, poolclass=sa.NullPool)
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise SourceError(f"the driver for {url_.drivername} is not installed: {error}") from None
 
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        """A transaction that is always rolled back."""
-        if self._backend == "sqlite" and not Path(self._url.database or "").is_file():
-            raise SourceError(f"there is no database file {self._url.database}")
+    def read(self, work: Callable[[sa.Connection], T]) -> T:
+        """The result of `work`, in a transaction that is always rolled back. It may be called again."""
+        if self._backend != "sqlite":
+            return self._read(self._engine, work)
         try:
-            with self._engine.connect() as connection:
+            file = Path(self._url.database or "").resolve()
+            if not file.is_file():
+                raise SourceError(f"there is no database file {self._url.database}")
+            with pinned(file, self._timeout) as wal:
+                if wal and at_rest(file):
+                    # If its owner has come meanwhile, neither a result nor an error can be trusted.
+                    try:
+                        result = self._read(self._plain_file, work)
+                        if at_rest(file):
+                            return result
+                    except SourceError:
+                        if at_rest(file):
+                            raise
+                deadline = time.monotonic() + self._timeout
+                while time.monotonic() < deadline:
+                    with suppress(_Recovering):
+                        return self._read(self._engine, work)
+                    time.sleep(0.01)
+                return self._read(self._engine, work)
+        except OSError as error:
+            raise SourceError(f"cannot read {self._url.database}: {error.strerror}") from None
+
+    def _read(self, engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
+        try:
+            with engine.connect() as connection:
                 self._restrict(connection)
-                yield connection
+                return work(connection)
         except sa.exc.SQLAlchemyError as error:
             # The driver's own words, without the statement that SQLAlchemy adds.
-            message = " ".join(str(getattr(error, "orig", None) or error).split())
+            cause = getattr(error, "orig", None) or error
+            if getattr(cause, "sqlite_errorname", "") in (
+                "SQLITE_READONLY_RECOVERY",
+                "SQLITE_READONLY_CANTINIT",
+            ):
+                raise _Recovering(f"cannot read {self._url.database} until its owner recovers it") from None
+            message = " ".join(str(cause).split())
             if message == "interrupted":
                 message = f"the query took over {self._timeout:g} s"
             raise SourceError(f"cannot read from {self._backend}: {self._scrub(message):.500}") from None
@@ -76,6 +122,8 @@ class Database:
             # Else one cell of broken text would fail every query that meets it.
             sqlite.text_factory = lambda data: data.decode(errors="replace")
         elif self._backend == "postgresql":
+            if connection.dialect.driver == "psycopg":
+                _load_any_time(connection.connection.driver_connection)
             connection.exec_driver_sql("SET TRANSACTION READ ONLY")
             connection.exec_driver_sql(f"SET LOCAL statement_timeout = {max(round(self._timeout * 1000), 1)}")
         elif self._backend in ("mysql", "mariadb"):
@@ -86,3 +134,28 @@ class Database:
         for secret in filter(None, secrets):
             message = message.replace(str(secret), "***")
         return message
+
+
+def _load_any_time(connection: Any) -> None:
+    """Else one such cell would fail every query that meets it."""
+    for name in ("timestamptz", "timestamp", "date", "time", "timetz", "interval"):
+        connection.adapters.register_loader(name, _lenient_loader())
+
+
+@cache
+def _lenient_loader() -> type:
+    import psycopg
+
+    class Lenient(psycopg.adapt.Loader):
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            strict: Any = psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT)
+            self._strict = strict(oid, context)
+
+        def load(self, data: Any) -> Any:
+            try:
+                return self._strict.load(data)
+            except psycopg.DataError:
+                return Unrepresentable(bytes(data).decode())
+
+    return Lenient

@@ -2,14 +2,16 @@
 
 The cursor is a floor in the ordering column, and a mark for each row at or above it that was delivered.
 Each read starts again at the floor, so a row that shares its value, or is committed a little late, is found.
+Rows that are committed below the floor cannot be told from the others there, but they are counted.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from hashlib import blake2b
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
@@ -31,6 +33,7 @@ from oddwatch.plugins import (
 )
 from oddwatch.plugins.formats.records import flatten, to_values
 from oddwatch.plugins.formats.times import parse_time, time_key
+from oddwatch.plugins.source import WITHHELD
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -38,7 +41,11 @@ if TYPE_CHECKING:
 LOOKBACK_ROWS = 2_000
 MAX_MARKS = 100_000
 
+RECOUNT_ROWS, RECOUNT_SPAN = 50_000, timedelta(hours=1)
+"""How far below the floor rows are counted: between once and twice the nearer of these."""
+
 _BOUND = re.compile(r">=\s*:cursor\b(?!:)")
+_GROUPS = re.compile(r"\bgroup\s+by\b", re.IGNORECASE)
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--.*""")
 _COLON = re.compile(r"(?<![:\w\\]):(?=\w)")  # SQLAlchemy takes it for a parameter, even in quotes
 _KINDS: dict[str, Callable[[str], Any]] = {
@@ -119,35 +126,48 @@ class SqlSource(Source):
 
         super().__init__(options, context)
         self._database = Database(options.url.get_secret_value(), options.timeout.total_seconds())
+        self._sums = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
+        # For these a count would be dear, or would depend on where it begins.
+        self._countable = not self._sums and not _BOUND.search(options.query or "")
 
     def read(self, cursor: Any) -> Batch:
-        with self._database.reading() as connection:
-            time, order = self._columns(connection)
-            if cursor is None:
-                floor, marks = self._start(connection, time, order), {}
-            elif cursor["column"] != order:
-                raise SourceError(
-                    f'this monitor has read in the order of "{cursor["column"]}", not "{order}": '
-                    "set order_by back, or give the monitor a new name"
-                )
-            else:
-                floor, marks = _decode(cursor["floor"]), cursor["marks"]
-            marked = sum(map(len, marks.values()))
-            if marked > MAX_MARKS:
-                raise SourceError(
-                    f'over {MAX_MARKS:,} rows share a value of "{order}", or have a future or unreadable '
-                    "time: check the monitor's timezone, or read in the order of an id with order_by"
-                )
-            limit = marked + BATCH_ROWS
-            result = connection.execute(self._select(order, floor).limit(limit), {"cursor": floor})
-            records = [self._record(dict(cells), time, order) for cells in result.mappings()]
-            if not records and floor is not None and order != time:
-                self._refuse_restart(connection, order, floor)
+        return self._database.read(lambda connection: self._read(connection, cursor))
+
+    def _read(self, connection: "sa.Connection", cursor: Any) -> Batch:
+        time, order = self._columns(connection)
+        if cursor is None:
+            floor, marks = self._start(connection, time, order), {}
+        elif cursor["column"] != order:
+            raise SourceError(
+                f'this monitor has read in the order of "{cursor["column"]}", not "{order}": '
+                "set order_by back, or give the monitor a new name"
+            )
+        else:
+            floor, marks = _decode(cursor["floor"]), cursor["marks"]
+        marked = sum(map(len, marks.values()))
+        if marked > MAX_MARKS:
+            raise SourceError(
+                f'over {MAX_MARKS:,} rows share a value of "{order}", or have a future or unreadable '
+                "time: check the monitor's timezone, or read in the order of an id with order_by"
+            )
+        limit = marked + BATCH_ROWS
+        result = connection.execute(self._select(order, floor).limit(limit), {"cursor": floor})
+        records = [self._record(dict(cells), time, order) for cells in result.mappings()]
+        if not records and floor is not None and order != time:
+            self._refuse_restart(connection, order, floor)
         new, more = _undelivered(records, marks), len(records) == limit
+        if self._sums and order == time:
+            new = self._complete(new, records)
+        tallies = (cursor or {}).get("tallies", [])
+        tallies, late = self._recount(connection, order, floor, tallies)
         if not new:
-            return Batch()
+            recounted = tallies and tallies != cursor["tallies"]
+            return Batch(cursor={**cursor, "tallies": tallies} if recounted else None, bad=late)
         first = self._next_floor(records, by_time=order == time)
-        floor = floor if first is None else records[first].position
+        if first is not None:
+            floor = records[first].position
+            if order == time and self._countable:
+                tallies = _tally(tallies, records[: first + 1], order)
         # Marks stay for rows that a full page did not reach, and go for those below the new floor.
         marks = defaultdict(list, {group: list(some) for group, some in marks.items()})
         for record in new:
@@ -157,10 +177,39 @@ class SqlSource(Source):
         kept = {group: some for group, some in marks.items() if group in above or group in beyond}
         return Batch(
             [record.row for record in new if isinstance(record.row, Row)],
-            {"column": order, "floor": _encode(floor, order), "marks": kept},
+            {"column": order, "floor": _encode(floor, order), "marks": kept, "tallies": tallies},
             more,
-            [record.row for record in new if isinstance(record.row, BadRow)],
+            late + [record.row for record in new if isinstance(record.row, BadRow)],
         )
+
+    def _complete(self, new: Sequence[_Record], records: Sequence[_Record]) -> list[_Record]:
+        """Less the sums whose period is still going on, since a row is read only once."""
+        times = sorted({record.row.time for record in records if isinstance(record.row, Row)})
+        period = min((later - earlier for earlier, later in pairwise(times)), default=self.options.lookback)
+        now = self.context.now()
+        return [r for r in new if isinstance(r.row, BadRow) or abs(now - r.row.time) >= period]
+
+    def _recount(
+        self, connection: "sa.Connection", order: str, floor: Any, tallies: list[Any]
+    ) -> tuple[list[Any], list[BadRow]]:
+        """The tallies as they are now, and a note if they have grown."""
+        import sqlalchemy as sa
+
+        def count(start: Any) -> int:
+            rows = self._select(order, start).where(sa.column(order) < sa.bindparam("floor")).order_by(None)
+            counting = sa.select(sa.func.count()).select_from(rows.subquery("passed"))
+            return connection.execute(counting, {"cursor": start, "floor": floor}).scalar_one()
+
+        if not tallies or not self._countable:
+            return [], []
+        now: list[Any] = [[start, count(_decode(start))] for start, _ in tallies]
+        if (late := now[0][1] - tallies[0][1]) <= 0:
+            return now, []
+        reason = (
+            f"{late:,} {'row was' if late == 1 else 'rows were'} committed too late to be found: "
+            "read in the order of an id with order_by, or raise lookback"
+        )
+        return now, [BadRow(f"between {now[0][0][1]} and {floor}", reason)]
 
     def _select(self, order: str | None, floor: Any = None, newest_first: bool = False) -> "sa.Select[Any]":
         import sqlalchemy as sa
@@ -205,7 +254,7 @@ class SqlSource(Source):
         newest = self._select(order, newest_first=True).limit(1)
         while cells := connection.execute(newest.offset(back - 1)).mappings().first():
             record = self._record(dict(cells), time, order)
-            if order != time or self._past(record):
+            if _can_be_floor(record) if order != time else self._past(record):
                 return record.position
             back *= 2
         return None
@@ -231,8 +280,19 @@ class SqlSource(Source):
             }
             row = Row(moment, to_values(flatten(features, self.context.ignore), self.context))
         except ValueError as error:
-            row = BadRow(", ".join(f"{name}={cell!s:.200}" for name, cell in cells.items()), str(error))
+            reason = str(error)
+            if time in self.context.ignore:
+                reason = reason.replace(f"{cells[time]!r:.60}", time)
+            row = BadRow(self._spell(cells), reason)
         return _Record(position, group, _digest(list(cells.values())), row)
+
+    def _spell(self, cells: dict[str, Any]) -> str:
+        if self.context.ignore:
+            try:
+                cells = flatten(cells, self.context.ignore)
+            except ValueError:
+                return WITHHELD
+        return ", ".join(f"{name}={cell!s:.200}" for name, cell in cells.items())
 
     def _past(self, record: _Record) -> bool:
         return isinstance(record.row, Row) and record.row.time <= self.context.now()
@@ -245,10 +305,29 @@ class SqlSource(Source):
         if times:
             settled = max(times.values()) - self.options.lookback
             passed += [i for i, time in times.items() if time <= settled]
-        if not passed:
+        last = next((i for i in sorted(passed, reverse=True) if _can_be_floor(records[i])), None)
+        if last is None:
             return None
-        floor = records[max(passed)].position
-        return next(i for i, record in enumerate(records) if record.position == floor)
+        return next(i for i, record in enumerate(records) if record.position == records[last].position)
+
+
+def _tally(tallies: list[Any], passed: Sequence[_Record], order: str) -> list[Any]:
+    """Each tally is an earlier floor, and how many rows lie from there to the floor, which ends `passed`."""
+    if not tallies:
+        start = next((record for record in passed if isinstance(record.row, Row)), passed[-1]).position
+        passed = list(dropwhile(lambda record: record.position != start, passed))
+        tallies = [[_encode(start, order), 0]]
+    tallies = [[start, count + len(passed) - 1] for start, count in tallies]
+    (start, count), floor = tallies[-1], passed[-1].position
+    if count >= RECOUNT_ROWS or parse_time(floor, UTC) - parse_time(_decode(start), UTC) >= RECOUNT_SPAN:
+        return [tallies[-1], [_encode(floor, order), 0]]
+    return tallies
+
+
+def _can_be_floor(record: _Record) -> bool:
+    from oddwatch.plugins.sources._database import Unrepresentable
+
+    return not isinstance(record.position, Unrepresentable)
 
 
 def _undelivered(records: Sequence[_Record], marks: Mapping[str, list[str]]) -> list[_Record]:

@@ -1,4 +1,5 @@
 import random
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from oddwatch.plugins import Context, SourceError
+from oddwatch.plugins.source import WITHHELD
 from oddwatch.plugins.sources import sql
 from oddwatch.plugins.sources.sql import SqlSource
 from tests.plugins.sources.driver import Driver, at
@@ -252,3 +254,87 @@ def test_ids_that_start_again_are_reported_and_not_passed_over(table):
     table.add(2000)
     with pytest.raises(SourceError, match="gone back"):
         driver.step()
+
+
+@pytest.mark.parametrize("kind", ["timestamptz", "timestamp", "date"])
+@pytest.mark.parametrize("options", [{}, {"order_by": "id"}])
+def test_a_time_beyond_the_calendar_costs_one_row(pg, kind, options):
+    pg.run(f"ALTER TABLE readings ALTER ts TYPE {kind}")
+    for n, time in enumerate(["-infinity", "infinity", "12000-01-01", "0044-03-15 BC"]):
+        pg.run(f"INSERT INTO readings VALUES ({n - 4}, '{time}', 'a', 0)")
+    driver = pg.driver(**options)
+    for day in range(4):
+        pg.add(day * 86400)
+        driver.drain().restart()
+    assert driver.column("x") == [0, 1, 2, 3]
+    assert ["is not a time" in bad.reason for bad in driver.bad] == [True] * 4
+
+
+def test_infinity_in_another_column_costs_nothing_even_if_rows_are_ordered_by_it(pg):
+    driver = pg.driver(
+        query="SELECT *, CASE x WHEN 0 THEN 'infinity' ELSE ts END AS stored, "
+        "ARRAY['infinity'::date] AS days, '24:00'::time AS closes FROM readings",
+        order_by="stored",
+    )
+    for second in range(0, 1000, 200):
+        pg.add(second)
+        driver.drain()
+    assert driver.column("x") == list(range(5))
+
+
+def test_behind_pgbouncer_it_reads_and_leaves_the_sessions_as_they_were(pg, server):
+    pg.add(0, *[10**9] * 500)  # the search for a start repeats one query, which psycopg would then prepare
+    state = """SELECT current_setting('statement_timeout'), current_setting('transaction_read_only'),
+        (SELECT count(*) FROM pg_prepared_statements)"""
+    query = "SELECT *, (SELECT count(*) FROM pg_prepared_statements) AS prepared FROM readings"
+    with server.pooled(pg.url) as url, ExitStack() as stack:
+        driver = pg.driver(url=url, query=query, backfill_rows=1)
+        for second in range(10):
+            pg.add(second)
+            driver.drain()
+        engine = sa.create_engine(url, poolclass=sa.NullPool)
+        for _ in range(3):
+            assert stack.enter_context(engine.connect()).exec_driver_sql(state).one() == ("0", "off", 0)
+    assert driver.column("prepared") == [0] * 511
+
+
+def test_a_bad_row_holds_nothing_that_is_ignored(pg):
+    pg.run("CREATE TABLE t (ts text, who text, more jsonb, x int)")
+    deep = '{"a":' * 9 + "{}" + "}" * 8 + ', "token": "secret"}'
+    for time, more in [("soon", '{"token": "secret", "n": 1}'), ("sooner", deep)]:
+        pg.run("INSERT INTO t VALUES (:time, 'secret', :more, 2)", {"time": time, "more": more})
+    driver = Driver(SqlSource, {"url": pg.url, "table": "t"}, ignore=frozenset({"who", "more.token"})).drain()
+    assert [bad.text for bad in driver.bad] == ["ts=soon, more.n=1, x=2", WITHHELD]
+    assert "secret" not in repr([driver.bad, driver.cursor])
+
+
+def test_rows_that_came_too_late_to_be_found_are_counted(table, small_batches):
+    table.add(*range(0, 20_000, 100))
+    driver = table.driver().drain()
+    table.run("DELETE FROM readings WHERE x < 190")
+    assert not driver.drain().bad
+    table.add(19_500, 19_650, 20_000)
+    driver.drain().restart()
+    assert driver.drain().column("x") == [*range(200), 202]
+    assert [bad.reason[:25] for bad in driver.bad] == ["2 rows were committed too"]
+
+
+def test_a_sum_is_read_when_its_minute_is_over(pg):
+    query = "SELECT date_trunc('minute', ts) AS ts, count(*) AS n FROM readings GROUP BY 1"
+    driver = pg.driver(query=query)
+    for second in range(0, 180, 10):
+        pg.add(second)
+        driver.restart(now=lambda second=second: at(second + 1))
+        driver.drain()
+    assert driver.column("n") == [6, 6]
+    driver.restart(now=lambda: at(180))
+    assert driver.drain().column("n") == [6, 6, 6]
+
+
+def test_a_cursor_of_the_first_release_is_resumed(lite):
+    lite.add(*range(0, 1000, 100))
+    driver = lite.driver().drain()
+    driver.cursor = {key: driver.cursor[key] for key in ("column", "floor", "marks")}
+    lite.add(1000, 1100)
+    assert driver.drain().drain().column("x") == list(range(12))
+    assert not driver.bad
