@@ -39,7 +39,9 @@ class Reader:
         self._topic, self._timeout, self._follow = topic, timeout, follow
         self._brokers = settings["bootstrap.servers"]
         self._partitions: dict[int, _Partition] = {}
+        self._group = settings["group.id"]
         self._trouble: str | None = None
+        self._denied = False  # the use of the group
         self._checked = self._moved = time.monotonic()
         self.offsets: dict[str, int] = {}
         settings = {
@@ -97,6 +99,8 @@ class Reader:
             yield message
 
     def commit(self, offsets: Mapping[str, int]) -> None:
+        if self._denied:  # a commit would wait its whole timeout for the group's coordinator
+            raise self._error(f'this user lacks the permission Read on the group "{self._group}"')
         positions = [TopicPartition(self._topic, int(number), offset) for number, offset in offsets.items()]
         with self._explained():
             for position in self._consumer.commit(offsets=positions, asynchronous=False):
@@ -142,6 +146,9 @@ class Reader:
 
     def _file(self, message: Any) -> None:
         error, number = message.error(), message.partition()
+        if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            self._denied = True  # reading needs no group
+            return
         if error and error.code() != KafkaError._PARTITION_EOF:
             raise KafkaException(error)
         partition = self._partitions[number]

@@ -1,6 +1,6 @@
 """Rows from a Kafka topic."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
@@ -19,11 +19,15 @@ from oddwatch.plugins import (
     require,
 )
 from oddwatch.plugins.formats.messages import MAX_BYTES, Decoder, MessageOptions, Payload
+from oddwatch.plugins.source import WITHHELD
 from oddwatch.plugins.sources._joining import Joiner
 from oddwatch.plugins.sources._tls import TlsOptions
 
 if TYPE_CHECKING:
     from oddwatch.plugins.sources._kafka_reader import Reader
+
+COMMIT_REST = timedelta(minutes=5)
+"""How long the group is left alone after a failed commit, since each may hold up reading for `timeout`."""
 
 
 class KafkaSource(Source):
@@ -75,7 +79,7 @@ class KafkaSource(Source):
         self._reader: Reader | None = None
         self._cursor: Any = None
         self._committed: Any = None
-        self._warned = False
+        self._failed: datetime | None = None
 
     def read(self, cursor: Any) -> Batch:
         if cursor != self._cursor:
@@ -90,14 +94,17 @@ class KafkaSource(Source):
         offsets = self._cursor and self._cursor["offsets"]
         if self._reader is None or self.context.trial or offsets == self._committed:
             return
+        if self._failed and abs(self.context.now() - self._failed) < COMMIT_REST:
+            return
         try:
             self._reader.commit(offsets)
         except SourceError as error:
             # Nothing depends on the group's offsets but the lag that Kafka's tools show.
-            if not self._warned:
+            if not self._failed:
                 self.context.log.warning("cannot show progress to the consumer group: %s", error)
-            self._warned = True
-        self._committed = offsets
+            self._failed = self.context.now()
+        else:
+            self._committed, self._failed = offsets, None
 
     def close(self) -> None:
         if self._reader is not None:
@@ -141,7 +148,11 @@ class KafkaSource(Source):
         sent = to_datetime(millis * 1000) if 0 < millis < 10**14 else self.context.now()
         payload = self._decoder.message(message.value() or b"", sent, tags)
         where = f"at partition {message.partition()}, offset {message.offset()}"
-        payload.bad = [BadRow(bad.text, f"{where}: {bad.reason}") for bad in payload.bad]
+        # Its place is enough to find the message in Kafka.
+        hidden = self.context.ignore
+        payload.bad = [
+            BadRow(WITHHELD if hidden else text, f"{where}: {reason}") for text, reason in payload.bad
+        ]
         return payload
 
     def _settings(self) -> dict[str, Any]:

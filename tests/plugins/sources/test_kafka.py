@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 import json
 import random
@@ -5,6 +6,7 @@ import random
 import pytest
 
 from oddwatch.plugins import SourceError
+from oddwatch.plugins.source import WITHHELD
 from oddwatch.plugins.sources import kafka
 from oddwatch.plugins.sources.kafka import KafkaSource
 from tests.plugins.sources.driver import Driver, at, nanos
@@ -17,10 +19,9 @@ NUMBERS = itertools.count()
 class Topic:
     """A topic of four partitions in librdkafka's mock cluster, which lives as long as this producer."""
 
-    def __init__(self):
-        self.producer = client.Producer(
-            {"test.mock.num.brokers": 1, "log_level": 0, "batch.num.messages": 20}
-        )
+    def __init__(self, servers=None):
+        cluster = {"bootstrap.servers": servers} if servers else {"test.mock.num.brokers": 1}
+        self.producer = client.Producer({**cluster, "log_level": 0, "batch.num.messages": 20})
         self.name, self.drivers = f"metrics-{next(NUMBERS)}", []
         brokers = self.producer.list_topics(self.name, timeout=10).brokers.values()
         self.brokers = [f"{broker.host}:{broker.port}" for broker in brokers]
@@ -172,3 +173,50 @@ def test_a_failure_to_connect_names_the_cause_and_no_password(options, message):
     with pytest.raises(SourceError, match=message) as error:
         Driver(KafkaSource, {**options, "username": "me", "password": "s3cret"}).step()
     assert "s3cret" not in str(error.value)
+
+
+@pytest.fixture
+def guarded():
+    """A topic in a cluster that grants no group. Only librdkafka's C interface can make its mock refuse."""
+    library, pointer = ctypes.CDLL(client.cimpl.__file__), ctypes.c_void_p
+
+    def call(name, *arguments, result=pointer):
+        function = getattr(library, f"rd_kafka_{name}")
+        function.restype = result
+        return function(*arguments)
+
+    handle = pointer(call("new", 0, None, None, ctypes.c_size_t(0)))
+    cluster = pointer(call("mock_cluster_new", handle, 1))
+    refusals = (ctypes.c_int * 1000)(*[client.KafkaError.GROUP_AUTHORIZATION_FAILED] * 1000)
+    find_coordinator = 10
+    call("mock_push_request_errors_array", cluster, find_coordinator, ctypes.c_size_t(1000), refusals)
+    topic = Topic(call("mock_cluster_bootstraps", cluster, result=ctypes.c_char_p).decode())
+    yield topic
+    for driver in topic.drivers:
+        driver.close()
+    del topic.producer
+    call("mock_cluster_destroy", cluster)
+    call("destroy", handle)
+
+
+def test_a_group_that_is_refused_neither_stops_nor_slows_reading(guarded, caplog, monkeypatch):
+    monkeypatch.setattr(kafka, "BATCH_ROWS", 5)
+    guarded.count(range(40))
+    driver = guarded.driver(timeout="30s").until(40)  # which gives up sooner than one commit would
+    guarded.count(range(40, 60))
+    assert sorted(driver.until(60).column("x")) == list(range(60))
+    assert caplog.text.count('Read on the group "oddwatch-monitor"') == 1
+
+
+def test_a_bad_message_holds_nothing_that_is_ignored(topic):
+    for message in [
+        '{"time": "soon", "user": "secret"}',
+        '{"user": secret}',
+        '["secret"]',
+        "a,user=secret v=x",
+    ]:
+        topic.send(message)
+    topic.flush()
+    driver = topic.driver({"once": True, "ignore": frozenset({"user"})}).drain()
+    assert [bad.text for bad in driver.bad] == [WITHHELD] * 4
+    assert "secret" not in repr([driver.bad, driver.cursor])
