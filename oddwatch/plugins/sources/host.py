@@ -1,8 +1,9 @@
 """The machine that oddwatch runs on."""
 
+import re
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +14,8 @@ from oddwatch.plugins import Batch, ConfigPath, Context, RegisterSource, Row, So
 
 FIRST_SPAN = 0.5
 """Seconds over which the first row's rates are measured."""
+
+SYS = Path("/sys")
 
 
 class Counters(NamedTuple):
@@ -83,16 +86,52 @@ class HostSource(Source):
 
 def _counters() -> Counters:
     totals: dict[str, dict[str, int]] = {}
-    if disks := psutil.disk_io_counters(nowrap=False):
-        totals["disk_read_bytes_per_s"] = {"all": disks.read_bytes}
-        totals["disk_write_bytes_per_s"] = {"all": disks.write_bytes}
-    # Card by card, because containers' cards come and go. Loopback would count the dashboard's own traffic.
+    # Device by device, because they come and go.
+    disks = psutil.disk_io_counters(perdisk=True, nowrap=False) or {}
+    if names := _bottom_disks(disks):
+        totals["disk_read_bytes_per_s"] = {name: disks[name].read_bytes for name in names}
+        totals["disk_write_bytes_per_s"] = {name: disks[name].write_bytes for name in names}
     cards = psutil.net_io_counters(pernic=True, nowrap=False)
-    if cards := {name: io for name, io in cards.items() if name not in ("lo", "lo0")}:
-        totals["net_received_bytes_per_s"] = {name: io.bytes_recv for name, io in cards.items()}
-        totals["net_sent_bytes_per_s"] = {name: io.bytes_sent for name, io in cards.items()}
+    if names := _outer_cards(cards):
+        totals["net_received_bytes_per_s"] = {name: cards[name].bytes_recv for name in names}
+        totals["net_sent_bytes_per_s"] = {name: cards[name].bytes_sent for name in names}
     # Not cpu_percent(), whose baseline belongs to the calling thread.
     return Counters(time.monotonic(), psutil.cpu_times()._asdict(), totals)
+
+
+def _bottom_disks(names: Collection[str]) -> list[str]:
+    """Linux counts a byte again on each partition, volume, array and loop device above its disk."""
+    if not (SYS / "block").is_dir():
+        return list(names)
+    # With NVMe multipath, nvme0n1 stands for the paths nvme0c0n1, nvme0c1n1 and so on.
+    joined = {f"{path[1]}{path[2]}" for name in names if (path := re.fullmatch(r"(nvme\d+)c\d+(n\d+)", name))}
+    folders = {name: SYS / "block" / name.replace("/", "!") for name in names if name not in joined}
+    return [
+        name
+        for name, folder in folders.items()
+        if (folder / "device").exists() or (name.startswith(("nbd", "rbd")) and folder.exists())
+    ]
+
+
+def _outer_cards(names: Collection[str]) -> list[str]:
+    """Linux counts a byte again on each bond, bridge, VLAN, tunnel and veth that it passes."""
+    # Loopback would count the dashboard's own traffic.
+    folders = {name: SYS / "class/net" / name for name in names if name not in ("lo", "lo0")}
+    # A container has no hardware: its way out is a link to a card elsewhere.
+    for leads_out in (lambda card: (card / "device").exists(), _links_out, lambda card: True):
+        if found := [
+            name for name, card in folders.items() if leads_out(card) and not any(card.glob("lower_*"))
+        ]:
+            return found
+    return []
+
+
+def _links_out(card: Path) -> bool:
+    try:
+        peer, own = (int((card / name).read_text()) for name in ("iflink", "ifindex"))
+    except OSError:
+        return False
+    return peer not in (0, own) and not (card / "master").exists()
 
 
 def _cpu_shares(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float | None]:

@@ -13,9 +13,10 @@ NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
 
 @pytest.fixture
-def machine(monkeypatch):
-    """Network counters and a monotonic clock that the test moves."""
-    state = SimpleNamespace(at=0.0, cards={})
+def machine(monkeypatch, tmp_path):
+    """Network counters, a /sys and a monotonic clock that the test moves."""
+    state = SimpleNamespace(at=0.0, cards={}, sys=tmp_path / "sys")
+    monkeypatch.setattr(host, "SYS", state.sys, raising=False)
     monkeypatch.setattr(host, "time", SimpleNamespace(monotonic=lambda: state.at, sleep=lambda _: None))
     monkeypatch.setattr(
         psutil,
@@ -72,3 +73,65 @@ def test_a_mount_must_exist_at_first_and_may_go_later(machine, tmp_path):
 def test_by_host_names_the_machine(machine):
     values = HostSource(HostSource.Options(), Context(by=("host",))).read(None).rows[0].values
     assert values["host"] == socket.gethostname()
+
+
+def lay_out(folder, devices):
+    """Each device's entries are words: `name` for a link, `name=text` for a file."""
+    for device, entries in devices.items():
+        (folder / device).mkdir(parents=True)
+        for entry in entries.split():
+            name, _, text = entry.partition("=")
+            (folder / device / name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("whole", "partitions", "disks"),
+    [
+        ({"sda": "device", "sdb": "device", "md0": "", "dm-0": ""}, ["sda1", "sdb1", "md0p1"], 2),
+        ({"vda": "device", "loop0": "", "zram0": "", "zd0": "", "bcache0": ""}, [], 1),
+        ({"nvme0n1": "device", "nvme0c0n1": "device", "nvme1n1": "device"}, ["nvme0n1p1"], 2),
+        ({"nbd0": "", "rbd0": ""}, ["nbd0p1"], 2),
+        ({}, ["disk0", "disk1"], 2),  # not Linux
+    ],
+)
+def test_a_byte_counts_once_for_each_disk_that_it_reaches(machine, monkeypatch, whole, partitions, disks):
+    def counters(perdisk=False, **_):
+        def io(devices):
+            return SimpleNamespace(read_bytes=0, write_bytes=100 * machine.at * devices)
+
+        return dict.fromkeys([*whole, *partitions], io(1)) if perdisk else io(len(whole or partitions))
+
+    lay_out(machine.sys / "block", whole)
+    monkeypatch.setattr(psutil, "disk_io_counters", counters)
+    source = HostSource(HostSource.Options(), Context())
+    source.read(None)
+    machine.at += 1
+    assert source.read(None).rows[0].values["disk_write_bytes_per_s"] == 100 * disks
+
+
+@pytest.mark.parametrize(
+    ("cards", "outer"),
+    [
+        (
+            {
+                "eth0": "device master",
+                "eth1": "device master",
+                "bond0": "lower_eth0",
+                "bond0.7": "lower_bond0",
+            },
+            2,
+        ),
+        ({"eth0": "device", "docker0": "lower_veth1", "veth1": "iflink=2 ifindex=5 master", "wg0": ""}, 1),
+        ({"eth0": "device lower_enP1s1", "enP1s1": "device master"}, 1),
+        ({"eth0": "iflink=5 ifindex=2", "tun0": "iflink=3 ifindex=3", "tunl0": "iflink=0 ifindex=4"}, 1),
+        ({"eth0": "iflink=5 ifindex=2 master", "br0": "lower_eth0", "lo": ""}, 1),
+    ],
+    ids=["bond and VLAN", "containers' host", "accelerated card", "container", "bridge in a container"],
+)
+def test_a_byte_counts_once_on_its_way_into_the_machine(machine, cards, outer):
+    lay_out(machine.sys / "class/net", cards)
+    source = HostSource(HostSource.Options(), Context())
+    machine.cards = dict.fromkeys(cards, 0)
+    source.read(None)
+    machine.at, machine.cards = 1, dict.fromkeys(cards, 100)
+    assert source.read(None).rows[0].values["net_received_bytes_per_s"] == 100 * outer
