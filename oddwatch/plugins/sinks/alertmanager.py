@@ -17,7 +17,8 @@ _BATCH = 200  # alerts in one request
 _OWN_LABELS = ("alertname", "monitor", "kind", "incident")
 
 # Alertmanager tells nobody of an alert that ends within a route's group_wait, by default 30 s.
-_TRIAL_LASTS = timedelta(minutes=2)
+_SHORTEST = timedelta(minutes=2)
+_REMEMBERED = timedelta(minutes=10)  # longer than the daemon repeats a resolution
 
 
 class AlertmanagerSink(Sink):
@@ -46,10 +47,21 @@ class AlertmanagerSink(Sink):
     options: Options
     repeats = True
 
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._ends: dict[int, datetime] = {}  # by incident: when its alert ends, or may end at the earliest
+
     def send(self, notification: Notification) -> None:
+        number, now = notification.incident.id, _now()
+        if notification.event == "opened":
+            self._ends[number] = now + _SHORTEST
+        else:
+            self._ends[number] = max(self._ends.get(number, now), now)
         self._post([notification])
 
     def repeat(self, notifications: Sequence[Notification]) -> None:
+        forgotten = _now() - _REMEMBERED
+        self._ends = {number: end for number, end in self._ends.items() if end > forgotten}
         for first in range(0, len(notifications), _BATCH):
             self._post(notifications[first : first + _BATCH])
 
@@ -59,12 +71,11 @@ class AlertmanagerSink(Sink):
         body = orjson.dumps([self._alert(notification) for notification in notifications])
         reply = post(url, body, self.options.timeout.total_seconds(), reveal(self.options.headers))
         if not reply.ok:
-            # The alerts are valid as built, so even a 400 comes from a clock, a proxy or a wrong URL.
-            early = "start time must be before end time" in reply.text
-            raise reply.error("this machine's clock is ahead of Alertmanager's" if early else "")
+            # The alerts are valid as built, so even a 400 comes from a proxy or a wrong URL.
+            raise reply.error()
 
     def _alert(self, notification: Notification) -> dict[str, Any]:
-        incident, message, now = notification.incident, compose(notification), datetime.now(UTC)
+        incident, message = notification.incident, compose(notification)
         # Labels are the identity. With the id among them, repeating an old resolution cannot end
         # the entity's next incident.
         own = ("oddwatch", incident.monitor, incident.kind, str(incident.id))
@@ -80,20 +91,26 @@ class AlertmanagerSink(Sink):
             "features": one_line(", ".join(incident.features), 1000),
             "looks_like": incident.looks_like,
             "reason": incident.reason,
+            "start": iso(incident.start),
+            "end": incident.end and iso(incident.end),
         }
-        # Rows may be stamped in the future, where a start is refused and an end keeps it firing.
-        start = min(incident.start, now)
-        alert = {
+        # With no startsAt, Alertmanager takes its own time. The rows' time may be older than group_wait,
+        # and then a group's first alert would go out alone.
+        alert: dict[str, Any] = {
             "labels": labels,
             "annotations": {name: text for name, text in annotations.items() if text},
-            "startsAt": iso(start),
         }
         if message.link:
             alert["generatorURL"] = message.link
         if notification.event == "resolved":
-            end = max(start, min(incident.end or now, now))
-            alert["endsAt"] = iso(now + _TRIAL_LASTS if incident.kind == "trial" else end)
+            end = self._ends.setdefault(incident.id, _now())
+            # Of two starts, Alertmanager keeps the earlier.
+            alert |= {"startsAt": iso(end - _SHORTEST), "endsAt": iso(end)}
         return alert
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
 def _label_name(text: str) -> str:

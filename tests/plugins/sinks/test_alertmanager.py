@@ -5,6 +5,7 @@ import httpx
 import pytest
 from pydantic import ValidationError
 
+from oddwatch.plugins.sinks import alertmanager
 from oddwatch.plugins.sinks.alertmanager import AlertmanagerSink
 from tests.plugins.sinks.samples import (
     AWKWARD,
@@ -21,7 +22,9 @@ from tests.receiver import Answer, Receiver
 from tests.servers import free_port, program, running, wait_for
 
 CONFIG = """
-route: {receiver: nobody, routes: [{receiver: person, matchers: [kind=trial], group_wait: 1s}]}
+route:
+  receiver: nobody
+  routes: [{receiver: person, matchers: [monitor=paged], group_by: [team], group_wait: 2s}]
 receivers: [{name: nobody}, {name: person, webhook_configs: [{url: "%s"}]}]
 """
 
@@ -64,12 +67,34 @@ def firing(url, team):
     return lambda: httpx.get(f"{url}/api/v2/alerts", params=query, trust_env=False, verify=False).json()
 
 
-def test_an_alert_fires_until_it_is_resolved(sink, firing, team):
-    sink.send(opened(incident(entity={"host": "a"})))
+@pytest.fixture
+def told(person, team):
+    """The first message that a person gets."""
+
+    def messages():
+        return [request.json for request in person.requests if request.json["groupLabels"]["team"] == team]
+
+    return lambda: wait_for(messages, 20)[0]
+
+
+@pytest.fixture
+def earlier(monkeypatch):
+    """Calls a function as if some minutes ago."""
+
+    def call(minutes, function, *arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(alertmanager, "_now", lambda: datetime.now(UTC) - timedelta(minutes=minutes))
+            function(*arguments)
+
+    return call
+
+
+def test_an_alert_fires_until_it_is_resolved(sink, firing, team, earlier):
+    earlier(3, sink.send, opened(incident(entity={"host": "a"})))
     (alert,) = firing()
     own = {"alertname": "oddwatch", "monitor": "pump", "kind": "anomaly", "incident": "7"}
     assert alert["labels"] == own | {"host": "a", "team": team}
-    assert datetime.fromisoformat(alert["startsAt"]) == START
+    assert datetime.fromisoformat(alert["annotations"]["start"]) == START
     assert alert["annotations"]["features"] == "flow, pressure"
     assert alert["generatorURL"].endswith("/incidents/7")
     sink.send(resolved(incident(entity={"host": "a"})))
@@ -78,9 +103,11 @@ def test_an_alert_fires_until_it_is_resolved(sink, firing, team):
 
 def test_a_repeat_updates_the_same_alert(sink, firing):
     sink.send(opened())
+    (first,) = firing()
     sink.repeat([opened(incident(p_value=0.0, looks_like="clog"))])
     (alert,) = firing()
     assert alert["annotations"]["looks_like"] == "clog"
+    assert alert["startsAt"] == first["startsAt"]
 
 
 def test_repeating_a_resolution_leaves_the_next_incident_firing(sink, firing):
@@ -94,9 +121,9 @@ def test_hundreds_are_repeated(sink, firing):
 
 
 @pytest.mark.parametrize(("start", "end"), [(3, 4), (-3, 3), (-3, -4), (-3, -3)])
-def test_rows_from_a_wrong_clock(sink, firing, start, end):
+def test_rows_from_a_wrong_clock(sink, firing, earlier, start, end):
     now, hour = datetime.now(UTC), timedelta(hours=1)
-    sink.send(opened(incident(start=now + start * hour)))
+    earlier(3, sink.send, opened(incident(start=now + start * hour)))
     assert len(firing()) == 1
     sink.send(resolved(incident(start=now + start * hour, end=now + end * hour)))
     assert firing() == []
@@ -110,12 +137,27 @@ def test_any_column_becomes_a_label_and_displaces_none(sink, firing):
     assert alert["labels"].items() >= (wanted | {"entity_team": "e", "_": "f"}).items()
 
 
-def test_a_trial_resolved_at_once_still_reaches_a_person(sink, person):
-    now = datetime.now(UTC)
-    trial = incident(id=0, kind="trial", start=now)
-    sink.send(opened(trial))
-    sink.send(resolved(trial.model_copy(update={"end": now})))
-    assert wait_for(lambda: person.requests, 20)[0].json["status"] == "firing"
+def test_entities_that_fail_together_in_rows_that_lag_come_as_one_message(sink, told):
+    for each in fleet(3, monitor="paged"):
+        sink.send(opened(each))
+    assert len(told()["alerts"]) == 3
+
+
+@pytest.mark.parametrize("kind", ["trial", "anomaly"])
+def test_an_incident_resolved_at_once_still_reaches_a_person(sink, told, firing, kind):
+    brief = incident(monitor="paged", kind=kind, start=datetime.now(UTC))
+    sink.send(opened(brief))
+    sink.send(resolved(brief))
+    sink.repeat([resolved(brief)])
+    assert told()["status"] == "firing"
+    assert datetime.fromisoformat(firing()[0]["endsAt"]) <= datetime.now(UTC) + timedelta(minutes=2)
+
+
+def test_a_repeated_resolution_keeps_its_end(receiver, earlier):
+    sink = build(AlertmanagerSink, url=receiver.url)
+    earlier(4, sink.send, resolved())
+    sink.repeat([resolved()])
+    assert receiver.requests[0].json == receiver.requests[1].json
 
 
 @pytest.mark.parametrize("tail", ["", "/", "/api/v2/alerts", "/#/alerts"])
