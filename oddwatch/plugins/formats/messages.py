@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,6 +13,7 @@ import orjson
 from oddwatch.plugins import BadRow, Context, Delay, Options, Row
 from oddwatch.plugins.formats import influx, telegraf
 from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text, flatten, to_row
+from oddwatch.plugins.source import WITHHELD
 
 MAX_BYTES = 16 * 2**20
 MAX_RECORDS = 100_000
@@ -154,9 +154,12 @@ class Decoder:
         return f"it holds no number to watch{cause}"
 
     def _bad(self, record: object, reason: object) -> BadRow:
-        if isinstance(record, dict) and self.context.ignore:
-            with suppress(ValueError):
+        # A line names its columns, so the daemon can tell whether it holds an ignored one.
+        if self.context.ignore and not isinstance(record, str):
+            try:
                 record = flatten(record, self.context.ignore)
+            except ValueError:
+                record = WITHHELD
         return BadRow(_spell(record)[:EXCERPT], str(reason))
 
     def _from_number(self, arrival: datetime, tags: Mapping[str, str], text: str) -> Part:

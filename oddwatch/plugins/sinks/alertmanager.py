@@ -71,8 +71,9 @@ class AlertmanagerSink(Sink):
         body = orjson.dumps([self._alert(notification) for notification in notifications])
         reply = post(url, body, self.options.timeout.total_seconds(), reveal(self.options.headers))
         if not reply.ok:
-            # The alerts are valid as built, so even a 400 comes from a proxy or a wrong URL.
-            raise reply.error()
+            # The alerts are valid as built, so even a 400 comes from a clock, a proxy or a wrong URL.
+            early = "start time must be before end time" in reply.text
+            raise reply.error("this machine's clock is ahead of Alertmanager's" if early else "")
 
     def _alert(self, notification: Notification) -> dict[str, Any]:
         incident, message = notification.incident, compose(notification)
@@ -94,17 +95,17 @@ class AlertmanagerSink(Sink):
             "start": iso(incident.start),
             "end": incident.end and iso(incident.end),
         }
-        # With no startsAt, Alertmanager takes its own time. The rows' time may be older than group_wait,
-        # and then a group's first alert would go out alone.
         alert: dict[str, Any] = {
             "labels": labels,
             "annotations": {name: text for name, text in annotations.items() if text},
+            # Not the rows' time: if that is older than group_wait, a group's first alert goes out alone.
+            # Of two starts for one alert, Alertmanager keeps the earlier.
+            "startsAt": iso(_now()),
         }
         if message.link:
             alert["generatorURL"] = message.link
         if notification.event == "resolved":
             end = self._ends.setdefault(incident.id, _now())
-            # Of two starts, Alertmanager keeps the earlier.
             alert |= {"startsAt": iso(end - _SHORTEST), "endsAt": iso(end)}
         return alert
 
