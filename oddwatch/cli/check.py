@@ -78,7 +78,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
         if bad:
             raise OddwatchError(f"no row could be read: {bad[0].reason}")
         return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
-    if refusal := intake.tally(batch.bad).mostly_refused:
+    if refusal := intake.tally(batch.bad, batch.joined).mostly_refused:
         raise OddwatchError(refusal)
     rows = join_rows([piece.rows for piece in intake.pieces.values()])
     if not rows.names:

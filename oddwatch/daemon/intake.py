@@ -55,11 +55,11 @@ class Intake:
     past_limit: PastLimit | None = None  # the latest
     text_columns: set[str] = field(default_factory=set)  # that the monitor makes no use of
 
-    def tally(self, unread: Sequence[BadRow] = ()) -> Tally:
-        """`unread` are the source's own bad rows."""
+    def tally(self, unread: Sequence[BadRow] = (), joined: int = 0) -> Tally:
+        """`unread` and `joined` are the batch's own."""
         bad = [*unread, *self.bad]
         taken = sum(len(piece.rows) for piece in self.pieces.values())
-        return Tally(taken, len(bad), bad[-1].reason if bad else "")
+        return Tally(taken, len(bad), bad[-1].reason if bad else "", joined)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -45,7 +46,15 @@ class Ledger:
                 found.name: self._restore(found) for found in state.load_entities(connection, self.id)
             }
         self._commits: int = record.commits
-        self.announcer = Announcer(config, clock, record.first_run_at, record.past_backlog)
+        settings = config.settings
+        # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
+        self._setup = sha256(repr((config.source.options, settings.by, settings.label)).encode()).hexdigest()[
+            :16
+        ]
+        stored = record.cursor or {}
+        mended = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
+        self._first_run_at: int = clock.now() if mended else record.first_run_at
+        self.announcer = Announcer(config, clock, self._first_run_at, record.past_backlog and not mended)
         self.refusals = Refusals(**record.refusals or {})
         self.places = Places(config.settings, clock)
         for name, entity in self.entities.items():
@@ -155,7 +164,8 @@ class Ledger:
                 self._owner,
                 self._commits,
                 batch=self.batch,
-                cursor={"type": self._config.source.name, "value": self.cursor},
+                cursor={"type": self._config.source.name, "value": self.cursor, "setup": self._setup},
+                first_run_at=self._first_run_at,
                 bad_rows=self.bad_rows,
                 refusals=vars(self.refusals),
                 past_backlog=past_backlog,

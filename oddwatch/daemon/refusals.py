@@ -15,6 +15,12 @@ class Tally:
     stored: int = 0
     refused: int = 0
     reason: str = ""  # the latest
+    joined: int = 0  # records in the stored rows, beyond one in each
+
+    @property
+    def lead(self) -> int:
+        """Of refused records over good ones."""
+        return self.refused - self.stored - self.joined
 
     @property
     def rows(self) -> int:
@@ -23,12 +29,13 @@ class Tally:
     @property
     def mostly_refused(self) -> str | None:
         """What a command fails with, if so."""
-        if self.refused <= self.stored:
+        if self.lead <= 0:
             return None
-        return f"{self.refused:,} of {self.rows:,} rows were refused; the latest: {self.reason}"
+        return f"{self.refused:,} of {self.rows + self.joined:,} rows were refused; the latest: {self.reason}"
 
     def __add__(self, later: "Tally") -> "Tally":
-        return Tally(self.stored + later.stored, self.refused + later.refused, later.reason or self.reason)
+        stored, refused = self.stored + later.stored, self.refused + later.refused
+        return Tally(stored, refused, later.reason or self.reason, self.joined + later.joined)
 
 
 @dataclass
@@ -44,7 +51,7 @@ class Refusals:
     limit_time: int = 0  # the rows' clock at that refusal
 
     def count(self, batch: Tally, now: int) -> None:
-        self.excess = max(0, min(self.excess + batch.refused - batch.stored, LASTING_ROWS))
+        self.excess = max(0, min(self.excess + batch.lead, LASTING_ROWS))
         if batch.refused:
             self.latest, self.reason = now, batch.reason
         if self.excess == LASTING_ROWS and self.since is None:

@@ -67,7 +67,8 @@ class Shift:
         hide = self._site.secrets.hide
         bad = [*without_ignored(batch.bad, self._settings.ignore), *intake.bad]
         bad = [BadRow(hide(text), hide(reason)) for text, reason in bad]
-        tally = replace(intake.tally(batch.bad), reason=storable(bad[-1].reason[:1000]) if bad else "")
+        reason = storable(bad[-1].reason[:1000]) if bad else ""
+        tally = replace(intake.tally(batch.bad, batch.joined), reason=reason)
         self._vigil.refused(tally, intake.past_limit or self._past_limit, intake.pieces.keys())
         self._past_limit = None
         counted(tally)

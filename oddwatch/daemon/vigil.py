@@ -82,6 +82,8 @@ class Vigil:
             e not in emptied and (e.rhythm.last_time or 0) > lately for e in ledger.entities.values()
         )
         for entity, (first, last) in emptied.items():
+            if others and entity.rhythm.last_time is None:
+                continue  # it never had values, like the remarks in a log
             if last > lately and (quiet := (last - first) / SECOND) > self._limit(entity):
                 self._silent(entity if others else None, quiet)
                 if not others:

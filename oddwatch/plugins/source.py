@@ -42,6 +42,7 @@ class Batch:
     cursor: Any = None  # any JSON value; None leaves the stored cursor as it is
     more: bool = False  # more rows are waiting: read again at once
     bad: Sequence[BadRow] = ()
+    joined: int = 0  # good records that were joined to others' rows; bad ones are weighed against them too
 
 
 class SourceError(Exception):

@@ -95,7 +95,8 @@ class Database:
 
     def claimed(self) -> bool:
         """Whether a daemon has this SQLite file. It shows even when nothing can be written."""
-        if self.path is None:
+        # A lock file made by another user's `status` would keep the daemon out.
+        if self.path is None or not Path(f"{self.path.resolve()}.lock").exists():
             return False
         try:
             with _lock_of(self.path).acquire(blocking=False):

@@ -137,7 +137,9 @@ def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feed
         found = _by_id(connection, feedback, feedback_id, "feedback")
         if found.incident_id:
             _lock_incident(connection, found.incident_id)
-        if _withdraw(connection, clock.now(), feedback.c.id == found.id) and found.replaced:
+        if not _withdraw(connection, clock.now(), feedback.c.id == found.id):
+            _pass_over(connection, found)
+        elif found.replaced:
             _bring_back(connection, found.replaced["feedback"], found.replaced["alike"])
         _forget_names(connection, found.monitor_id)
         return _records(connection, clock.now(), feedback.c.id == found.id)[0]
@@ -236,6 +238,16 @@ def _bring_back(connection: Connection, feedback_id: int, alike: list[int]) -> N
     for ids in chunks(alike):
         unnamed = incidents.c.id.in_(ids), incidents.c.looks_like.is_(None)
         connection.execute(incidents.update().where(*unnamed).values(looks_like=name))
+
+
+def _pass_over(connection: Connection, undone: Row[Any]) -> None:
+    """It was replaced and is now undone as well, so undoing its successor must not bring it back."""
+    later = select(feedback).where(feedback.c.incident_id == undone.incident_id, feedback.c.id > undone.id)
+    for row in connection.execute(later).all():
+        if row.replaced and row.replaced["feedback"] == undone.id:
+            connection.execute(
+                feedback.update().where(feedback.c.id == row.id).values(replaced=undone.replaced)
+            )
 
 
 def _forget_names(connection: Connection, monitor_id: int) -> list[int]:

@@ -46,3 +46,11 @@ def test_a_store_that_was_opened_to_a_group_stays_so_and_its_backup_does_not(pro
     assert [found[name] for name in STORE[:3]] == [0o640] * 3
     project.run("backup", "new.db")
     assert modes(project.folder, "new.db") == {"new.db": 0o600}
+
+
+def test_status_makes_no_lock_file_that_could_keep_the_daemon_out(project):
+    project.watch_file()
+    project.run_once()
+    (project.folder / "test.db.lock").unlink()
+    project.run("status")
+    assert not modes(project.folder, "*.lock")

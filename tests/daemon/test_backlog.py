@@ -128,3 +128,16 @@ def test_an_entity_that_the_backlog_left_in_mid_incident_pages_only_if_it_goes_o
     project.append(late[392:])  # two days behind the other entity
     project.run_once()
     assert events(receiver) == [("opened", 2)]
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("pump.csv", "pmup.csv"), ("by = []", 'by = ["hots"]')])
+def test_a_run_with_a_mistake_in_the_config_is_not_the_first(project, receiver, right, wrong):
+    project.watch_file("by = []", webhook(receiver))
+    project.append(history(4, faults=[400, 4 * DAY - 40]))
+    config = project.config.read_text()
+    project.config.write_text(config.replace(right, wrong))
+    assert not project.run_once()
+    project.clock.sleep(86_400)
+    project.config.write_text(config)
+    assert project.run_once()
+    assert (project.count("incidents"), events(receiver)) == (2, [])

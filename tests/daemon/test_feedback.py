@@ -86,6 +86,14 @@ def test_undoing_a_false_alarm_brings_back_the_name_that_it_replaced(any_project
         assert [incident["looks_like"] for incident in plant.fault(temperature=20)] == ["overheating"]
 
 
+def test_a_name_that_was_undone_does_not_come_back(plant):
+    named = plant.tell(real, plant.fault(temperature=20)[0]["id"], "overheating")
+    slip = plant.tell(false_alarm, 1)
+    plant.tell(undo, named.id)
+    plant.tell(undo, slip.id)
+    assert plant.project.sql("SELECT label FROM incident_history") == [(None,)]
+
+
 def test_a_mild_false_alarms_rows_are_fitted_as_normal_until_it_is_undone(plant, windows):
     [first] = plant.fault(30, temperature=3, pressure=0.6)
     given = plant.tell(false_alarm, first["id"])

@@ -251,13 +251,14 @@ def test_a_byte_that_is_not_utf8_costs_one_record(project, body):
         ("cpu,card=hunter2 load=oops", "not kept"),
         ("pay pin=hunter2,load=oops", "not kept"),
         ("cpu load=oops", "oops"),
+        ('pay pin="a\nhunter2" oops', "not kept"),
         (json.dumps({"host": "x" * 600, "card": "hunter2", "load": 77}), "77"),
     ],
 )
 def test_an_ignored_column_is_not_kept_in_a_bad_row(project, caplog, body, kept):
     with pushing(project, 'by = ["host"]\nignore = ["card", "user.é", "pay.pin"]') as push:
         assert push(body).status_code == 400
-    [(text, reason)] = project.sql("SELECT text, reason FROM bad_rows")
+    text, reason = project.sql("SELECT text, reason FROM bad_rows ORDER BY id")[-1]
     assert kept in text
     assert "hunter2" not in text + reason + caplog.text
 
@@ -284,3 +285,20 @@ def test_an_ignored_column_is_not_kept_in_a_plugins_bad_row(project):
     project.run_once()
     assert (project.count("bad_rows"), project.count("bad_rows WHERE text LIKE '%77%'")) == (4, 2)
     assert b"hunter2" not in (project.folder / "test.db").read_bytes()
+
+
+def test_bad_lines_are_weighed_against_good_lines_and_not_their_rows(project):
+    body = "".join(f"disk,path=/{n} used=1\n" for n in range(50)) + "what?\n" * 5
+    with pushing(project) as push:
+        for _ in range(15):
+            push(body, after=60)
+    assert (project.count("bad_rows"), incidents(project)) == (75, [])
+
+
+def test_remarks_in_a_log_are_no_silent_entity(project):
+    frame = metrics(200).assign(host="a")
+    frame.iloc[::20] = None
+    project.watch_file('by = ["host"]')
+    project.append(frame)
+    project.run_once()
+    assert (project.count("entities"), incidents(project)) == (2, [])

@@ -96,7 +96,9 @@ def test_a_store_of_the_first_release_is_brought_up_to_date(new_store):
         with database.write() as connection:
             command.upgrade(alembic_config(connection), "0001")
             connection.execute(
-                text("INSERT INTO monitors (name, first_run_at, polled_at) VALUES ('a', 1, 2)")
+                text(
+                    "INSERT INTO monitors (name, first_run_at, polled_at) VALUES ('held', 1, 2), ('a', 1, 2)"
+                )
             )
             connection.execute(text("INSERT INTO monitors (name, first_run_at) VALUES ('never read', 1)"))
             for pair in enumerate(["broken", "broken", "silence", "anomaly"], 1):

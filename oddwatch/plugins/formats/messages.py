@@ -155,7 +155,8 @@ class Decoder:
 
     def _bad(self, record: object, reason: object) -> BadRow:
         # A line names its columns, so the daemon can tell whether it holds an ignored one.
-        if self.context.ignore and not isinstance(record, str):
+        # That is not so for the rest of a quoted text that spans lines.
+        if self.context.ignore and not (isinstance(record, str) and "=" in record and '"' not in record):
             try:
                 record = flatten(record, self.context.ignore)
             except ValueError:

@@ -47,7 +47,13 @@ class Neighbours:
             for path, status in self._files
             if status.st_ino == self._inode or status.st_mtime_ns > modified - _SLACK_NS
         ]
-        return [path for *_, path in sorted(found)[:_MAX_TRIES]]
+        paths = {file.path for file in self._files}
+
+        def doubt(other_inode: bool, written: int, path: Path) -> tuple[bool, bool, bool, int]:
+            # A backup may hold just the start of it, and so may a file that is being compressed.
+            return other_inode, _being_packed(path, paths), path.parent != self._path.parent, -written
+
+        return [path for *_, path in sorted(sorted(found)[:_MAX_TRIES], key=lambda each: doubt(*each))]
 
     def series(self, former: Path | None, since: int) -> list[Neighbour]:
         """The other rotated files that were written since a time: those named like `former`, if known."""
@@ -57,18 +63,18 @@ class Neighbours:
             for file in self._files
             if file.status.st_mtime_ns > since - _SLACK_NS
             and file.path.name.startswith(self._path.stem)
-            and (self._alike(file.path, former) if former else self._looks_rotated(file.path, paths))
-            # A file that is being compressed is there twice.
-            and (_unpacked(file.path) == file.path or _unpacked(file.path) not in paths)
+            and (self._alike(file.path, former, paths) if former else self._looks_rotated(file.path, paths))
+            and not _being_packed(file.path, paths)
             and not (former and _unpacked(file.path) == _unpacked(former))
         ]
 
-    def _alike(self, file: Path, former: Path) -> bool:
+    def _alike(self, file: Path, former: Path, paths: set[Path]) -> bool:
         def name(of: Path) -> str:
             return _shape(_unpacked(of).name.removeprefix(self._path.stem))
 
         beside = file.parent == self._path.parent or _shape(str(file.parent)) == _shape(str(former.parent))
-        return beside and former.name.startswith(self._path.stem) and name(file) == name(former)
+        ours = beside or self._looks_rotated(file, paths)
+        return ours and former.name.startswith(self._path.stem) and name(file) == name(former)
 
     def _looks_rotated(self, file: Path, paths: set[Path]) -> bool:
         """Stricter than `_alike`, since nothing but its name says that the file is of this log."""
@@ -82,6 +88,10 @@ class Neighbours:
 
 def _unpacked(file: Path) -> Path:
     return file.with_suffix("") if PACKED.fullmatch(file.suffix) else file
+
+
+def _being_packed(file: Path, paths: set[Path]) -> bool:
+    return _unpacked(file) != file and _unpacked(file) in paths
 
 
 def _shape(text: str) -> str:

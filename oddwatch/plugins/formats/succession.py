@@ -54,6 +54,13 @@ class Seen:
                 return True
         return False
 
+    def continued_by(self, rows: Sequence[Row]) -> bool:
+        """Whether a file's first rows come when the next ones were due, so that none can be missing."""
+        steps = self.rows // max(self.ties, 1) - 1
+        if not rows or steps < 1:  # a file that only ever holds the latest reading has no step
+            return bool(rows) and rows[0].time == rows[-1].time
+        return rows[0].time - self.newest <= 1.5 * (self.newest - self.first) / steps
+
     def inserted_in(self, rows: Iterable[Row]) -> int:
         """How many old rows a file has gained above the row that was read last."""
         old = (row for row in rows if row.time <= self.newest)

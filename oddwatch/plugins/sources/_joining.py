@@ -52,6 +52,7 @@ class Joiner:
         self._wait = options.wait // timedelta(microseconds=1)
         self._entities: OrderedDict[Key, _Entity] = OrderedDict()
         self._ready: list[Row] = []
+        self._joined = 0
         for time, since, reach, values in held:
             entity = self._entity(self._key(values))
             self._open(entity, _Open(time, since, reach, dict(values)))
@@ -67,6 +68,7 @@ class Joiner:
                 rows = ticks.setdefault((self._key(row.values), to_micros(row.time), timed), [])
                 if rows and self._fits(rows[-1], row.values):
                     rows[-1].update(row.values)
+                    self._joined += 1
                 else:
                     rows.append(dict(row.values))
         touched = {}
@@ -91,6 +93,11 @@ class Joiner:
             self._release(entity, due)
         rows, self._ready = self._ready, []
         return sorted(rows, key=attrgetter("time"))
+
+    def joined(self) -> int:
+        """How many parts have gone into the row of another since the last call."""
+        count, self._joined = self._joined, 0
+        return count
 
     def held(self) -> list[Any]:
         """The unfinished rows, as JSON for the cursor."""
@@ -125,6 +132,7 @@ class Joiner:
         near = [row for row in (near if timed else near[-1:]) if self._fits(row.values, values)]
         if near:
             min(near, key=lambda row: abs(row.time - time)).values.update(values)
+            self._joined += 1
         else:
             self._open(entity, _Open(time, to_micros(self._context.now()), reach, values))
         self._note(entity, time, values)

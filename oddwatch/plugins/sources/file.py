@@ -33,6 +33,7 @@ class Cursor:
     repeats: Seen | None = None  # rows of the file before, which this one holds again
     left: "Cursor | None" = None  # the end of the last rotated file, to which a writer may still add
     left_path: str = ""
+    followed: str = ""  # the inode that the path had when it was last read
 
 
 _CURSOR = TypeAdapter(Cursor)
@@ -217,10 +218,11 @@ class FileSource(Source):
                     f"it was saved anew with {late:,} more row{'s' * (late > 1)} up to {newest}, which "
                     "cannot be told from those read before and are skipped; add late rows at the end"
                 )
-        elif causes := skipped or list(filter(None, [lost])):
+        elif skipped or (lost and not (known and known.continued_by(portion.rows))):
             after = known.newest.isoformat() if known else f"line {old.progress.place.line}"
-            gap = f"rows after {after} may be lost: {'; '.join(causes):.1000}"
-        if self._former and not (lost or cursor.repeats or PACKED.fullmatch(self._former.suffix)):
+            gap = f"rows after {after} may be lost: {'; '.join(skipped) or lost:.1000}"
+        # A writer stays only with a file that was renamed. A copy that grows is an archive.
+        if self._former and not (lost or cursor.repeats) and _inode(self._former) == old.followed:
             cursor.left, cursor.left_path = replace(old, left=None, left_path=""), str(self._former)
         batch = self._batch(reader, cursor, portion, more=rotated)
         if gap is None:
@@ -248,8 +250,13 @@ class FileSource(Source):
             repeats,
             cursor.left,
             cursor.left_path,
+            str(status.st_ino) if reader.stream.path == self.options.path else cursor.followed,
         )
         return Batch(rows, _dump(after), more or portion.more, list(bad.values()))
+
+
+def _inode(path: Path) -> str:
+    return str(path.stat().st_ino)
 
 
 def _dump(cursor: Cursor) -> Any:

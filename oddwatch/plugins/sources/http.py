@@ -114,7 +114,8 @@ class HttpSource(Source):
         # A kill between the commit and the answer leaves this batch's senders in doubt as well.
         marks = [*doubtful, *(mark for push in taken for mark in push.marks if mark)]
         self._cursor = {"held": held, "doubtful": marks[-MAX_DOUBTFUL:]}
-        return Batch(rows, self._cursor, more, [bad for push in taken for bad in push.payload.bad])
+        bad = [row for push in taken for row in push.payload.bad]
+        return Batch(rows, self._cursor, more, bad, self._joiner.joined())
 
     def ack(self) -> None:
         with self._lock:

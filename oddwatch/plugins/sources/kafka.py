@@ -138,7 +138,7 @@ class KafkaSource(Source):
             "offsets": dict(self._reader.offsets),
             "held": self._joiner.held(),
         }
-        return Batch(rows, None if self._cursor == cursor else self._cursor, more, bad)
+        return Batch(rows, None if self._cursor == cursor else self._cursor, more, bad, self._joiner.joined())
 
     def _decode(self, message: Any) -> Payload:
         tags = {}

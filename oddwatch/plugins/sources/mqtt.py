@@ -77,7 +77,7 @@ class MqttSource(Source):
         if not (self._taken or rows or bad) and "marks" in state:
             return Batch(more=more)
         self._cursor = {**state, "filters": filters, "marks": marks, "held": self._joiner.held()}
-        return Batch(rows, self._cursor, more, bad)
+        return Batch(rows, self._cursor, more, bad, self._joiner.joined())
 
     def ack(self) -> None:
         if self._session is not None:

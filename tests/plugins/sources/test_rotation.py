@@ -170,7 +170,9 @@ def test_the_search_stops_at_its_limit_and_tries_changed_folders_first(file, mon
 
 
 def test_a_cursor_of_the_first_release_is_read(file):
-    file.cursor = {key: value for key, value in file.cursor.items() if key not in ("left", "left_path")}
+    file.cursor = {
+        key: value for key, value in file.cursor.items() if key not in ("left", "left_path", "followed")
+    }
     del file.cursor["seen"]["last_digest"]
     put(file, "old/pump.csv.1.xz", 0, 7)
     assert (file.write(HEADER + lines(7, 9)).poll(), file.bad) == (rows(5, 9), [])
@@ -207,3 +209,30 @@ def test_whatever_the_rotations_rows_come_once_or_are_reported(tmp_path, seed):
         if after.values["n"] != before.values["n"] + 1:
             assert any(f"after {before.time.isoformat()} may be lost" in reason for reason in file.reasons)
     assert most == 2 or file.bad == []
+
+
+@pytest.mark.parametrize("name", ["pump.csv.1", "old/pump.csv.1.gz"])
+def test_an_earlier_backup_is_not_taken_for_the_rotated_file(file, name):
+    put(file, "backup/2024-03-13/pump.csv", 0, 6)
+    put(file, name, 0, 8)
+    assert (file.write(HEADER + lines(8, 9)).poll(), file.bad) == (rows(5, 9), [])
+
+
+def test_a_later_file_is_found_in_another_folder(file):
+    put(file, "pump-2024-03-13.csv", 0, 7)
+    put(file, "archive/pump-2024-03-14.csv", 7, 9)
+    assert (file.write(HEADER + lines(9, 11)).poll(), file.bad) == (rows(5, 11), [])
+
+
+def test_appending_the_log_to_an_archive_doubles_nothing(file):
+    for start in (5, 10, 15):
+        Follower(file.path.with_name("pump.csv.old")).append(file.path.read_bytes())
+        file.write(HEADER + lines(start, start + 5)).poll()
+    assert (file.rows, file.bad) == (rows(0, 20), [])
+
+
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_file_that_is_overwritten_with_the_next_rows_is_no_gap(file, size):
+    for start in range(5, 20, size):
+        file.write(HEADER + lines(start, start + size)).poll()
+    assert (file.rows, file.bad) == (rows(0, 20), [])

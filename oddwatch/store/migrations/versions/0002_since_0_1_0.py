@@ -11,7 +11,11 @@ def upgrade() -> None:
     op.add_column("daemons", sa.Column("error", sa.Text()))
     op.add_column("monitors", sa.Column("refusals", sa.JSON()))
     op.add_column("monitors", _flag("past_backlog"))
-    op.execute("UPDATE monitors SET past_backlog = true WHERE polled_at IS NOT NULL")
+    # 0.1.0 held back, without end, an incident that the backlog left open. The end of a backlog closes it.
+    op.execute(
+        "UPDATE monitors SET past_backlog = true WHERE polled_at IS NOT NULL AND id NOT IN"
+        " (SELECT monitor_id FROM incidents WHERE end_time IS NULL AND told = 'nothing' AND kind = 'anomaly')"
+    )
     op.add_column("outbox", _flag("summary"))
     _partial("outbox_refused", "outbox", ["sink", "tried_at"], "state = 'refused'")
     _one_open_incident()
