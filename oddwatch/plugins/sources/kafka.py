@@ -73,7 +73,7 @@ class KafkaSource(Source):
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
-        require("confluent_kafka", "confluent-kafka")
+        require("confluent_kafka", "confluent-kafka>=2.14")
         self._decoder = Decoder(options, context)
         self._joiner = Joiner(options, context)
         self._reader: Reader | None = None
