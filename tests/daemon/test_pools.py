@@ -84,7 +84,7 @@ def test_a_replay_on_dask_with_a_worker_killed_gives_the_local_verdicts(tmp_path
         stack.enter_context(worker(port, tmp_path, "counting", COUNTING))
         expected, models = replay(tmp_path / "local", LocalPool())
         pool = DaskPool(f"tcp://127.0.0.1:{port}")
-        pool._local.width = 1  # so that the width tells when both workers have joined
+        pool.width = pool._local.width = 1  # so that the width tells when both workers have joined
         pool.start()
         wait_for(lambda: pool.width == 4)
         caplog.clear()
