@@ -1,19 +1,12 @@
-"""Rows from a table or a query.
-
-The cursor is a floor in the ordering column, and a mark for each row at or above it that was delivered.
-Each read starts again at the floor, so a row that shares its value, or is committed a little late, is found.
-Rows that are committed below the floor cannot be told from the others there, but they are counted.
-"""
+"""Rows from a table or a query."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from hashlib import blake2b
-from itertools import dropwhile, pairwise
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
@@ -34,6 +27,14 @@ from oddwatch.plugins import (
 from oddwatch.plugins.formats.records import flatten, to_values
 from oddwatch.plugins.formats.times import parse_time, time_key
 from oddwatch.plugins.source import WITHHELD
+from oddwatch.plugins.sources._sql_cursor import (
+    Record,
+    advance_tallies,
+    decode_floor,
+    digest,
+    encode_floor,
+    undelivered,
+)
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -41,28 +42,10 @@ if TYPE_CHECKING:
 LOOKBACK_ROWS = 2_000
 MAX_MARKS = 100_000
 
-RECOUNT_ROWS, RECOUNT_SPAN = 50_000, timedelta(hours=1)
-"""How far below the floor rows are counted: between once and twice the nearer of these."""
-
 _BOUND = re.compile(r">=\s*:cursor\b(?!:)")
 _GROUPS = re.compile(r"\bgroup\s+by\b", re.IGNORECASE)
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--.*""")
 _COLON = re.compile(r"(?<![:\w\\]):(?=\w)")  # SQLAlchemy takes it for a parameter, even in quotes
-_KINDS: dict[str, Callable[[str], Any]] = {
-    "int": int,
-    "float": float,
-    "str": str,
-    "Decimal": Decimal,
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
-}
-
-
-class _Record(NamedTuple):
-    position: Any  # in the ordering column, as the driver gives it
-    group: str  # a digest of position and entity, which an update leaves as it is
-    mark: str  # a digest of the whole row
-    row: Row | BadRow
 
 
 class SqlSource(Source):
@@ -143,7 +126,7 @@ class SqlSource(Source):
                 "set order_by back, or give the monitor a new name"
             )
         else:
-            floor, marks = _decode(cursor["floor"]), cursor["marks"]
+            floor, marks = decode_floor(cursor["floor"]), cursor["marks"]
         marked = sum(map(len, marks.values()))
         if marked > MAX_MARKS:
             raise SourceError(
@@ -155,7 +138,7 @@ class SqlSource(Source):
         records = [self._record(dict(cells), time, order) for cells in result.mappings()]
         if not records and floor is not None and order != time:
             self._refuse_restart(connection, order, floor)
-        new, more = _undelivered(records, marks), len(records) == limit
+        new, more = undelivered(records, marks), len(records) == limit
         if self._sums and order == time:
             new = self._complete(new, records)
         tallies = (cursor or {}).get("tallies", [])
@@ -167,7 +150,7 @@ class SqlSource(Source):
         if first is not None:
             floor = records[first].position
             if order == time and self._countable:
-                tallies = _tally(tallies, records[: first + 1], order)
+                tallies = advance_tallies(tallies, records[: first + 1], order)
         # Marks stay for rows that a full page did not reach, and go for those below the new floor.
         marks = defaultdict(list, {group: list(some) for group, some in marks.items()})
         for record in new:
@@ -177,12 +160,12 @@ class SqlSource(Source):
         kept = {group: some for group, some in marks.items() if group in above or group in beyond}
         return Batch(
             [record.row for record in new if isinstance(record.row, Row)],
-            {"column": order, "floor": _encode(floor, order), "marks": kept, "tallies": tallies},
+            {"column": order, "floor": encode_floor(floor, order), "marks": kept, "tallies": tallies},
             more,
             late + [record.row for record in new if isinstance(record.row, BadRow)],
         )
 
-    def _complete(self, new: Sequence[_Record], records: Sequence[_Record]) -> list[_Record]:
+    def _complete(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
         """Less the sums whose period is still going on, since a row is read only once."""
         times = sorted({record.row.time for record in records if isinstance(record.row, Row)})
         period = min((later - earlier for earlier, later in pairwise(times)), default=self.options.lookback)
@@ -202,7 +185,7 @@ class SqlSource(Source):
 
         if not tallies or not self._countable:
             return [], []
-        now: list[Any] = [[start, count(_decode(start))] for start, _ in tallies]
+        now: list[Any] = [[start, count(decode_floor(start))] for start, _ in tallies]
         if (late := now[0][1] - tallies[0][1]) <= 0:
             return now, []
         reason = (
@@ -267,9 +250,9 @@ class SqlSource(Source):
                 "give the monitor a new name"
             )
 
-    def _record(self, cells: dict[str, Any], time: str, order: str) -> _Record:
+    def _record(self, cells: dict[str, Any], time: str, order: str) -> Record:
         position = cells[order]
-        group = _digest([position, *(cells.get(name) for name in self.context.by)])
+        group = digest([position, *(cells.get(name) for name in self.context.by)])
         row: Row | BadRow
         try:
             moment = parse_time(cells[time], self.context.timezone)
@@ -284,7 +267,7 @@ class SqlSource(Source):
             if time in self.context.ignore:
                 reason = reason.replace(f"{cells[time]!r:.60}", time)
             row = BadRow(self._spell(cells), reason)
-        return _Record(position, group, _digest(list(cells.values())), row)
+        return Record(position, group, digest(list(cells.values())), row)
 
     def _spell(self, cells: dict[str, Any]) -> str:
         if self.context.ignore:
@@ -294,10 +277,10 @@ class SqlSource(Source):
                 return WITHHELD
         return ", ".join(f"{name}={cell!s:.200}" for name, cell in cells.items())
 
-    def _past(self, record: _Record) -> bool:
+    def _past(self, record: Record) -> bool:
         return isinstance(record.row, Row) and record.row.time <= self.context.now()
 
-    def _next_floor(self, records: Sequence[_Record], by_time: bool) -> int | None:
+    def _next_floor(self, records: Sequence[Record], by_time: bool) -> int | None:
         """The first record at the new floor; None leaves the floor where it is."""
         # A row with a time in the future, or none, never moves the floor: the rows to come would be below it.
         times = {i: r.row.time for i, r in enumerate(records) if isinstance(r.row, Row) and self._past(r)}
@@ -311,57 +294,10 @@ class SqlSource(Source):
         return next(i for i, record in enumerate(records) if record.position == records[last].position)
 
 
-def _tally(tallies: list[Any], passed: Sequence[_Record], order: str) -> list[Any]:
-    """Each tally is an earlier floor, and how many rows lie from there to the floor, which ends `passed`."""
-    if not tallies:
-        start = next((record for record in passed if isinstance(record.row, Row)), passed[-1]).position
-        passed = list(dropwhile(lambda record: record.position != start, passed))
-        tallies = [[_encode(start, order), 0]]
-    tallies = [[start, count + len(passed) - 1] for start, count in tallies]
-    (start, count), floor = tallies[-1], passed[-1].position
-    if count >= RECOUNT_ROWS or parse_time(floor, UTC) - parse_time(_decode(start), UTC) >= RECOUNT_SPAN:
-        return [tallies[-1], [_encode(floor, order), 0]]
-    return tallies
-
-
-def _can_be_floor(record: _Record) -> bool:
+def _can_be_floor(record: Record) -> bool:
     from oddwatch.plugins.sources._database import Unrepresentable
 
     return not isinstance(record.position, Unrepresentable)
-
-
-def _undelivered(records: Sequence[_Record], marks: Mapping[str, list[str]]) -> list[_Record]:
-    """The records that are new. A group has only as many as it has grown by, so an update is not one."""
-    growth = Counter(record.group for record in records)
-    growth.subtract({group: len(some) for group, some in marks.items()})
-    unmatched = Counter((group, mark) for group, some in marks.items() for mark in some)
-    new = []
-    for record in records:
-        if unmatched[record.group, record.mark] > 0:
-            unmatched[record.group, record.mark] -= 1
-        elif growth[record.group] > 0:
-            growth[record.group] -= 1
-            new.append(record)
-    return new
-
-
-def _digest(cells: list[Any]) -> str:
-    # The same instant is the same cell, whatever the session's time zone.
-    plain = [cell.timestamp() if isinstance(cell, datetime) and cell.tzinfo else cell for cell in cells]
-    return blake2b(repr([str(cell) for cell in plain]).encode(), digest_size=8).hexdigest()
-
-
-def _encode(floor: Any, order: str) -> list[str] | None:
-    if floor is None:
-        return None
-    kind = type(floor).__name__
-    if kind not in _KINDS:
-        raise SourceError(f'cannot keep a place in "{order}", which is a {kind}: order by a number or a time')
-    return [kind, str(floor)]
-
-
-def _decode(floor: list[str] | None) -> Any:
-    return None if floor is None else _KINDS[floor[0]](floor[1])
 
 
 @hookimpl
