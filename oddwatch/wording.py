@@ -9,7 +9,6 @@ from oddwatch.store.feedback import Feedback
 from oddwatch.text import number, odds, told_apart
 
 ENDINGS = {
-    None: "open",
     "recovered": "recovered",
     "accepted": "accepted as the new normal",
     "gone": "given up on",

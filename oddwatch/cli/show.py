@@ -26,14 +26,14 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
         output.print_json(incident.model_dump(mode="json") | {"similar": earlier})
         return
     print(printable(f"Incident {incident.id}: {wording.headline(incident)}"), end="\n\n")
-    ending, p_value = wording.ENDINGS[incident.reason], incident.p_value
+    state, p_value = wording.state(incident), incident.p_value
+    if incident.reason:
+        state = f"{wording.ENDINGS[incident.reason]} after {wording.lasted(incident)}"
     output.print_fields(
         {
             "monitor": f"{incident.monitor} {entity_name(incident.entity)}",
             "began": wording.when(incident.start),
-            "state": f"{ending} after {wording.lasted(incident)}"
-            if incident.end
-            else wording.state(incident),
+            "state": state,
             "trouble": incident.detail,
             "score": None if p_value is None else f"chi2 {number(incident.chi2)}; {wording.rarity(p_value)}",
             "looks like": incident.looks_like,

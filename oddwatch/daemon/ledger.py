@@ -46,11 +46,8 @@ class Ledger:
                 found.name: self._restore(found) for found in state.load_entities(connection, self.id)
             }
         self._commits: int = record.commits
-        settings = config.settings
         # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
-        self._setup = sha256(repr((config.source.options, settings.by, settings.label)).encode()).hexdigest()[
-            :16
-        ]
+        self._setup = _setup_digest(config)
         stored = record.cursor or {}
         mended = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
         self._first_run_at: int = clock.now() if mended else record.first_run_at
@@ -209,3 +206,9 @@ class Ledger:
             self.amend(lost, detail=detail, end_position=record.row_count)
             self._end(lost, "gone", record.last_time)
         return entity
+
+
+def _setup_digest(config: MonitorConfig) -> str:
+    """Of the settings in which a mistake keeps a source from being read."""
+    setup = config.source.options, config.settings.by, config.settings.label
+    return sha256(repr(setup).encode()).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -146,34 +146,42 @@ def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str
         lines.append(_span("Ended", ends))
     if chances := [each.p_value for each in incidents if each.p_value is not None]:
         lines.append(_rarity(min(chances), "as odd as the worst"))
-    if features := [each.blame[0].feature for each in incidents if each.blame]:
-        lines.append(f"Most to blame: {_tally(features)}")
+    lines += _most_to_blame(incidents)
     if faults := [each.looks_like for each in incidents if each.looks_like]:
         lines.append(f"Looks like: {_tally(faults)}")
 
-    for each in sorted(incidents, key=lambda each: -(each.chi2 or 0))[:_ENTITIES]:
+    def entry(each: Incident) -> str:
         if resolved:
             news = _outcome(each)
         else:
             news = _reading(each.blame[0]) if each.blame else each.detail or _TROUBLE[each.kind]
-        lines.append(one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180))
-    if len(incidents) > _ENTITIES:
-        lines.append(f"- and {len(incidents) - _ENTITIES:,} more")
-    return title, lines
+        return one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180)
+
+    return title, lines + _oddest(incidents, entry)
 
 
 def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
     title = f"{_name(incidents[0].monitor)}: {len(incidents):,} past incidents in rows that arrived late"
     lines = ["All of them are over.", _span("Began", [each.start for each in incidents])]
-    if features := [each.blame[0].feature for each in incidents if each.blame]:
-        lines.append(f"Most to blame: {_tally(features)}")
-    for each in sorted(incidents, key=lambda each: -(each.chi2 or 0))[:_ENTITIES]:
+
+    def entry(each: Incident) -> str:
         where = f" ({_entity(each, 60)})" if each.entity else ""
         why = f": {_reading(each.blame[0])}" if each.blame else ""
-        lines.append(one_line(f"- Incident {each.id}{where} at {_time(each.start)}{why}", 200))
+        return one_line(f"- Incident {each.id}{where} at {_time(each.start)}{why}", 200)
+
+    return title, lines + _most_to_blame(incidents) + _oddest(incidents, entry)
+
+
+def _most_to_blame(incidents: Sequence[Incident]) -> list[str]:
+    features = [each.blame[0].feature for each in incidents if each.blame]
+    return [f"Most to blame: {_tally(features)}"] if features else []
+
+
+def _oddest(incidents: Sequence[Incident], entry: Callable[[Incident], str]) -> list[str]:
+    lines = [entry(each) for each in sorted(incidents, key=lambda each: -(each.chi2 or 0))[:_ENTITIES]]
     if len(incidents) > _ENTITIES:
         lines.append(f"- and {len(incidents) - _ENTITIES:,} more")
-    return title, lines
+    return lines
 
 
 def _tally(names: list[str]) -> str:

@@ -96,7 +96,7 @@ class Database:
     def claimed(self) -> bool:
         """Whether a daemon has this SQLite file. It shows even when nothing can be written."""
         # A lock file made by another user's `status` would keep the daemon out.
-        if self.path is None or not Path(f"{self.path.resolve()}.lock").exists():
+        if self.path is None or not _lock_path(self.path).exists():
             return False
         try:
             with _lock_of(self.path).acquire(blocking=False):
@@ -160,8 +160,12 @@ class Database:
             raise kind(f"cannot use the store {self}: {cause}") from error
 
 
+def _lock_path(store: Path) -> Path:
+    return Path(f"{store.resolve()}.lock")
+
+
 def _lock_of(store: Path) -> BaseFileLock:
-    path = Path(f"{store.resolve()}.lock")
+    path = _lock_path(store)
     # filelock sets the mode at each use, and one that the user has chosen must stay.
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else OWNER_ONLY
     return FileLock(path, mode=mode, thread_local=False)
