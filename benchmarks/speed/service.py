@@ -21,7 +21,8 @@ ALERTS, CALM_ROWS, IDLE_SECONDS = 200, 30, 30
 
 def measure(folder: Path) -> Iterator[str]:
     project, port, openings = Project(folder), free_port(), SimpleQueue()
-    frame = make_frame(TRAINING + ALERTS * (1 + CALM_ROWS))
+    # Old rows that come many at a time may be a backfill, whose pages wait for its next part.
+    frame = make_frame(TRAINING + ALERTS * (1 + CALM_ROWS)).shift(36_500, "D")
 
     def note(request) -> Answer:
         if request.json["event"] == "opened":
