@@ -123,7 +123,7 @@ class Lessons:
         if len(kept) < SLOW_ROWS:
             raise ValueError("feedback leaves too few rows to learn from")
         anomaly, incident = window.anomaly & ~normal, np.where(normal, 0, window.incident)
-        shaped = Window(window.rows[kept], window.positions[kept], anomaly[kept], incident[kept])
+        shaped = Window(window.rows[kept], window.positions[kept], anomaly[kept], incident[kept], window.lasting)
         return shaped, window.rows[kept[-1] + 1 :][-RECENT_ROWS:]
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from oddwatch.daemon.arrays import join_rows, make_rows
 from oddwatch.daemon.entity import Entity, Stretch
-from oddwatch.detect.rows import Window
+from oddwatch.detect.rows import Ints, Window
 from oddwatch.detect.window import window_runs
 from oddwatch.store import rows as stored
 
@@ -23,15 +23,17 @@ def gather_window(entity: Entity, connection: Connection | None) -> Window:
     if new_normal := entity.lessons.new_normal:
         start = max(start, new_normal.since)
     unstored = entity.stretches[0].position if entity.stretches else seen
-    edge = [pair for s in entity.stretches if s.latest >= start for pair in _earliest(s, start)]
+    edge = _earliest([s for s in entity.stretches if s.latest >= start], start)
     if connection is not None and entity.id is not None:
         edge += stored.earliest_from(connection, entity.id, start, EDGE_ROWS)
     first = min((position for _, position in sorted(edge)[:EDGE_ROWS]), default=0)
     parts: list[Window] = []
-    for low, high in window_runs(first, seen):
+    runs = window_runs(first, seen)
+    for low, high in runs:
         if connection is not None and entity.id is not None and low < unstored:
             parts += _load(connection, entity.id, low, min(high, unstored))
-        parts += _cut(entity.stretches, low, high)
+    if runs:
+        parts += _cut(entity.stretches, np.concatenate([np.arange(*run) for run in runs]))
     if not parts:
         raise ValueError("the window's rows are no longer stored")
     return Window(
@@ -39,14 +41,19 @@ def gather_window(entity: Entity, connection: Connection | None) -> Window:
         np.concatenate([part.positions for part in parts]),
         np.concatenate([part.anomaly for part in parts]),
         np.concatenate([part.incident for part in parts]),
+        entity.stream.lasting,
     )
 
 
-def _earliest(stretch: Stretch, start: int) -> Iterator[tuple[int, int]]:
-    times = stretch.rows.times
+def _earliest(stretches: Sequence[Stretch], start: int) -> list[tuple[int, int]]:
+    """The time and position of their earliest rows from `start` on."""
+    if not stretches:
+        return []
+    times = np.concatenate([stretch.rows.times for stretch in stretches])
+    positions = np.concatenate([np.arange(stretch.position, stretch.end) for stretch in stretches])
     inside = np.flatnonzero(times >= start)
     inside = inside[np.argsort(times[inside], kind="stable")[:EDGE_ROWS]]
-    return zip(times[inside].tolist(), (stretch.position + inside).tolist(), strict=True)
+    return list(zip(times[inside].tolist(), positions[inside].tolist(), strict=True))
 
 
 def _load(connection: Connection, entity_id: int, low: int, high: int) -> Iterator[Window]:
@@ -55,11 +62,10 @@ def _load(connection: Connection, entity_id: int, low: int, high: int) -> Iterat
         yield Window(rows, np.array(run.positions), np.array(run.anomaly), np.array(run.incident))
 
 
-def _cut(stretches: Sequence[Stretch], low: int, high: int) -> Iterator[Window]:
+def _cut(stretches: Sequence[Stretch], wanted: Ints) -> Iterator[Window]:
     """By bisection, since `scan` holds a whole file's stretches."""
-    first = bisect_right(stretches, low, key=lambda stretch: stretch.end)
-    end = bisect_right(stretches, high - 1, key=lambda stretch: stretch.position)
-    for stretch in stretches[first:end]:
-        positions = np.arange(max(low, stretch.position), min(high, stretch.end))
-        at, verdicts = positions - stretch.position, stretch.verdicts
-        yield Window(stretch.rows[at], positions, verdicts.anomaly[at], verdicts.incident[at])
+    for stretch in stretches[bisect_right(stretches, wanted[0], key=lambda stretch: stretch.end) :]:
+        positions = wanted[wanted.searchsorted(stretch.position) : wanted.searchsorted(stretch.end)]
+        if len(positions):
+            at = slice(None) if len(positions) == len(stretch.rows) else positions - stretch.position
+            yield Window(stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at])

@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oddwatch.detect import blame
+from oddwatch.detect.incidents import blame
 from oddwatch.detect.clock import SECOND
-from oddwatch.detect.history import Purpose
+from oddwatch.detect.training import Purpose
 from oddwatch.detect.model import Model, fit_model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Rows, Window
@@ -56,7 +56,7 @@ class Detector:
             order = np.random.default_rng(self.seed).permutation(count)
             rows = replace(rows[order], times=rows.times)
         window = Window(rows, np.arange(count), np.zeros(count, bool), np.zeros(count, np.int64))
-        purpose = Purpose(self.ordered, timed=self.ordered and times is not None, refitted=False)
+        purpose = Purpose(self.ordered, timed=self.ordered and times is not None)
         self.model_: Model = fit_model(policy, window, None, purpose)
         self.n_features_in_ = len(rows.names)
         return self
@@ -73,7 +73,7 @@ class Detector:
             raise ValueError("call fit before score")
         model = self.model_
         step = model.origin.step
-        rows = _rows(X, times, classes, model.baseline.span[1] + step, step)
+        rows = _rows(X, times, classes, model.expectation.baseline.span[1] + step, step)
         if len(rows.names) != self.n_features_in_:
             raise ValueError(f"X has {len(rows.names)} features, but {self.n_features_in_} were fitted")
         chi2, p_value = np.empty(len(rows)), np.empty(len(rows))
@@ -85,8 +85,8 @@ class Detector:
             scored = model.score(rows[part], carry, single=len(rows) >= BULK)
             carry, chi2[part], p_value[part] = scored.carry, scored.chi2, scored.p_value
             if contributions is not None:
-                contributions[part, columns] = blame.shares(model, scored, np.arange(len(scored.chi2)))
-        return Scores(chi2, p_value, p_value < self.false_alarm_rate, contributions)
+                contributions[part, columns] = blame.shares(scored.parts).T
+        return Scores(chi2, p_value, chi2 > model.limit, contributions)
 
     def _policy(self) -> Policy:
         if not 0 < self.false_alarm_rate < 1:

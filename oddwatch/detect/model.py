@@ -1,34 +1,30 @@
 """An entity's model: everything that a refit learns, and the scoring of rows against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from oddwatch.detect import clock, readings, regimes, views
-from oddwatch.detect.baseline import Baseline, fit_baseline
-from oddwatch.detect.distance import Distance
-from oddwatch.detect.envelope import Envelope
-from oddwatch.detect.episodes import without_episodes
-from oddwatch.detect.habits import Habit
-from oddwatch.detect.history import History, Purpose, lasting, patience, prepare
-from oddwatch.detect.kernel import KernelModel
+from oddwatch.detect import clock, robust, tuning
+from oddwatch.detect.expected import readings
+from oddwatch.detect.expected.band import Deviations, Expectation, Memory, fit_expectation
+from oddwatch.detect.expected.baseline import Baseline, Units
+from oddwatch.detect.expected.habits import Cycle, Habit
+from oddwatch.detect.expected.level import Level
+from oddwatch.detect.expected.readings import Last, Readings
+from oddwatch.detect.expected.regimes import Regimes
+from oddwatch.detect.expected.spread import Spread
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.readings import Last, Readings
-from oddwatch.detect.regimes import Regimes
-from oddwatch.detect.rows import Bools, Floats, Rows, Window
-from oddwatch.detect.scorer import Scorer, fit_scorer
-from oddwatch.detect.spikes import Spikes, find_spikes
-from oddwatch.detect.summary import summarise
-from oddwatch.detect.views import Lens, Trail
+from oddwatch.detect.rows import Bools, Floats, Ints, Lasting, Rows, Window
+from oddwatch.detect.scoring.envelope import Envelope, fit_envelope
+from oddwatch.detect.scoring.evidence import Evidence, fit_evidence
+from oddwatch.detect.scoring.limits import limit, peaks
+from oddwatch.detect.training import Purpose, Training, prepare
 
-FORMAT = 1
+FORMAT = 2
 DAEMON = Purpose()
-SINGLE_RANGE = 1e18  # larger deviations need float64
-PLOTTED_ROWS = 300
-REPLACEMENT_ROWS = 60  # a model is not replaced by one fitted on fewer, as after a long silence
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,26 +32,8 @@ class Carry:
     """What scoring carries from one row to the next."""
 
     last: Last
-    trail: Trail
-    unrest: Floats
-    urgency: float
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    """A run of rows as a model sees them."""
-
-    cells: Floats
-    readings: Readings
-    expected: Floats
-    points: dict[str, Floats]  # by view
-    urgency: Floats  # how near each row comes to opening an incident, which 1 does
-    rising: Bools  # the urgency is not just an echo of earlier rows
-    odd: Bools  # the row is unusual by itself, whatever its moving averages
-    frozen: Bools  # rows x features
-    chi2: Floats
-    p_value: Floats
-    carry: Carry
+    memory: Memory
+    run: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +44,47 @@ class Origin:
     length: int  # rows that the window spanned, those thinned out included
     end: int  # the position of its last row
     step: int
-    accepted: tuple[int, ...]  # incidents whose rows count as normal
+    accepted: tuple[Lasting, ...]  # incidents whose rows count as normal
     features: tuple[str, ...]  # those that are no reason for an early refit
     labels: tuple[str, ...]  # those met, up to one more than can be regimes
     settings: str
-    rate: float
-    sample: Floats  # some rows in the projection: x, y, regime
+    timezone: str
 
     @property
     def patience(self) -> int:
         return patience(self.step, self.length)
+
+
+def patience(step: int, length: int) -> int:
+    """Rows after which a change is accepted: sooner while there is little history to set against it."""
+    return max(tuning.LASTING_ROWS, min(tuning.PATIENCE // step, length // 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A run of rows as a model sees them. Tables are features x rows."""
+
+    model: "Model"
+    rows: Rows
+    local: Ints
+    cells: Floats
+    read: Readings
+    deviations: Deviations
+    own: Floats  # how odd each cell is by itself
+    parts: Floats  # each feature's part of the distance
+    distance: Floats
+    chi2: Floats
+    p_value: Floats
+    carry: Carry
+
+    def band(self, rows: Ints) -> Floats:
+        """Seen, expected, low and high: rates for declared counters, and else as the source gives them."""
+        model, read = self.model, self.read
+        band = model.expectation.band(self.deviations, rows, self.rows.times, self.local, self.rows.labels)
+        gauge = (model.growth != 0) & ~model.counters
+        if gauge.any():
+            band = np.where(gauge, read.before[:, rows] + band * read.elapsed[:, rows].clip(0) / clock.SECOND, band)
+        return np.stack([np.where(gauge, self.cells[:, rows], read.values[:, rows]), *band])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,49 +93,48 @@ class Model:
     origin: Origin
     counters: Bools  # declared ones, whose users think in rates
     growth: Floats
-    stillness: Floats
-    baseline: Baseline
-    lens: Lens
-    scorer: Scorer
-    spikes: Spikes
+    stillness: Floats  # the repeats at which a feature is frozen
+    absence: Floats
+    expectation: Expectation
+    evidence: Evidence
+    envelope: Envelope
+    limit: float  # the chi2 above which a row is an anomaly
+    page_at: float
+    page_distance: float
     carry: Carry  # as it stood after the window's last row
 
     def score(self, rows: Rows, carry: Carry, single: bool = False) -> Scored:
         """Score one or more rows, which follow those that left `carry`. `single` allows float32."""
-        cells = readings.tidy(rows.columns(self.names))
+        cells, local = readings.tidy(rows.columns(self.names).T), clock.local(rows.times, self.origin.timezone)
         read = readings.read(cells, rows.times, self.growth, self.origin.step, carry.last)
-        expected, deviations = self.baseline.expect(read.values, rows.times, rows.labels)
-        single = single and not (np.abs(deviations.values) > SINGLE_RANGE).any()
-        lens, scorer = self._single if single else (self.lens, self.scorer)
-        points, trail = lens.look(deviations, read.elapsed / self.origin.step, carry.trail)
-        distances = scorer.measure(points)
-        frozen = read.repeats >= self.stillness
-        overdue = (read.repeats / self.stillness).max(axis=1) if frozen.any() else np.zeros(1)
-        chi2, p_value, unrest = scorer.calibrate(distances, overdue, carry.unrest)
-        urgency = scorer.urgency(distances)
-        rising = (urgency > np.append(carry.urgency, urgency[:-1])) | (distances[:, 0] >= scorer.limits[0])
-        after = Carry(read.last, trail, unrest, float(urgency[-1]))
-        odd = distances[:, 0] > scorer.units[0]
-        return Scored(cells, read, expected, points, urgency, rising, odd, frozen, chi2, p_value, after)
-
-    @cached_property
-    def _single(self) -> tuple[Lens, Scorer]:
-        return self.lens.single(), self.scorer.single()
+        found, memory = self.expectation.deviate(read, rows.times, local, rows.labels, carry.memory, single)
+        odd, own, run = self.evidence.weigh(found.sudden, found.residuals, carry.run)
+        parts = _parts(odd)
+        if (frozen := (read.repeats >= self.stillness) & ~np.isnan(cells)).any():
+            parts += frozen * self.page_distance * (1.5 + np.log((read.repeats / self.stillness).clip(1)))
+        distance = parts.sum(axis=0)
+        chi2 = self.envelope.chi2(distance)
+        p_value = self.envelope.p_value(chi2)
+        return Scored(self, rows, local, cells, read, found, own, parts, distance, chi2, p_value, Carry(read.last, memory, run))
 
     def summary(self) -> dict[str, Any]:
         """The model in plain, JSON-safe terms."""
-        return summarise(self)
+        return {"limit": self.limit, "page_at": self.page_at}
 
     def to_bytes(self) -> bytes:
         return pack(self, FORMAT)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        parts = (Origin, Baseline, Regimes, Habit, Lens, Scorer, Distance, KernelModel, Envelope, Spikes)
-        model = unpack(data, FORMAT, (cls, *parts, Carry, Last, Trail))
+        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Spread)
+        model = unpack(data, FORMAT, (cls, *parts, Evidence, Envelope, Carry, Last, Memory))
         if not isinstance(model, cls):
             raise ValueError("the stored bytes are not a model")
         return model
+
+
+def _parts(odd):
+    return (tuning.KNEE * np.arcsinh(odd / tuning.KNEE)) ** tuning.POWER * 30 + 1e-9
 
 
 def settings_of(policy: Policy) -> str:
@@ -139,67 +147,62 @@ def settings_of(policy: Policy) -> str:
 
 def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: Purpose = DAEMON) -> Model:
     """Learn from a window. The same arguments always give the same model."""
-    accepted = _accepted(window, previous)
-    history = prepare(window, accepted, purpose, ruled=bool(policy.features))
-    names, width = history.names, len(history.names)
-    if previous and len(history.times) < min(REPLACEMENT_ROWS, previous.origin.rows) / 2:
-        raise ValueError(f"the window holds only {len(history.times)} rows with values")
+    training = prepare(window, policy.timezone, purpose)
+    names, step, count = training.names, training.step, len(training.times)
+    if previous and count < min(tuning.FIRST_ROWS, previous.origin.rows) / 2:
+        raise ValueError(f"the window holds only {count} rows with values")
 
-    counters = np.array([policy.is_counter(name) for name in names])
-    growth = np.where(counters, 1.0, readings.find_growth(history.cells) if purpose.ordered else 0.0)
-    read = readings.read(history.cells, history.times, growth, history.step, Last.nothing(width))
-    stillness = np.full(width, np.inf)
-    if purpose.ordered:
-        stillness = readings.find_stillness(read.repeats, history.normal, history.changed)
+    counters = np.array([[policy.is_counter(name)] for name in names])
+    growth = np.where(counters, 1.0, readings.find_growth(training.cells[:, training.latest]) if purpose.ordered else 0.0)
+    read = readings.read(training.cells, training.times, growth, step, Last.nothing(len(names)))
+    earlier = tuple(change for change in (previous.origin.accepted if previous else ()) if change.end > training.positions[0])
+    wait = previous.origin.patience if previous else patience(step, training.length)
+    expectation, training, found, memory = fit_expectation(read, training, earlier, window.lasting, wait, policy.seed)
 
-    found = regimes.find_regimes(read.values, history, policy.seed)
-    baseline, deviations, slack = fit_baseline(history, read.values, found, policy.timezone)
+    stillness = np.full((len(names), 1), np.inf)
     if purpose.ordered:
-        history = without_episodes(history, deviations.values)
-    lens = views.fit_lens(deviations, slack, found.projection, history)
-    points, trail = lens.look(deviations, read.elapsed / history.step, lens.start())
-    scorer, urgency, unrest = fit_scorer(points, slack, history, policy)
-    local = clock.local(history.times, policy.timezone)
-    spikes = find_spikes(points.get("change", points["row"]), local, urgency, history)
+        repeats = np.broadcast_to(read.repeats, training.cells.shape)
+        still = robust.mean(training.masked((repeats > 0).astype("f4"))[:, robust.sample(count)])
+        for change in training.accepted[-1:]:
+            still = np.maximum(still, (repeats[:, training.rows_of(change).start :] > 0).mean(axis=1, keepdims=True))
+        stillness = np.where(still < tuning.LIVELY, readings.longest_streak(read.repeats, training.normal), np.inf)
+
+    every = policy.false_incident_every
+    least = tuning.LEVEL_FLOOR * np.maximum(np.abs(expectation.level.range).max(axis=0), tuning.FLOOR * expectation.spread.line[2])
+    evidence, odd, run = fit_evidence(found.sudden, found.residuals, least, training, every)
+    normal = training.normal[:, training.latest].all(axis=0)
+    if normal.sum() < tuning.FEWEST_ROWS:
+        normal[:] = True
+    distance = _parts(odd).sum(axis=0)
+    calm = normal & ((training.incident[training.latest] == 0) | np.isin(training.incident[training.latest], [c.number for c in training.accepted]))
+    usual = float(np.median(distance[normal]))
+    size = np.sqrt(np.where(normal, distance - usual, np.nan).clip(0))[None]
+    page = max(float(limit(peaks(size, step), len(distance), step, every, tuning.PAGE_A, tuning.PAGE_B)[0, 0]) ** 2, tuning.PAGE_FLOOR * float(_parts(1.0)))
+    page = usual + page * (1 + tuning.PAGE_YOUTH / normal.sum())
+    rare = (page, min(step / clock.SECOND / every / tuning.RARE, 0.0002)) if purpose.ordered else None
+    envelope = fit_envelope(distance[calm if tuning.ENV_CALM and calm.sum() >= 10 else normal], len(names), rare)
+    outside = envelope.limit(policy.false_alarm_rate)
+    page = max(page, outside * 1.0001)
+    outside, page_at = envelope.chi2(np.array([outside, page])).tolist()
 
     origin = Origin(
-        rows=len(history.times),
-        length=history.length,
+        rows=count,
+        length=training.length,
         end=int(window.positions[-1]),
-        step=history.step,
-        accepted=accepted,
+        step=step,
+        accepted=training.accepted,
         features=_met(window.rows, names),
-        labels=tuple(sorted(set(window.rows.labels) - {None})[: regimes.MOST_REGIMES + 1]),
+        labels=tuple(sorted(set(window.rows.labels.tolist()) - {None})[: tuning.MOST_REGIMES + 1]),
         settings=settings_of(policy),
-        rate=policy.false_alarm_rate,
-        sample=_sample(found, read.values, history),
+        timezone=policy.timezone,
     )
-    carry = Carry(read.last, trail, unrest, float(urgency[-1]))
-    return Model(names, origin, counters, growth, stillness, baseline, lens, scorer, spikes, carry)
-
-
-def _accepted(window: Window, previous: Model | None) -> tuple[int, ...]:
-    """The window's incidents that outlasted the patience of the model of their day."""
-    if not len(window.rows):
-        return ()
-    if previous is None:
-        length = int(np.ptp(window.positions)) + 1
-        return lasting(window, patience(clock.usual_step(window.rows.times), length))
-    earlier = set(previous.origin.accepted).intersection(window.incident.tolist())
-    return tuple(sorted(earlier.union(lasting(window, previous.origin.patience))))
+    absence = np.full((len(names), 1), np.inf)
+    return Model(names, origin, counters, growth, stillness, absence, expectation, evidence, envelope, outside, page_at, page, Carry(read.last, memory, run))
 
 
 def _met(rows: Rows, modelled: tuple[str, ...]) -> tuple[str, ...]:
     """The features that are modelled, or that have long had too few values to be."""
-    old = np.flatnonzero(np.isfinite(rows.values[:-REPLACEMENT_ROWS]).any(axis=0))
+    if len(modelled) == len(rows.names):
+        return modelled
+    old = np.flatnonzero(np.isfinite(rows.values[: -tuning.FIRST_ROWS]).any(axis=0))
     return tuple(sorted({*modelled, *(rows.names[i] for i in old)}))
-
-
-def _sample(found: Regimes, values: Floats, history: History) -> Floats:
-    if not found.projection.size:
-        return np.empty((0, 3))
-    rows = np.flatnonzero(history.normal)
-    rows = rows[:: len(rows) // PLOTTED_ROWS + 1]
-    # A projection with one axis is drawn against time.
-    plane = np.column_stack([found.project(values[rows]), np.linspace(0, 1, len(rows))])[:, :2]
-    return np.column_stack([plane, found.assign(values[rows], history.labels[rows])])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Labels = NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Blame:
     seen: float
     expected: float
     share: float
+    low: float  # the band, as is `high`
+    high: float
+    time: int  # of the row
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,13 @@ class Incident:
 
     number: int
     start: int
-    chi2: float  # at its oddest row so far, as are `p_value` and `blame`
-    p_value: float
+    chi2: float | None  # the highest so far, with its `p_value`; None for features that are missing
+    p_value: float | None
     blame: tuple[Blame, ...]
     end: int | None = None
     reason: Literal["recovered", "accepted"] | None = None
+    kind: Literal["anomaly", "missing"] = "anomaly"
+    position: int = 0  # of its first row
 
 
 @dataclass(frozen=True)
@@ -75,9 +81,22 @@ class Verdicts:
     chi2: Floats  # NaN during warm-up, as is `p_value`
     p_value: Floats
     anomaly: NDArray[np.bool_]
-    incident: Ints  # the number of the incident open at the row, or 0
+    incident: Ints  # the number of the newest incident open at the row, or 0
+    envelope: Floats  # the chi2 above which a row is an anomaly; NaN during warm-up, as is `page_at`
+    page_at: Floats  # the chi2 at which an incident opens at once
     features: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by row; most blamed first
     changes: list[Change] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Lasting:
+    """An incident that has lasted long enough to become normal. Its rows are [first, end)."""
+
+    number: int
+    first: int
+    end: int
+    features: tuple[str, ...]
+    others: tuple[str, ...]  # those of other incidents meanwhile, which have clocks of their own
 
 
 @dataclass(frozen=True)
@@ -88,3 +107,4 @@ class Window:
     positions: Ints  # each row's place among the entity's rows, from 0; a jump marks thinning
     anomaly: NDArray[np.bool_]
     incident: Ints
+    lasting: tuple[Lasting, ...] = ()

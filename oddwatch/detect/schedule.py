@@ -7,12 +7,9 @@ import numpy as np
 from oddwatch.detect import clock
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.regimes import MOST_REGIMES
 from oddwatch.detect.rows import Rows
+from oddwatch.detect.tuning import FIRST_ROWS, GROWTH, MOST_REGIMES, SLOW_ROWS, SLOW_SPAN
 
-FIRST_ROWS = 60  # the first model needs this many rows,
-SLOW_ROWS, SLOW_SPAN = 20, 18 * clock.HOUR  # or, from a slow source, this many over this long
-GROWTH = 0.4  # a refit is due once the rows have grown by this share
 SET_BACK_ROWS = 200  # after this many rows from before the last refit, the clock has been set back
 
 

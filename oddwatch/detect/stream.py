@@ -1,25 +1,26 @@
 """One entity's running state: verdicts for its rows, its incidents, and when its next refit is due."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from oddwatch.detect import clock
-from oddwatch.detect.evidence import Evidence
+from oddwatch.detect import clock, tuning
+from oddwatch.detect.expected.band import Memory
+from oddwatch.detect.expected.readings import Last
+from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents.pager import Open, Pager, Paging
 from oddwatch.detect.model import Carry, Model, settings_of
 from oddwatch.detect.packing import pack, unpack
-from oddwatch.detect.pager import Pager
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.readings import Last
-from oddwatch.detect.rows import Blame, Bools, Incident, Rows, Verdicts
-from oddwatch.detect.schedule import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN, Schedule
-from oddwatch.detect.views import Trail
+from oddwatch.detect.rows import Blame, Bools, Incident, Lasting, Rows, Verdicts
+from oddwatch.detect.schedule import Schedule
+from oddwatch.detect.tuning import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN, WINDOW_ROWS
 
 __all__ = ["FIRST_ROWS", "SLOW_ROWS", "SLOW_SPAN", "WINDOW_ROWS", "Stream"]
 
-FORMAT = 1
-WINDOW_ROWS = 200  # the window reaches back at least this many steps
+FORMAT = 2
 HEALTH_MEMORY = 20  # health looks back over the rows in which this many flags are promised
 CELLS = 50_000  # scored at a time
 
@@ -37,18 +38,25 @@ class State:
 class Stream:
     """Everything follows from the rows' times and their count, so batches make no difference.
 
-    With no `state`, it starts afresh after `seen` rows and `incidents` incidents.
+    With no `state`, it starts at the time `now`, after `seen` rows and `incidents` incidents, of which
+    `resumed` are still open.
     """
 
     def __init__(
-        self, policy: Policy, state: bytes | None, model: Model | None, *, seen: int = 0, incidents: int = 0
+        self, policy: Policy, state: bytes | None, model: Model | None, *, seen: int = 0, incidents: int = 0,
+        now: int = 0, resumed: Sequence[Incident] = (),
     ) -> None:
         self.policy, self.model = policy, model
+        self.real: set[int] = set()  # incidents that the operator has called real, which are never accepted
         if state is None:
             schedule = Schedule(seen, fitted_rows=seen, due_rows=max(FIRST_ROWS, seen + clock.VOTES))
-            self._state = State(schedule, Pager(incidents))
+            if now:
+                schedule.times, schedule.now, schedule.fitted_time = (now,) * clock.VOTES, now, now
+            schedule.due = model is None and seen >= FIRST_ROWS
+            going = tuple(Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in resumed)
+            self._state = State(schedule, Pager(incidents, going))
         else:
-            self._state = unpack(state, FORMAT, (State, Schedule, Pager, Incident, Blame, Carry, Last, Trail))
+            self._state = unpack(state, FORMAT, (State, Schedule, Pager, Open, Incident, Blame, Carry, Last, Memory))
             if not isinstance(self._state, State):
                 raise ValueError("the stored bytes are not a stream's state")
         own = self._state
@@ -70,12 +78,36 @@ class Stream:
 
     @property
     def refit_due(self) -> bool:
-        # A refit waits while an incident ebbs, or it would accept a fault that is over.
-        return self._state.schedule.due and not (self.model and self._state.pager.ebbing)
+        return self._state.schedule.due or bool(self.lasting)
 
     @property
     def open_incident(self) -> Incident | None:
-        return self._state.pager.incident
+        return self.open_incidents[-1] if self.open_incidents else None
+
+    @property
+    def open_incidents(self) -> tuple[Incident, ...]:
+        """Oldest first."""
+        return tuple(one.incident for one in self._state.pager.open)
+
+    @property
+    def lasting(self) -> tuple[Lasting, ...]:
+        """The incidents that a refit may accept now. One that is ebbing may be over, and waits."""
+        return tuple(
+            Lasting(one.incident.number, one.incident.position, self.seen, one.features, one.others)
+            for one in self._state.pager.open
+            if not one.calm and self._waits(one) <= 0
+        )
+
+    def dismiss(self, number: int) -> None:
+        """Drop an open incident, so that whatever comes next opens one of its own."""
+        pager = self._state.pager
+        pager.open = tuple(one for one in pager.open if one.incident.number != number)
+
+    def _waits(self, one: Open) -> float:
+        """Rows until a refit may accept it."""
+        if self.model is None or one.incident.number in self.real:
+            return np.inf
+        return one.tried + self.model.origin.patience - self.seen
 
     @property
     def warm_up(self) -> float:
@@ -114,11 +146,9 @@ class Stream:
         """
         if self.refit_due or not len(rows):
             return 0
-        pager = self._state.pager
-        if self._state.schedule.due:
-            return 1
         if self.model and len(rows) > 1:
-            rows = rows[: max(1, self.model.origin.patience - (pager.age if pager.incident else 0))]
+            waits = [self.model.origin.patience, *map(self._waits, self._state.pager.open)]
+            rows = rows[: max(1, int(min(waits)))]
         return (
             1
             if len(rows) == 1
@@ -128,27 +158,22 @@ class Stream:
     def advance(self, rows: Rows) -> Verdicts:
         """Score rows with the current model, whether or not a refit is due."""
         own, count, position = self._state, len(rows), self.seen
-        chi2, p_value = np.full((2, count), np.nan)
-        verdicts = Verdicts(chi2, p_value, np.zeros(count, bool), np.zeros(count, np.int64))
+        chi2, p_value, *limits = np.full((4, count), np.nan)
+        verdicts = Verdicts(chi2, p_value, np.zeros(count, bool), np.zeros(count, np.int64), *limits)
         if count:
             own.schedule.advance(rows, self.model, self.policy)
         if self.model is None:
-            verdicts.incident[:] = own.pager.incident.number if own.pager.incident else 0
+            verdicts.incident[:] = self._newest
             return verdicts
         size = max(64, CELLS // len(self.model.names))
         for start in range(0, count, size):
             self._judge(self.model, rows[start : start + size], position + start, verdicts, start)
-        if count and own.pager.incident and own.pager.age >= self.model.origin.patience:
-            own.schedule.due = True
         return verdicts
 
     def adopt(self, model: Model, recent: Rows) -> None:
         """Switch to a new model. `recent` is the rows advanced since its window ended."""
-        own, pager = self._state, self._state.pager
-        if pager.incident:
-            pager.relearned |= pager.calm < 2 or pager.incident.number in model.origin.accepted
-            if pager.age - len(recent) >= (self.model or model).origin.patience:
-                pager.age = 0
+        own = self._state
+        self._tried(len(recent))
         self.model, own.model, own.carry = model, _identity(model), model.carry
         size = max(64, CELLS // len(model.names))
         for start in range(0, len(recent), size):
@@ -157,25 +182,43 @@ class Stream:
 
     def refit_failed(self) -> None:
         """Keep the old model, and try again after a while."""
-        self._state.pager.age = 0
+        self._tried(0)
         self._state.schedule.failed()
+
+    def _tried(self, ago: int) -> None:
+        """A refit that began this many rows ago has weighed the incidents that were lasting then."""
+        for one in self._state.pager.open:
+            if self._waits(one) + ago <= 0 and (ago or not one.calm):
+                one.tried = self.seen
+
+    @property
+    def _newest(self) -> int:
+        return max((incident.number for incident in self.open_incidents), default=0)
 
     def _judge(self, model: Model, rows: Rows, position: int, verdicts: Verdicts, start: int) -> None:
         """Fill in the verdicts from `start` on."""
         own = self._state
         scored = model.score(rows, own.carry or model.carry)
         own.carry = scored.carry
-        evidence = Evidence(model, self.policy, rows.times, scored)
-        numbers, changes = own.pager.run(evidence, position)
+        paging = Paging(own.pager, scored, scored.parts, position, self.policy.alert_on == "rows")
+        anomaly, numbers = scored.chi2 > model.limit, np.zeros(len(rows), np.int64)
+        odd, row = np.append(np.flatnonzero(anomaly), len(rows)), 0
+        while (row := row if own.pager.open or own.pager.outside else int(odd[odd.searchsorted(row)])) < len(rows):
+            paging.step(row)
+            numbers[row] = self._newest
+            row += 1
+        paging.finish()
+        changes = paging.changes
 
         part = slice(start, start + len(rows))
         verdicts.chi2[part], verdicts.p_value[part] = scored.chi2, scored.p_value
-        verdicts.anomaly[part], verdicts.incident[part] = evidence.anomaly, numbers
+        verdicts.anomaly[part], verdicts.incident[part] = anomaly, numbers
+        verdicts.envelope[part], verdicts.page_at[part] = model.limit, paging.page_at
         verdicts.changes.extend(replace(change, row=start + change.row) for change in changes)
-        named = (evidence.anomaly | (numbers > 0)).nonzero()[0]
+        named = (anomaly | (numbers > 0)).nonzero()[0]
         if len(named):
-            verdicts.features.update(zip((start + named).tolist(), evidence.features(named), strict=True))
-        self._tally(evidence.anomaly[numbers == 0])
+            verdicts.features.update(zip((start + named).tolist(), [tuple(model.names[i] for i in blame.ranked(share)) for share in blame.shares(scored.parts[:, named]).T], strict=True))
+        self._tally(anomaly[numbers == 0])
 
     def _tally(self, flags: Bools) -> None:
         own, count = self._state, len(flags)

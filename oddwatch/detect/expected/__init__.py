@@ -1,0 +1,1 @@
+"""What each feature should read, and how far off is usual."""

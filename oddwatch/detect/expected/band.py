@@ -1,0 +1,131 @@
+"""Puts baseline, level and spread together: each cell's expected value, its band and its deviation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oddwatch.detect import robust, tuning
+from oddwatch.detect.expected.baseline import (
+    SINGLE_RANGE,
+    Baseline,
+    Units,
+    find_units,
+    fit_baseline,
+    is_moving,
+    settle,
+    way_back,
+)
+from oddwatch.detect.expected.level import Level, fit_level
+from oddwatch.detect.expected.readings import Readings
+from oddwatch.detect.expected.spread import Spread, fit_spread
+from oddwatch.detect.rows import Floats, Ints, Labels, Lasting
+from oddwatch.detect.training import Training
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """What the last row leaves for the next."""
+
+    level: Floats
+    spread: Floats
+    regime: int
+    back: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Deviations:
+    """Features x rows, with NaN for an empty cell."""
+
+    sudden: Floats  # from the expected value, in spreads
+    residuals: Floats  # from the baseline
+    scaled: Floats  # the readings, on the model's scale
+    regime: Ints
+    # The rest is for the band, which is worked out only when asked for.
+    level: Floats
+    factor: Floats
+    added: Floats
+    back: Floats
+    before: Memory
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    units: Units
+    baseline: Baseline
+    level: Level
+    spread: Spread
+    width: Floats  # 2 x features x 1: the band's edges, in spreads
+
+    def deviate(
+        self, read: Readings, times: Ints, local: Ints, labels: Labels, memory: Memory, single: bool
+    ) -> tuple[Deviations, Memory]:
+        """`single` allows float32."""
+        scaled = self.units.scale(read.values)
+        if single and np.fmax.reduce(np.abs(scaled), None, initial=0) < SINGLE_RANGE:
+            scaled = scaled.astype("f4")
+        regime = self.baseline.regimes.assign(scaled, labels)
+        usual = self.baseline.usual(regime, times, local)
+        residuals, back = scaled - usual, self.baseline.former
+        if back.any():
+            back = way_back(residuals, back)
+            residuals -= back
+        level, state = self.level.follow(residuals, memory.level)
+        steady = self.spread.steady(usual + level, regime, local)
+        return _finish(self.spread, scaled, residuals, regime, level, steady, back, read.elapsed, replace(memory, level=state), memory)
+
+    def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
+        """Expected, low and high at `rows`, as readings. None of them uses the cell that it is for."""
+        regime = found.regime[rows]
+        if self.baseline.centres.shape[1] > 1:
+            before = np.append(found.before.regime, found.regime)[rows]
+            regime = self.baseline.regimes.foresee(found.scaled[:, rows], labels[rows], before)
+        expected = self.baseline.usual(regime, times[rows], local[rows]) + found.level[:, rows]
+        spread = self.spread.steady(expected, regime, local[rows]) * found.factor[:, rows]
+        spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
+        if self.baseline.former.any():
+            expected += robust.hold(found.back, np.isnan(found.scaled), found.before.back)[:, rows]
+        return np.asarray(self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)]))
+
+
+def _finish(
+    spread: Spread, scaled: Floats, residuals: Floats, regime: Ints, level: Floats, steady: Floats,
+    back: Floats, elapsed: Floats, after: Memory, before: Memory,
+) -> tuple[Deviations, Memory]:
+    errors = residuals - level
+    factor, added, state = spread.recent(errors / steady, elapsed, before.spread)
+    steady *= factor
+    steady += added
+    errors /= steady
+    last_back = robust.hold(back, np.isnan(scaled), before.back)[:, -1:] if back.any() else 0 * before.back
+    found = Deviations(errors, residuals, scaled, regime, level, factor, added, back, before)
+    return found, Memory(after.level, state, int(regime[-1]), last_back)
+
+
+def fit_expectation(
+    read: Readings, training: Training, earlier: tuple[Lasting, ...], lasting: tuple[Lasting, ...], patience: int, seed: int
+) -> tuple[Expectation, Training, Deviations, Memory]:
+    """Also the training rows with the changes that were accepted, and the deviations of the latest ones."""
+    accepted = {change.number: change for change in (*earlier, *lasting)}
+    training = replace(training, accepted=tuple(accepted.values()))
+    units = find_units(read.values, training)
+    scaled = units.scale(read.values).clip(-SINGLE_RANGE, SINGLE_RANGE).astype("f4")
+    baseline, rest, regime = fit_baseline(scaled, training, seed)
+    if still := [change for change in lasting if is_moving(rest, training, change, patience)]:
+        lasting = tuple(change for change in lasting if change not in still)
+        return fit_expectation(read, training, earlier, lasting, patience, seed)
+    baseline, residuals = settle(baseline, rest, regime, training)
+
+    latest = training.latest
+    level, levels, state = fit_level(residuals, units.quantum, training)
+    scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
+    times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
+    expected = baseline.usual(regime, times, local) + levels
+    spread = fit_spread(residuals - levels, expected, levels, regime, elapsed, units.quantum, training)
+    nothing = 0 * baseline.former
+    start = Memory(state, np.hstack([spread.calm, nothing]), 0, nothing)
+    found, memory = _finish(spread, scaled, residuals, regime, levels, spread.steady(expected, regime, local), nothing, elapsed, start, start)
+
+    some = training.masked(found.sudden)[:, robust.sample(len(times))]
+    edges = robust.fill(robust.quantiles(some, 0.002, 0.998), 0) * [[[-1]], [[1]]]
+    width = np.maximum(edges, 3) * (1 + 0.2 * tuning.YOUTH / len(times)) * [[[-1]], [[1]]]
+    return Expectation(units, baseline, level, spread, width), training, found, memory

@@ -1,0 +1,194 @@
+"""An entity's operating regimes, from labels or from the rows, and the WLDA projection that parts them."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.detect import robust, tuning
+from oddwatch.detect.clock import DAY
+from oddwatch.detect.rows import Bools, Floats, Ints
+from oddwatch.detect.training import Training
+
+RIDGE = 0.01
+FAR = 1e3  # spreads from a centre, beyond which a cell counts no more against it
+
+
+@dataclass(frozen=True, eq=False)
+class Regimes:
+    labels: tuple[str, ...]  # empty for regimes that were found
+    centres: Floats  # features x regimes
+    units: Floats  # each feature's noise within a regime
+    projection: Floats  # rank x features; empty when there is nothing to part
+
+    def offsets(self, values: Floats, regime: int) -> Floats:
+        """From one centre, so that an empty cell counts against none of them."""
+        return robust.fill((values - self.centres[:, regime, None]) / self.units, 0).clip(-FAR, FAR)
+
+    def assign(self, values: Floats, labels: NDArray[np.object_]) -> Ints:
+        """Each row's regime: that of its label if it is known, or else the nearest in the projection."""
+        count = self.centres.shape[1]
+        if count == 1:
+            return np.zeros(values.shape[1], np.int64)
+        gaps = [((self.projection @ self.offsets(values, k)) ** 2).sum(axis=0) for k in range(count)]
+        return self._labelled(np.argmin(gaps, axis=0), labels)
+
+    def foresee(self, values: Floats, labels: NDArray[np.object_], before: Ints) -> Ints:
+        """For each cell, the regime that the rest of its row shows, or else that of the row `before`."""
+        axes, gaps = self.projection, []
+        for k in range(self.centres.shape[1]):
+            offsets = self.offsets(values, k).astype(float)
+            point = axes @ offsets
+            own = offsets * (2 * axes.T @ point - offsets * (axes**2).sum(axis=0)[:, None])
+            gaps.append((point**2).sum(axis=0) - own + tuning.MARGIN**2 * (before != k))
+        return self._labelled(np.argmin(gaps, axis=0), labels)
+
+    def _labelled(self, regime: Ints, labels: NDArray[np.object_]) -> Ints:
+        for number, label in enumerate(self.labels):
+            regime[..., labels == label] = number
+        return regime
+
+
+def find_regimes(values: Floats, training: Training, seed: int) -> Regimes:
+    """Regimes by label, or else those that the rows show, or else one for all rows."""
+    found = _by_label(values, training.labels)
+    if found is None and training.purpose.ordered:
+        found = _discover(values, training, np.random.default_rng(seed))
+    width = len(values)
+    return found or Regimes((), np.zeros((width, 1), "f4"), np.ones((width, 1), "f4"), np.empty((0, width), "f4"))
+
+
+def _by_label(values: Floats, labels: NDArray[np.object_]) -> Regimes | None:
+    names, counts = np.unique(labels[np.not_equal(labels, None)].astype(str), return_counts=True)
+    ranked = np.argsort(-counts)[: tuning.MOST_REGIMES]
+    common = sorted(str(names[i]) for i in ranked if counts[i] >= tuning.FEWEST_ROWS)
+    if len(common) < 2:
+        return None
+    return _separate([values[:, labels == name] for name in common], tuple(common))
+
+
+def _discover(values: Floats, training: Training, rng: np.random.Generator) -> Regimes | None:
+    """Clusters with empty space between them, which the entity stays in and comes back to."""
+    count = values.shape[1]
+    if count < tuning.YOUTH:
+        return None
+    rows = robust.sample(count - 1, tuning.SAMPLE // 2)
+    reach = robust.quantiles(np.abs(values[:, rows]), 0.99)[0]
+    noise = np.maximum(robust.median(np.abs(values[:, rows + 1] - values[:, rows])), reach / 30)
+    noise = np.where(noise > 0, noise, np.inf)
+
+    def scaled(part: Floats) -> Floats:
+        points = part.clip(-reach, reach) / noise
+        return robust.fill(robust.hold(points, np.isnan(points), points[:, :1])[:, 1:], 0).T
+
+    points = scaled(values[:, rows])
+    centres = _cluster(points, rng)
+    groups = _join(points, centres)
+    if (groups == groups[0]).all():
+        return None
+    cluster = groups[_nearest(scaled(values), centres)]
+    real = _real(cluster, training)
+    keep = real[cluster]
+    if real.sum() < 2 or keep.mean() < 0.8 or _follows_clock(cluster[keep], training.times[keep]):
+        return None
+    return _separate([values[:, cluster == k] for k in np.flatnonzero(real)], ())
+
+
+def _real(cluster: Ints, training: Training) -> Bools:
+    """The clusters that the entity stays in, and comes back to often or for long, other than as a fault."""
+    entered = np.flatnonzero(np.diff(cluster, prepend=-1))
+    lengths = np.diff(entered, append=len(cluster))
+    sizes = np.bincount(cluster)
+    real = sizes >= tuning.FEWEST_ROWS * np.bincount(cluster[entered])
+    # A young model pages for each regime that it has yet to meet, so its incidents prove nothing.
+    young = training.positions * training.step < tuning.YOUTH_SPAN
+    real &= (np.bincount(cluster, training.normal.all(axis=0)) > sizes / 2) | (
+        np.bincount(cluster, young) >= tuning.FEWEST_ROWS
+    )
+    # A stray row or two in another cluster does not end a visit.
+    lasting = lengths >= tuning.FEWEST_ROWS / 2
+    stays, lengths = cluster[entered[lasting]], lengths[lasting]
+    starts = np.flatnonzero(np.diff(stays, prepend=-1))
+    for k in np.flatnonzero(real):
+        visits = np.add.reduceat(lengths, starts)[stays[starts] == k]
+        real[k] = len(visits) * (visits.sum() - visits.max(initial=0)) >= tuning.PRESENCE * len(cluster)
+    return real
+
+
+def _nearest(points: Floats, centres: Floats) -> Ints:
+    return np.asarray(np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=1))
+
+
+def _cluster(points: Floats, rng: np.random.Generator) -> Floats:
+    """k-means, with more clusters than there are likely to be regimes."""
+    centres = points[:1]
+    gaps = ((points - centres[0]) ** 2).sum(axis=1, dtype=float)
+    while len(centres) < tuning.CLUSTERS and gaps.any():
+        centres = np.vstack([centres, points[rng.choice(len(points), p=gaps / gaps.sum())]])
+        gaps = np.minimum(gaps, ((points - centres[-1]) ** 2).sum(axis=1))
+    for _ in range(6):
+        member = _nearest(points, centres) == np.arange(len(centres))[:, None]
+        member = member[member.any(axis=1)].astype(points.dtype)
+        centres = member @ points / member.sum(axis=1, keepdims=True)
+    return centres
+
+
+def _join(points: Floats, centres: Floats) -> Ints:
+    """A group for each cluster: clusters with no valley between them share one."""
+    cluster, group = _nearest(points, centres), np.arange(len(centres))
+    if len(centres) == 1:
+        return group
+    sizes = np.bincount(cluster, minlength=len(centres)).clip(1)
+    a, b = np.array(list(combinations(group, 2))).T
+    lines = centres[b] - centres[a]
+    along = (lines @ points.T - np.vecdot(lines, centres[a])[:, None]) / np.vecdot(lines, lines)[:, None].clip(1e-30)
+    along[(cluster != a[:, None]) & (cluster != b[:, None])] = np.inf
+    at_a, between, at_b = ((np.abs(along - place) < 1 / 6).sum(axis=1) for place in (0, 0.5, 1))
+    for i in np.argsort(-between, kind="stable"):
+        ours, theirs = group == group[a[i]], group == group[b[i]]
+        # By each group's largest cluster, so that a few stray rows cannot bridge a valley.
+        peaks = at_a[i] / sizes[a[i]] * sizes[ours].max(), at_b[i] / sizes[b[i]] * sizes[theirs].max()
+        if between[i] > tuning.VALLEY * min(peaks):
+            group[theirs] = group[a[i]]
+    return group
+
+
+def _follows_clock(cluster: Ints, times: Ints) -> bool:
+    """Regimes that seldom differ from those of a day or a week before are a habit."""
+    chance = 1 - ((np.bincount(cluster) / len(cluster)) ** 2).sum()
+    for lag in (DAY, 7 * DAY):
+        earlier = np.searchsorted(times, times - lag).clip(0, len(times) - 1)
+        paired = np.abs(times - lag - times[earlier]) < tuning.JOB_SLOT
+        whole_turn = paired.any() and np.ptp(times[paired]) >= 0.9 * lag
+        if whole_turn and (cluster != cluster[earlier])[paired].mean() < chance / tuning.MARGIN:
+            return True
+    return False
+
+
+def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
+    from oddwatch.detect.lda.solve import SolverError, solve
+
+    classes = [part[:, robust.sample(part.shape[1], tuning.SAMPLE // 4)] for part in classes]
+    which = np.repeat(np.arange(len(classes)), [part.shape[1] for part in classes])
+    centres = robust.fill(np.hstack([robust.median(part) for part in classes]), 0)
+    within = np.hstack(classes) - centres[:, which]
+    units = np.maximum(robust.spread(within), np.ptp(centres, axis=1, keepdims=True) / 100)
+    units = np.where(units > 0, units, np.inf)
+    means = ((centres - centres[:, :1]) / units).T.astype(float)
+
+    # WLDA has no answer when two classes share a mean, so such classes count as one.
+    gaps = np.linalg.norm(means[:, None] - means, axis=2)
+    merged = np.argmax(gaps < 0.5, axis=1)[which]
+    points = means[which] + robust.fill(within / units, 0).clip(-5, 5).T
+    # It is given the features that differ most, so that its cost does not grow with their number.
+    chosen = np.argsort(-np.ptp(means, axis=0), kind="stable")[:64]
+    try:
+        axes = solve(points[:, chosen], merged, ridge=RIDGE).components
+    except (ValueError, SolverError):
+        # One class is left, or none has any spread: the line through each pair of centres serves.
+        _, sizes, axes = np.linalg.svd(means[:, chosen], full_matrices=False)
+        axes = axes[sizes > 0.5]
+    projection = np.zeros((len(axes), len(units)), "f4")
+    projection[:, chosen] = axes
+    return Regimes(labels, centres, units, projection)

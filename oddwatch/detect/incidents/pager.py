@@ -1,0 +1,166 @@
+"""Anomaly incidents: when one opens, which features are its own, and when and why it ends."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oddwatch.detect import tuning
+from oddwatch.detect.incidents import blame
+from oddwatch.detect.model import Scored
+from oddwatch.detect.rows import Bools, Change, Floats, Incident
+
+
+@dataclass
+class Open:
+    """An open incident."""
+
+    incident: Incident
+    features: tuple[str, ...]  # its own: they keep it open, and open no other
+    others: tuple[str, ...] = ()  # those of incidents that were open beside it
+    needed: int = tuning.CALM_ROWS
+    calm: int = 0  # rows since it was last borne out
+    oddest: float = 0.0  # how odd the row of its blame is
+    tried: int = 0  # the position at which a refit last weighed accepting it
+
+
+@dataclass
+class Pager:
+    count: int = 0  # incidents so far, of any kind
+    open: tuple[Open, ...] = ()  # oldest first
+    outside: int = 0  # rows on end outside the envelope that no incident explains,
+    since: int = 0  # and the time of the first
+    ended: int | None = None  # the position at which the last incident was resolved,
+    needed: int = 0  # after this many calm rows
+
+
+class Paging:
+    """Takes a pager through one run of scored rows."""
+
+    def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
+        """`parts` are the scored ones, less those that the operator's settings excuse."""
+        self.pager, self.scored, self.parts, self.position, self.by_row = pager, scored, parts, position, by_row
+        self.model = model = scored.model
+        self.chi2 = scored.chi2 if parts is scored.parts else model.envelope.chi2(parts.sum(axis=0))
+        self.filled = ~np.isnan(scored.cells).all(axis=0)
+        self.page_at = np.nextafter(model.limit, np.inf) if by_row else model.page_at
+        self.least_calm = min(tuning.CALM_ROWS, max(2, tuning.CALM // model.origin.step))
+        self.most_calm = min(tuning.MOST_CALM_ROWS, max(self.least_calm, tuning.MOST_CALM // model.origin.step))
+        self.changes: list[Change] = []
+        self._owned = {one.incident.number: np.isin(model.names, one.features) for one in pager.open}
+        self._oddest: dict[int, tuple[int, Bools]] = {}
+
+    def step(self, row: int) -> None:
+        pager = self.pager
+        if not self.filled[row]:  # no sign of trouble, nor of recovery
+            return
+        chi2 = self.chi2[row]
+        if pager.open:
+            chi2 = self._follow(row)
+        if chi2 <= self.model.limit:
+            pager.outside = 0
+            return
+        time, step = int(self.scored.rows.times[row]), self.model.origin.step
+        pager.outside, pager.since = pager.outside + 1, pager.since if pager.outside else time
+        lasted = max(time - pager.since + step, (pager.outside + 1) * step - 1)
+        if chi2 >= self.page_at or (pager.outside >= tuning.LASTING_ROWS and lasted >= tuning.LASTING):
+            self._open(row)
+
+    def finish(self) -> None:
+        for one in self.pager.open:
+            self._describe(one)
+
+    def _score(self, row: int, features: Bools) -> float:
+        """The row's chi2, were only these features odd."""
+        parts, envelope = self.parts[:, row], self.model.envelope
+        usual = np.minimum(parts, envelope.usual / len(parts))
+        return float(envelope.chi2(np.where(features, parts, usual).sum()))
+
+    def _taken(self) -> Bools:
+        return np.asarray(np.any(list(self._owned.values()) or [np.zeros(len(self.parts), bool)], axis=0))
+
+    def _follow(self, row: int) -> float:
+        """Bring the open incidents up to this row. Returns the chi2 of what they leave unexplained."""
+        pager, limit = self.pager, self.model.limit
+        odd, taken = self.chi2[row] > limit, self._taken()
+        rest = self._score(row, ~taken) if odd else 0.0
+        for one in pager.open:
+            own = self._owned[one.incident.number]
+            # What is odd, but too slight for an incident of its own, counts for the newest.
+            if one is pager.open[-1] and (rest < self.page_at or self._joins(row)):
+                if rest >= self.page_at:
+                    self._own(one, row, ~taken)
+                    rest = 0.0
+                own = own | ~taken
+            chi2 = self.chi2[row] if own.all() or not odd else self._score(row, own)
+            if chi2 > limit:
+                # A fault that comes and goes must stay away for longer than it has yet.
+                if chi2 >= self.page_at:
+                    one.needed = min(max(one.needed, tuning.FLAP * one.calm), self.most_calm)
+                one.calm = 0
+                self._note(one, row, own, chi2)
+            else:
+                one.calm += 1
+            if one.calm >= (1 if self.by_row else one.needed):
+                self._end(one, row)
+        return rest
+
+    def _joins(self, row: int) -> bool:
+        """A fault takes a few rows to reach all of its features."""
+        return self.by_row or self.position + row - self.pager.open[-1].incident.position < tuning.JOIN_ROWS
+
+    def _own(self, one: Open, row: int, free: Bools) -> None:
+        """Give it the oddest of the free features, until the others are inside the envelope."""
+        parts, envelope = self.parts[:, row] * free, self.model.envelope
+        order = np.argsort(-parts)
+        excess = (parts[order] - envelope.usual / len(parts)).clip(0)
+        left = envelope.usual + excess[::-1].cumsum()[::-1]
+        count = max(1, (envelope.chi2(left) > self.model.limit).sum())
+        chosen = np.union1d(order[:count], blame.ranked(blame.shares(parts))).astype(int)
+        chosen = chosen[free[chosen]]
+        self._owned[one.incident.number][chosen] = True
+        names = {self.model.names[i] for i in chosen}
+        one.features = tuple(sorted(names.union(one.features)))
+        for other in self.pager.open:
+            if other is not one:
+                other.others = tuple(sorted(names.union(other.others)))
+
+    def _open(self, row: int) -> None:
+        pager, position, taken = self.pager, self.position + row, self._taken()
+        flapping = pager.ended is not None and position - pager.ended <= tuning.MARGIN * pager.needed
+        needed = min(tuning.MARGIN * pager.needed, self.most_calm) if flapping else self.least_calm
+        pager.count, pager.outside = pager.count + 1, 0
+        incident = Incident(pager.count, int(self.scored.rows.times[row]), 0.0, 1.0, (), position=position)
+        others = tuple(sorted({name for other in pager.open for name in other.features}))
+        one = Open(incident, (), others, needed, tried=position)
+        pager.open += (one,)
+        self._owned[incident.number] = np.zeros(len(taken), bool)
+        self._own(one, row, ~taken)
+        self._note(one, row, ~taken, self._score(row, ~taken) if taken.any() else self.chi2[row])
+        self._describe(one)
+        self.changes.append(Change(row, "opened", one.incident))
+
+    def _note(self, one: Open, row: int, own: Bools, chi2: float) -> None:
+        if chi2 > (one.incident.chi2 or 0):
+            one.incident = replace(one.incident, chi2=float(chi2), p_value=float(self.model.envelope.p_value(chi2)))
+        # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
+        oddest = float(self.scored.own[own & (self.parts[:, row] > 0), row].max(initial=0))
+        if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
+            one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
+
+    def _describe(self, one: Open) -> None:
+        if found := self._oddest.pop(one.incident.number, None):
+            row, own = found
+            share = blame.shares(self.parts[:, row] * own)
+            one.incident = replace(one.incident, blame=blame.explain(self.scored, row, blame.ranked(share), share))
+
+    def _end(self, one: Open, row: int) -> None:
+        pager = self.pager
+        self._describe(one)
+        incident = one.incident
+        pager.open = tuple(other for other in pager.open if other is not one)
+        pager.ended, pager.needed = self.position + row, one.needed
+        del self._owned[incident.number]
+        accepted = any(change.number == incident.number for change in self.model.origin.accepted)
+        end = max(int(self.scored.rows.times[row]), incident.start)
+        ended = replace(incident, end=end, reason="accepted" if accepted else "recovered")
+        self.changes.append(Change(row, "resolved", ended))

@@ -1,0 +1,1 @@
+"""From deviations to one distance, and from that to chi2."""
