@@ -49,10 +49,10 @@ def in_user_units(model: Model, scored: Scored, rows: Ints) -> tuple[Floats, Flo
     return np.where(gauge, cells, seen), np.where(gauge, cells - surplus, expected)
 
 
-def explain(model: Model, scored: Scored, row: int, share: Floats) -> tuple[Blame, ...]:
+def explain(model: Model, scored: Scored, row: int, share: Floats, time: int) -> tuple[Blame, ...]:
     [seen], [expected] = in_user_units(model, scored, np.array([row]))
     return tuple(
-        Blame(model.names[i], float(seen[i]), float(expected[i]), float(share[i]))
+        Blame(model.names[i], float(seen[i]), float(expected[i]), float(share[i]), e - 1, e + 1, time)
         for i in ranked(share)
-        if np.isfinite(seen[i] - expected[i])
+        if np.isfinite(seen[i] - (e := float(expected[i])))
     )

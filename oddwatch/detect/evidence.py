@@ -45,7 +45,9 @@ class Evidence:
         return bool(self.model.spikes.match(self.scored.points["change"][row : row + 1], local)[0])
 
     def explain(self, row: int) -> tuple[Blame, ...]:
-        return blame.explain(self.model, self.scored, row, self._shares(np.array([row]))[0])
+        return blame.explain(
+            self.model, self.scored, row, self._shares(np.array([row]))[0], int(self.times[row])
+        )
 
     def features(self, rows: Ints) -> list[tuple[str, ...]]:
         return [tuple(self.model.names[i] for i in blame.ranked(share)) for share in self._shares(rows)]

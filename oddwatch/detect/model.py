@@ -24,7 +24,7 @@ from oddwatch.detect.spikes import Spikes, find_spikes
 from oddwatch.detect.summary import summarise
 from oddwatch.detect.views import Lens, Trail
 
-FORMAT = 1
+FORMAT = 2
 DAEMON = Purpose()
 SINGLE_RANGE = 1e18  # larger deviations need float64
 PLOTTED_ROWS = 300

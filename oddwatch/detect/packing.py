@@ -12,6 +12,10 @@ import numpy as np
 HEADER = struct.Struct("<HII")  # format version, checksum of the rest, length of the outline
 
 
+class OldFormat(ValueError):
+    """An earlier release stored these bytes."""
+
+
 def pack(value: Any, version: int) -> bytes:
     data = bytearray()
 
@@ -39,7 +43,8 @@ def unpack(packed: bytes, version: int, classes: Iterable[type]) -> Any:
         raise ValueError("the stored bytes are cut short")
     found, checksum, length = HEADER.unpack_from(packed)
     if found != version:
-        raise ValueError(f"the stored bytes have format {found}; this release reads format {version}")
+        error = OldFormat if 0 < found < version else ValueError
+        raise error(f"the stored bytes have format {found}; this release reads format {version}")
     if zlib.crc32(body) != checksum:
         raise ValueError("the stored bytes are damaged")
 

@@ -49,7 +49,9 @@ class Pager:
             else:
                 self._follow(urgency[row], self.incident.number in evidence.model.origin.accepted)
                 self.stale = 0 if evidence.fresh(row) else self.stale + 1
-                if urgency[row] >= HOLD and chi2[row] > (self.incident.chi2 if peak is None else chi2[peak]):
+                if urgency[row] >= HOLD and chi2[row] > (
+                    self.incident.chi2 or 0 if peak is None else chi2[peak]
+                ):
                     peak = row
                 if self.calm >= (1 if evidence.by_row else self.needed):
                     ended = self._end(_at_peak(self.incident, evidence, peak), int(evidence.times[row]))
@@ -76,7 +78,9 @@ class Pager:
         self.needed = min(4 * self.needed, MOST_CALM_ROWS) if flapping else CALM_ROWS
         self.count += 1
         self.age, self.calm, self.stale, self.relearned, self.excused = 1, 0, 0, False, 0
-        self.incident = _at_peak(Incident(self.count, int(evidence.times[row]), 0, 1, ()), evidence, row)
+        self.incident = _at_peak(
+            Incident(self.count, int(evidence.times[row]), 0, 1, (), position=position), evidence, row
+        )
         return self.incident
 
     def _follow(self, urgency: float, accepted: bool) -> None:

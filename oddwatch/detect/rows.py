@@ -44,6 +44,9 @@ class Blame:
     seen: float
     expected: float
     share: float
+    low: float
+    high: float
+    time: int
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,13 @@ class Incident:
 
     number: int
     start: int
-    chi2: float  # at its oddest row so far, as are `p_value` and `blame`
-    p_value: float
+    chi2: float | None  # at its oddest row so far, as are `p_value` and `blame`
+    p_value: float | None
     blame: tuple[Blame, ...]
     end: int | None = None
     reason: Literal["recovered", "accepted"] | None = None
+    kind: Literal["anomaly", "missing"] = "anomaly"
+    position: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,8 @@ class Verdicts:
     p_value: Floats
     anomaly: NDArray[np.bool_]
     incident: Ints  # the number of the incident open at the row, or 0
+    envelope: Floats
+    page_at: Floats
     features: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by row; most blamed first
     changes: list[Change] = field(default_factory=list)
 

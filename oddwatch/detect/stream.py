@@ -18,7 +18,7 @@ from oddwatch.detect.views import Trail
 
 __all__ = ["FIRST_ROWS", "SLOW_ROWS", "SLOW_SPAN", "WINDOW_ROWS", "Stream"]
 
-FORMAT = 1
+FORMAT = 2
 WINDOW_ROWS = 200  # the window reaches back at least this many steps
 HEALTH_MEMORY = 20  # health looks back over the rows in which this many flags are promised
 CELLS = 50_000  # scored at a time
@@ -41,12 +41,22 @@ class Stream:
     """
 
     def __init__(
-        self, policy: Policy, state: bytes | None, model: Model | None, *, seen: int = 0, incidents: int = 0
+        self,
+        policy: Policy,
+        state: bytes | None,
+        model: Model | None,
+        *,
+        seen: int = 0,
+        incidents: int = 0,
+        now: int = 0,
+        resumed: tuple[Incident, ...] = (),
     ) -> None:
         self.policy, self.model = policy, model
+        self.real: set[int] = set()
         if state is None:
             schedule = Schedule(seen, fitted_rows=seen, due_rows=max(FIRST_ROWS, seen + clock.VOTES))
-            self._state = State(schedule, Pager(incidents))
+            schedule.now, schedule.due = now, model is None and seen >= FIRST_ROWS
+            self._state = State(schedule, Pager(incidents, resumed[-1] if resumed else None))
         else:
             self._state = unpack(state, FORMAT, (State, Schedule, Pager, Incident, Blame, Carry, Last, Trail))
             if not isinstance(self._state, State):
@@ -70,12 +80,17 @@ class Stream:
 
     @property
     def refit_due(self) -> bool:
+        if self.model and any(incident.number in self.real for incident in self.open_incidents):
+            return False
         # A refit waits while an incident ebbs, or it would accept a fault that is over.
         return self._state.schedule.due and not (self.model and self._state.pager.ebbing)
 
     @property
-    def open_incident(self) -> Incident | None:
-        return self._state.pager.incident
+    def open_incidents(self) -> tuple[Incident, ...]:
+        return (self._state.pager.incident,) if self._state.pager.incident else ()
+
+    def dismiss(self, number: int) -> None:
+        self._state.pager = Pager(self._state.pager.count)
 
     @property
     def warm_up(self) -> float:
@@ -128,13 +143,17 @@ class Stream:
     def advance(self, rows: Rows) -> Verdicts:
         """Score rows with the current model, whether or not a refit is due."""
         own, count, position = self._state, len(rows), self.seen
-        chi2, p_value = np.full((2, count), np.nan)
-        verdicts = Verdicts(chi2, p_value, np.zeros(count, bool), np.zeros(count, np.int64))
+        chi2, p_value, envelope, page_at = np.full((4, count), np.nan)
+        verdicts = Verdicts(
+            chi2, p_value, np.zeros(count, bool), np.zeros(count, np.int64), envelope, page_at
+        )
         if count:
             own.schedule.advance(rows, self.model, self.policy)
         if self.model is None:
             verdicts.incident[:] = own.pager.incident.number if own.pager.incident else 0
             return verdicts
+        envelope[:] = self.model.scorer.envelope.limit(self.model.origin.rate)
+        page_at[:] = 2 * envelope
         size = max(64, CELLS // len(self.model.names))
         for start in range(0, count, size):
             self._judge(self.model, rows[start : start + size], position + start, verdicts, start)

@@ -31,6 +31,7 @@ def summarise(model: "Model") -> dict[str, Any]:
         "views": list(model.scorer.views),
         "df": envelope.df,
         "limit": envelope.limit(origin.rate),
+        "page_at": 2 * envelope.limit(origin.rate),
         "tail": "fitted" if envelope.heavy else "chi-square",
         "accept_after": origin.patience * origin.step / SECOND,
         "quantiles": {
