@@ -50,9 +50,10 @@ def incidents_csv(incidents: Iterable[Incident]) -> Iterator[str]:
 
 def verdicts_csv(verdicts: Iterable[Verdict]) -> Iterator[str]:
     def cells(verdict: Verdict) -> list[Any]:
-        time, chi2, p_value, anomaly, incident, features, monitor, entity = verdict
+        time, chi2, p_value, anomaly, incident, features, monitor, entity, envelope, page_at, kind = verdict
         names = [_names(features), spreadsheet_safe(monitor), spreadsheet_safe(entity)]
-        return [iso(time), _number(chi2), _number(p_value), int(anomaly), incident, *names]
+        limits = _number(envelope), _number(page_at)
+        return [iso(time), _number(chi2), _number(p_value), int(anomaly), incident, *names, *limits, kind]
 
     return _csv(Verdict._fields, map(cells, verdicts))
 

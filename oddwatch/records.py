@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, computed_field
 
 _ESCAPED = str.maketrans({"\\": "\\\\", ",": "\\,"})
 
-Kind = Literal["anomaly", "silence", "broken", "trial"]
+Kind = Literal["anomaly", "missing", "silence", "broken", "trial"]
+DETECTED = "anomaly", "missing"  # the kinds that come from verdicts: an entity may have several open
 Reason = Literal["recovered", "accepted", "gone", "removed"]
 
 
@@ -23,16 +24,21 @@ Reading = Annotated[float | None, AfterValidator(_finite)]
 class Blame(BaseModel):
     """One feature's part in an incident, in its own units (per second for a counter)."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     feature: str
     seen: Reading
     expected: Reading
     share: float
+    low: Reading = None
+    """The usual range is from `low` to `high`."""
+    high: Reading = None
+    time: datetime | None = None
+    """Of the row that these numbers are from."""
 
 
 class Incident(BaseModel):
-    """A stretch of odd rows, a silence, or a monitor that cannot do its work."""
+    """A stretch of odd rows, features that are missing, a silence, or a monitor that cannot do its work."""
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
@@ -49,7 +55,7 @@ class Incident(BaseModel):
     """At the oddest row so far, as are `p_value` and `blame`."""
     p_value: float | None = None
     blame: tuple[Blame, ...] = ()
-    """Most blamed first."""
+    """Most blamed first. For `missing`, the features that stopped arriving."""
     detail: str | None = None
     """What is wrong, in words, for the kinds that have no blame."""
     looks_like: str | None = None
@@ -73,7 +79,7 @@ class StoredIncident(Incident):
 
 
 class Verdict(NamedTuple):
-    """What a model made of one row. `chi2` and `p_value` are None during warm-up."""
+    """What a model made of one row. The scores and their limits are None during warm-up."""
 
     time: datetime
     chi2: float | None
@@ -83,6 +89,10 @@ class Verdict(NamedTuple):
     features: tuple[str, ...]  # most blamed first
     monitor: str
     entity: str
+    # New fields go last, since a program may take the others by position.
+    envelope: float | None = None  # the row is an anomaly when its chi2 is above this
+    page_at: float | None = None  # the chi2 at which an incident opens at once
+    kind: Kind | None = None  # of `incident`, which is the newest that is open
 
 
 def entity_name(labels: Mapping[str, str]) -> str:

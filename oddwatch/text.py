@@ -1,6 +1,7 @@
 """Keeps users' text as text where it is shown."""
 
 import re
+from collections.abc import Sequence
 
 # Where the list separator is a semicolon or a tab, a cell also begins in the middle of a text.
 _FORMULA = re.compile(r'^(?=[\t\r])|(?:^|(?<=[;\t\r\n]))(?=(?:[^\S\t\r\n]|")*[=+@-])')
@@ -33,6 +34,19 @@ def told_apart(seen: float | None, expected: float | None) -> tuple[str, str]:
 def odds(p_value: float) -> str:
     # A fitted tail cannot tell a billion from a trillion, so it is not made to.
     return f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
+
+
+def listed(features: Sequence[str]) -> str:
+    """By name while that is short, and otherwise by count."""
+    if len(features) == 1:
+        return features[0]
+    if 1 < len(features) <= 3 and sum(map(len, features)) <= 60:
+        return f"{', '.join(features[:-1])} and {features[-1]}"
+    return f"{len(features):,} features"
+
+
+def stopped(features: Sequence[str]) -> str:
+    return f"{listed(features)} {'has' if len(features) == 1 else 'have'} stopped arriving"
 
 
 def spreadsheet_safe(text: str) -> str:

@@ -6,7 +6,9 @@ from typing import Any
 from oddwatch.clock import format_duration
 from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.feedback import Feedback
-from oddwatch.text import number, odds, told_apart
+from oddwatch.text import number, odds, stopped, told_apart
+
+TABLED = 20  # features in a table of blame: hundreds can go missing at once
 
 ENDINGS = {
     "recovered": "recovered",
@@ -31,6 +33,8 @@ def lasted(incident: Incident) -> str:
 
 def headline(incident: Incident) -> str:
     """What happened, in a few words."""
+    if incident.kind == "missing":
+        return stopped(incident.features)
     if incident.kind != "anomaly":
         return "Values stopped arriving" if incident.kind == "silence" else "The monitor could not work"
     chief = [part for part in incident.blame[:3] if part.share >= incident.blame[0].share / 2]
@@ -49,6 +53,12 @@ def reading(part: Blame) -> str:
     if part.seen is None or part.expected is None:
         return part.feature
     return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected))
+
+
+def usual(part: Blame) -> str:
+    if part.low is None or part.high is None:
+        return "-"
+    return "{} to {}".format(*told_apart(part.low, part.high))
 
 
 def rarity(p_value: float) -> str:

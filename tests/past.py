@@ -13,7 +13,7 @@ from oddwatch.store.database import Database
 from oddwatch.store.rows import Scored, insert_rows
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
-LIMIT = 20.0
+LIMIT, PAGE_AT = 20.0, 45.0
 HOSTILE = "=<img src=x onerror=alert(1)></script>'\"%{x}\x1b[2J"
 CONFIG = "".join(f'[monitors.{name}]\nsource = {{ type = "http" }}\n' for name in ("shop", "pump"))
 
@@ -29,6 +29,7 @@ def summary(regimes=("idle", "busy")):
         "features": ["cpu", "latency", "bytes"],
         "rates": ["bytes"],
         "counters": ["bytes"],
+        "page_at": PAGE_AT,
         "regimes": list(regimes),
         "quantiles": {name: values.tolist() for name, values in plot.items()},
         "projection": {"x": [0, 1, 5, 6], "y": [0, 1, 0, 1], "regime": [r for r in regimes for _ in "12"]},
@@ -75,7 +76,7 @@ class Past:
                     **{"start_time": int(times[first]), "first_position": first, "model_id": models[0]},
                     **{"stored_at": 0, "told": "all", **ending},
                 )
-                blame = (detected.Blame(feature, seen, 40.0, 0.9),)
+                blame = (detected.Blame(feature, seen, 40.0, 0.9, 35.0, 45.0, int(times[first])),)
                 incidents.describe_incident(
                     connection, ids[own], detected.Incident(own, 0, 500, 1e-12, blame)
                 )
@@ -84,7 +85,10 @@ class Past:
                 rows = detected.Rows(times, names, values, regime)[part]
                 features = {row - part.start: f for row, f in blamed.items() if part.start <= row < part.stop}
                 scores = chi2[part]
-                verdicts = detected.Verdicts(scores, np.exp(-scores), scores > LIMIT, number[part], features)
+                limits = scores * 0 + LIMIT, scores * 0 + PAGE_AT
+                verdicts = detected.Verdicts(
+                    scores, np.exp(-scores), scores > LIMIT, number[part], *limits, features
+                )
                 insert_rows(connection, [Scored(entity_id, part.start, rows, verdicts, model, ids)], 0)
             last = {"last_time": int(times.max()), "last_chi2": float(chi2[-1]), "warm_up": 1}
             state.update_entities(

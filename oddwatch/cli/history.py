@@ -27,6 +27,11 @@ from oddwatch.cli.options import config_option, entity_option, format_option, mo
 @click.option(
     "--label", metavar="TEXT", help='Feedback: a name, or "false alarm". With --scores: the regime.'
 )
+@click.option(
+    "--kind",
+    metavar="KIND",
+    help="anomaly, missing, silence or broken. With --scores: of the row's incident.",
+)
 @click.option("--limit", "-n", type=click.IntRange(1, 1_000_000), metavar="N", help="Only the latest N.")
 def history(path: Path | None, style: str, scores: bool, limit: int | None, **filters: Any) -> None:
     """List stored incidents, or verdicts, oldest first. The daemon need not be running."""

@@ -47,6 +47,7 @@ def print_incidents(incidents: Iterable[Incident], style: str) -> None:
 def print_verdicts(verdicts: Iterable[Verdict], style: str) -> None:
     if style == "table":
         header = ["time", "monitor", "chi2", "p-value", "anomaly", "incident", "features"]
+        header += ["envelope", "page at", "kind"]
         print_table(header, map(_verdict_line, verdicts))
     else:
         sys.stdout.writelines(export.verdicts_csv(verdicts) if style == "csv" else export.as_json(verdicts))
@@ -58,6 +59,8 @@ def to_second(moment: datetime) -> str:
 
 def _incident_line(incident: Incident) -> list[str]:
     why = incident.detail or ", ".join(map(wording.reading, incident.blame[:3]))
+    if incident.kind == "missing":
+        why = wording.headline(incident)
     if isinstance(incident, StoredIncident) and incident.label:
         why = f"{incident.label}: {why}"
     elif isinstance(incident, StoredIncident) and incident.excused:
@@ -83,6 +86,8 @@ def _verdict_line(verdict: Verdict) -> list[str]:
         "yes" if verdict.anomaly else "",
         str(verdict.incident or ""),
         ", ".join(verdict.features),
+        *("" if limit is None else f"{limit:.1f}" for limit in (verdict.envelope, verdict.page_at)),
+        verdict.kind or "",
     ]
 
 

@@ -43,9 +43,20 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
         }
     )
     if incident.blame:
-        print("\nAt the oddest row:")
-        lines = ([p.feature, *told_apart(p.seen, p.expected), f"{p.share:.0%}"] for p in incident.blame)
-        output.print_table(["feature", "seen", "expected", "blame"], lines)
+        print("\nStopped arriving:" if incident.kind == "missing" else "\nAt the oddest row:")
+        lines = (
+            [
+                part.feature,
+                *told_apart(part.seen, part.expected),
+                f"{part.share:.0%}",
+                wording.usual(part),
+                output.to_second(part.time) if part.time else "-",
+            ]
+            for part in incident.blame[: wording.TABLED]
+        )
+        output.print_table(["feature", "seen", "expected", "blame", "usual range", "time"], lines)
+        if (more := len(incident.blame) - wording.TABLED) > 0:
+            print(f"and {more:,} more; --format json lists them all")
     print("\nSimilar earlier incidents:" if similar else "\nNo similar earlier incident was found.")
     if similar:
         output.print_incidents(similar, "table")

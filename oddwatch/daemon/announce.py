@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row
 
 from oddwatch.clock import SECOND, Clock
 from oddwatch.config.load import MonitorConfig
+from oddwatch.records import DETECTED
 from oddwatch.store import outbox
 from oddwatch.store.incidents import update_incident
 
@@ -87,7 +88,7 @@ class Announcer:
         ended = incident.end_time is not None
         if incident.silenced or incident.excused_by:
             return "skip" if ended else "wait"
-        if incident.kind != "anomaly" or self._tell_all:
+        if incident.kind not in DETECTED or self._tell_all:
             return "tell"
         time = incident.end_time if ended else incident.last_time
         # Rows went on arriving while the backlog was read. Only a length of time is taken from the

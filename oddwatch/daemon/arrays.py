@@ -8,7 +8,7 @@ import numpy as np
 
 from oddwatch.detect.rows import Rows
 
-MAX_FEATURES = 1_000
+MAX_FEATURES = 5_000
 
 
 def make_rows(

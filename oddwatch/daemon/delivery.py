@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import Any
 
 from sqlalchemy import Connection, Row
@@ -99,12 +100,14 @@ class Delivery:
     def _parcels(self, entries: Entries) -> Iterator[Entries]:
         """The entries that go out as one notification each."""
         parcels: dict[object, list[Row[Any]]] = {}
+        lanes: dict[object, list[float]] = {}
         for entry in entries:
             together: object = entry.notification or entry.id
             if not entry.notification and self._kind.groups and entry.summary:
                 together = (entry.monitor_id, entry.stored_at, entry.event)
             elif not entry.notification and self._kind.groups and entry.entity:
-                together = (entry.monitor_id, entry.kind, entry.event, entry.opening_key)
+                alike = entry.monitor_id, entry.kind, entry.event, entry.opening_key
+                together = alike, _lane(lanes.setdefault((alike, entry.entity), []), entry)
             parcels.setdefault(together, []).append(entry)
         yield from parcels.values()
 
@@ -185,3 +188,13 @@ class Delivery:
             return
         except Exception as error:
             log.warning("sink %s: could not repeat open incidents: %s", self.name, explain(error))
+
+
+def _lane(ends: list[float], entry: Row[Any]) -> int:
+    """An entity's incidents that overlap get different lanes, so that each is an alert of its own.
+
+    `ends` has the end of the last one in each lane.
+    """
+    lane = next((i for i, end in enumerate(ends) if end <= entry.start_time), len(ends))
+    ends[lane : lane + 1] = [inf if entry.end_time is None else entry.end_time]
+    return lane

@@ -64,7 +64,8 @@ class Engine:
         while True:
             # Live, the old model scores on. An entity without one spares only a single row.
             behind = catching_up or total - done > (1 if stream.model is None else LIVE_ROWS)
-            if entity.refit_due and behind:
+            # One that has lost its model spares none: it has given verdicts, and must go on doing so.
+            if entity.lost_model or (entity.refit_due and behind):
                 if entity.refit is None:
                     self.begin_refit(entity)
                 yield entity
@@ -102,6 +103,7 @@ class Engine:
         assert refit is not None
         if self._pool.closed:
             raise Abandoned
+        entity.lost_model = False
         entity.taught = refit.taught  # also if it failed: the next refit takes the same lessons
         try:
             fit = refit.future.result(timeout=0)

@@ -49,7 +49,8 @@ class Entity:
     id: int | None = None  # None until it is stored
     model_id: int | None = None  # as of the last commit
     incident_ids: dict[int, int] = field(default_factory=dict)  # by the stream's numbers
-    described: Incident | None = None  # its open incident, as it was last stored
+    described: tuple[Incident, ...] = ()  # its open incidents, as they were last stored
+    lost_model: bool = False  # its stored model cannot be used, and no refit has been tried since
     stored_at: int | None = None  # when its last row was
     latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
     rhythm: Rhythm = field(default_factory=Rhythm)
@@ -67,13 +68,9 @@ class Entity:
 
     @property
     def refit_due(self) -> bool:
-        if self.relearning:
+        if self.relearning or self.lost_model:
             return True
-        if not self.stream.refit_due or self.lessons.holding:
-            return False
-        # While a real fault lasts there is nothing new to learn, and it must not be accepted.
-        incident = self.stream.open_incident
-        return not (incident and self.stream.model and incident.number in self.lessons.real)
+        return self.stream.refit_due and not self.lessons.holding
 
     @property
     def just_recovered(self) -> set[int]:
@@ -83,8 +80,11 @@ class Entity:
 
     def advance(self, rows: Rows, order: Ints) -> None:
         position, fit = self.stream.seen, self.fits[-1] if self.fits else None
-        self.stretches.append(Stretch(position, rows, order, self.stream.advance(rows), fit))
+        verdicts = self.stream.advance(rows)
+        self.stretches.append(Stretch(position, rows, order, verdicts, fit))
         self.lessons.see(rows, position)
+        for change in verdicts.changes:
+            self.lessons.note(change.incident, position + change.row if change.event == "resolved" else None)
         if self.refit is not None:
             self.refit.recent.append(rows)
 

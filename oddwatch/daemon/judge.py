@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection, Row
 
 from oddwatch.daemon.arrays import make_rows
@@ -16,6 +18,7 @@ from oddwatch.detect.rows import Rows
 from oddwatch.detect.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
 from oddwatch.store import lessons as stored
 from oddwatch.store.database import Database, StoreAway
+from oddwatch.store.incidents import load_blame
 
 PATTERN_ROWS = 1_000  # of a false alarm
 MOST_PATTERNS = 50  # the newest false alarms of an entity
@@ -57,18 +60,41 @@ def load_case(
     rows = stored.rows_from(connection, entity_id, first + start, end)
     if not rows or len(calm) < FEWEST_VALUES:
         return None
-    blamed = [row.blamed for row in rows if row.blamed and (row.anomaly or row.position == first)]
     trace = make_trace(as_rows(calm), as_rows(rows), counters)
     column = {name: i for i, name in enumerate(trace.names)}
     stands_out = abs(trace.deviations) > PLAIN * trace.spread
-    # Rows are still flagged for a while after a fault, and their blame is then mere noise.
-    leads = [
-        lead
-        for row, marked in zip(rows, stands_out, strict=True)
-        for lead in (row.blamed or ())[:1]
-        if row.position == first or (row.anomaly and (lead not in column or marked[column[lead]]))
+    foreign = _foreign(connection, incident, [row.position for row in rows])
+    leads, blamed = [], set()
+    for i, row in enumerate(rows):
+        trace.deviations[i, [column[name] for name in foreign[i] if name in column]] = np.nan
+        own = [name for name in row.blamed or () if name not in foreign[i]]
+        if own and (row.anomaly or row.position == first):
+            blamed.update(own)
+            # Rows are still flagged for a while after a fault, and their blame is then mere noise.
+            if row.position == first or own[0] not in column or stands_out[i, column[own[0]]]:
+                leads.append(own[0])
+    return Case(trace, leads, blamed)
+
+
+def _foreign(connection: Connection, incident: Row[Any], positions: Sequence[int]) -> list[set[str]]:
+    """At each row, the features that another open incident blames more. They are no part of this one."""
+    parts = stored.blame_during(connection, incident.entity_id, positions[0], positions[-1] + 1)
+    own = {part.feature: part.share for part in parts if part.number == incident.number}
+    theirs: dict[tuple[int, float], set[str]] = {}
+    for part in parts:
+        if part.share > own.get(part.feature, 0):
+            theirs.setdefault((part.first_position, part.end_position or inf), set()).add(part.feature)
+    return [
+        set().union(*(names for (first, end), names in theirs.items() if first <= position < end))
+        for position in positions
     ]
-    return Case(trace, leads, set().union(*blamed))
+
+
+def _same_absence(connection: Connection, incident: Row[Any], given: Sequence[Row[Any]]) -> Row[Any] | None:
+    """The newest feedback on an incident that lacked all of the features that this one lacks."""
+    parts = load_blame(connection, [incident.id, *(each.incident_id for each in given)])
+    names = {key: {part.feature for part in found} for key, found in parts.items()}
+    return next((each for each in reversed(given) if names[incident.id] <= names[each.incident_id]), None)
 
 
 def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
@@ -107,10 +133,11 @@ class Judge:
             incidents = stored.undecided(connection, self._ledger.id)
         self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
         for incident in incidents:
+            kin = [given for given in standing if given.incident_kind == incident.kind]
             for column, decide in (("excused_by", self._excuse), ("looks_like", self._diagnose)):
                 try:
                     with database.read() as connection:
-                        value = decide(connection, incident, standing, self._progress[incident.id])
+                        value = decide(connection, incident, kin, self._progress[incident.id])
                 except StoreAway:
                     raise
                 except Exception as error:
@@ -146,6 +173,9 @@ class Judge:
         mistaken = {given.excused_by for given in standing if given.kind == "real"}
         own = (g for g in standing if g.kind == "false_alarm" and g.entity_id == incident.entity_id)
         patterns = [given for given in own if given.id not in mistaken][-MOST_PATTERNS:]
+        if incident.kind == "missing":
+            same = _same_absence(connection, incident, patterns)
+            return same.id if same else None
         if progress.patterns is not None:
             patterns = [given for given in patterns if given.id in progress.patterns]
         age = self._age(incident)
@@ -183,6 +213,9 @@ class Judge:
         named = [given for given in standing if given.kind == "real"]
         if not named:
             return None
+        if incident.kind == "missing":
+            same = _same_absence(connection, incident, [g for g in named if g.incident_id != incident.id])
+            return same.name if same else None
         age, before = min(self._age(incident), MOST_ROWS), progress.diagnosed
         due = age >= min(AGAIN * before, MOST_ROWS) and age > before
         if any(given.incident_id == incident.id for given in named) or not (due or incident.end_time):

@@ -17,6 +17,8 @@ from oddwatch.daemon.refusals import Refusals
 from oddwatch.daemon.rhythm import Rhythm
 from oddwatch.daemon.saving import save_entities
 from oddwatch.detect.model import Model
+from oddwatch.detect.packing import OldFormat
+from oddwatch.detect.rows import Incident
 from oddwatch.detect.stream import Stream
 from oddwatch.plugins import BadRow
 from oddwatch.records import Kind, Reason
@@ -37,13 +39,16 @@ class Ledger:
         self._log = log
         self._queued: list[Callable[[Connection], object]] = []
         self._opening: set[tuple[int | None, Kind]] = set()  # incidents among those
+        self._told_of_upgrade = False
         self.changed: dict[Entity, None] = {}  # to be saved, in a steady order
         with database.read() as connection:
             record = state.load_monitor(connection, config.name)
             self.id: int = record.id
             self.open = incidents.load_open(connection, self.id)
+            going = incidents.load_detected(connection, self.id)
             self.entities = {
-                found.name: self._restore(found) for found in state.load_entities(connection, self.id)
+                found.name: self._restore(found, going.get(found.id, {}))
+                for found in state.load_entities(connection, self.id)
             }
         self._commits: int = record.commits
         # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
@@ -76,7 +81,7 @@ class Ledger:
         """The entity of this name: present, come back, or new."""
         if name not in self.entities:
             with self._database.read() as connection:
-                known = [self._restore(found) for found in state.load_entities(connection, self.id, name)]
+                known = [self._restore(found, {}) for found in state.load_entities(connection, self.id, name)]
             self.entities[name] = (
                 known[0] if known else Entity(name, labels, Stream(self._policy, None, None))
             )
@@ -112,14 +117,14 @@ class Ledger:
     def amend(self, incident_id: int, **values: Any) -> None:
         self._queued.append(lambda connection: incidents.update_incident(connection, incident_id, **values))
 
-    def accept(self, entity: Entity, stream: Stream) -> None:
-        """End its open anomaly at its last row, and go on with a stream that has none."""
-        incident = entity.stream.open_incident
-        assert incident is not None
+    def accept(self, entity: Entity, incident: Incident) -> None:
+        """End one of its open incidents at its last row."""
         end = max(incident.start, entity.rhythm.last_time or 0)
         incident_id = entity.incident_ids.pop(incident.number)
-        self.amend(incident_id, end_time=end, reason="accepted", end_position=stream.seen)
-        entity.stream, self.changed[entity] = stream, None
+        self.amend(incident_id, end_time=end, reason="accepted", end_position=entity.stream.seen)
+        entity.stream.dismiss(incident.number)
+        entity.lessons.note(incident, entity.stream.seen)
+        self.changed[entity] = None
 
     def retire(self, entity: Entity) -> None:
         """Free its place. Its history and its model stay, in case it comes back."""
@@ -130,7 +135,7 @@ class Ledger:
         del self.entities[entity.name]
         self.changed.pop(entity, None)
         self.places.free(entity.name)
-        # A stream would go on with its incident. Without one it is kept, so that no verdict changes.
+        # A stream would go on with its incidents. Without any it is kept, so that no verdict changes.
         gone = [{"entity": entity.id, "gone": True, **({"state": None} if entity.incident_ids else {})}]
         self._queued.append(lambda connection: state.update_entities(connection, gone))
 
@@ -142,7 +147,7 @@ class Ledger:
         if self.announcer.ends_backlog and not settings.notify_backlog:
             long_ago = min(self.newest, self._clock.now()) - LONG_OVER
             departed += [
-                e for e in entities if e.stream.open_incident and (e.rhythm.last_time or 0) < long_ago
+                e for e in entities if e.stream.open_incidents and (e.rhythm.last_time or 0) < long_ago
             ]
         return list(dict.fromkeys(departed))
 
@@ -181,30 +186,42 @@ class Ledger:
     def _end(self, incident_id: int, reason: Reason, time: int) -> None:
         self._queued.append(lambda connection: incidents.end_incident(connection, incident_id, time, reason))
 
-    def _restore(self, record: Row[Any]) -> Entity:
-        """Damage costs a refit or the stream's short memory, and nothing that is stored."""
+    def _restore(self, record: Row[Any], going: Mapping[int, Incident]) -> Entity:
+        """`going` are its open incidents, by id.
+
+        Damage or an upgrade costs a refit or the stream's short memory, and nothing that is stored.
+        """
         subject = f" of {record.name}" if record.name else ""
+        model = stream = None
         try:
             model = None if record.arrays is None else Model.from_bytes(record.arrays)
+        except OldFormat:
+            if not self._told_of_upgrade:
+                self._log.info("refits the models of an earlier release from the stored rows")
+            self._told_of_upgrade = True
         except ValueError as error:
             self._log.warning("the stored model%s is damaged, and will be refitted: %s", subject, error)
-            model = None
-        counts = {"seen": record.row_count, "incidents": record.incident_count}
         try:
-            stream = Stream(self._policy, record.state, model, **counts)
+            stream = None if record.state is None else Stream(self._policy, record.state, model)
+        except OldFormat:
+            pass
         except ValueError as error:
             self._log.warning("the stored state%s is damaged, and starts afresh: %s", subject, error)
-            stream = Stream(self._policy, None, model, **counts)
+        stream = stream or Stream(
+            self._policy,
+            None,
+            model,
+            seen=record.row_count,
+            incidents=record.incident_count,
+            now=record.last_time or 0,
+            resumed=tuple(going.values()),
+        )
         entity = Entity(record.name, record.labels, stream, record.id, record.model_id if model else None)
+        entity.lost_model = model is None and record.arrays is not None
+        entity.incident_ids = {incident.number: incident_id for incident_id, incident in going.items()}
         entity.rhythm, entity.stored_at = Rhythm(**record.rhythm), record.stored_at
         entity.taught, entity.refit_errors = Taught(**record.taught), record.refit_errors or []
         entity.latest = record.last_chi2, record.last_p_value
-        if stream.open_incident:
-            entity.incident_ids[stream.open_incident.number] = self.open.pop((record.id, "anomaly"))
-        if lost := self.open.pop((record.id, "anomaly"), None):
-            detail = "the entity's state was damaged; if this goes on, a new incident opens"
-            self.amend(lost, detail=detail, end_position=record.row_count)
-            self._end(lost, "gone", record.last_time)
         return entity
 
 

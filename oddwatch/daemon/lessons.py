@@ -1,11 +1,11 @@
 """What feedback asks of one entity's refits: when they happen, and which rows they take for normal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from oddwatch.detect.rows import Bools, Rows, Window
+from oddwatch.detect.rows import Bools, Incident, Ints, Rows, Window
 from oddwatch.detect.stream import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN
 from oddwatch.detect.trace import CALM_ROWS, FEWEST_VALUES, NOISE, make_trace
 
@@ -54,6 +54,8 @@ class Lessons:
     alike: set[int] = field(default_factory=set)  # incidents that were like a judged one, and passed
     new_normals: list[NewNormal] = field(default_factory=list)  # oldest first
     rollback: int | None = None  # its feedback id, until it expires
+    # Each anomaly's first and end position, by number. Its rows do not tell: they name only the newest.
+    spans: dict[int, tuple[int, int | None]] = field(default_factory=dict)
 
     @property
     def new_normal(self) -> NewNormal | None:
@@ -77,6 +79,11 @@ class Lessons:
         for found in self.new_normals:
             if not found.ready:
                 found.see(rows.times.tolist(), position)
+
+    def note(self, incident: Incident, end: int | None) -> None:
+        """It has opened, or has ended at this position."""
+        if incident.kind == "anomaly":
+            self.spans[incident.number] = incident.position, end
 
     def stride(self, rows: Rows) -> int:
         """How many of these rows can be scored with no new normal coming due before the last of them."""
@@ -107,8 +114,12 @@ class Lessons:
         # Repeats must not become a harmless habit. Those of a known fault would stop paging, and those of
         # a false alarm would stay quiet after it was undone.
         repeats = self.alike | unjudged if self.false_alarms else self.alike
-        keep = ~np.isin(window.incident, [*self.real, *(repeats - self.false_alarms.keys())])
-        normal = np.isin(window.incident, list(self.false_alarms))
+        keep = self._newest(window, [*self.real, *(repeats - self.false_alarms.keys())]) == 0
+        # Where a false alarm overlaps another anomaly, the rows are that one's.
+        others = self._newest(window, self.spans.keys() - self.false_alarms.keys())
+        marked = np.isin(window.incident, list(self.false_alarms))
+        window = replace(window, incident=np.where(marked & (others > 0), others, window.incident))
+        normal = marked & (others == 0)
         far = _far_out(window, normal, counters)
         if found := self.new_normal:
             keep &= window.rows.times >= found.since
@@ -125,6 +136,15 @@ class Lessons:
         anomaly, incident = window.anomaly & ~normal, np.where(normal, 0, window.incident)
         shaped = Window(window.rows[kept], window.positions[kept], anomaly[kept], incident[kept])
         return shaped, window.rows[kept[-1] + 1 :][-RECENT_ROWS:]
+
+    def _newest(self, window: Window, numbers: Iterable[int]) -> Ints:
+        """At each row, the newest of these anomalies that was open, or 0."""
+        newest = np.zeros(len(window.positions), np.int64)
+        for number in sorted(self.spans.keys() & numbers):
+            first, end = self.spans[number]
+            stop = None if end is None else window.positions.searchsorted(end)
+            newest[window.positions.searchsorted(first) : stop] = number
+        return newest
 
 
 def _far_out(window: Window, false_alarm: Bools, counters: Sequence[str]) -> Bools:

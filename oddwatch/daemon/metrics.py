@@ -17,7 +17,7 @@ from oddwatch.store.database import StoreError
 from oddwatch.store.figures import Figures, load_figures
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # which every Prometheus reads
-KINDS = "anomaly", "silence", "broken"
+KINDS = "anomaly", "missing", "silence", "broken"
 STORE_SECONDS = 3.0  # Prometheus gives a scrape ten
 
 _readings: WeakKeyDictionary[Daemon, Future[Figures]] = WeakKeyDictionary()

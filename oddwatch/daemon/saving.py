@@ -33,16 +33,16 @@ def _model_id(entity: Entity, stretch: Stretch) -> int | None:
 def _save_change(
     connection: Connection, monitor_id: int, entity: Entity, stretch: Stretch, change: Change, now: int
 ) -> None:
-    incident, position = change.incident, stretch.position + change.row
+    incident = change.incident
     if change.event == "opened":
         entity.incident_ids[incident.number] = open_incident(
             connection,
             monitor_id=monitor_id,
             entity_id=entity.id,
-            kind="anomaly",
+            kind=incident.kind,
             number=incident.number,
             start_time=incident.start,
-            first_position=position,
+            first_position=incident.position,
             model_id=_model_id(entity, stretch),
             stored_at=now,
         )
@@ -55,7 +55,7 @@ def _save_change(
         incident_id,
         end_time=max(incident.end, incident.start),  # a late row can resolve it
         reason=incident.reason,
-        end_position=position + int(stretch.verdicts.incident[change.row] == incident.number),
+        end_position=stretch.position + change.row,
     )
 
 
@@ -67,11 +67,12 @@ def _scored(entity: Entity, stretch: Stretch) -> Scored:
 
 def _settle(connection: Connection, entity: Entity, now: int) -> None:
     """Keep in memory only what the next commit needs."""
-    incident = entity.stream.open_incident
-    entity.incident_ids = {incident.number: entity.incident_ids[incident.number]} if incident else {}
-    if incident and incident != entity.described:
-        describe_incident(connection, entity.incident_ids[incident.number], incident)
-    entity.described = incident
+    going = entity.stream.open_incidents
+    entity.incident_ids = {incident.number: entity.incident_ids[incident.number] for incident in going}
+    for incident in going:
+        if incident not in entity.described:
+            describe_incident(connection, entity.incident_ids[incident.number], incident)
+    entity.described = going
     if entity.stretches:
         verdicts = entity.stretches[-1].verdicts
         chi2, p_value = float(verdicts.chi2[-1]), float(verdicts.p_value[-1])

@@ -18,7 +18,8 @@ from oddwatch.daemon.window import gather_window
 from oddwatch.detect import rows as detected
 from oddwatch.detect.stream import Stream
 from oddwatch.plugins import Source
-from oddwatch.records import Blame, Incident, Verdict
+from oddwatch.records import Incident, Verdict
+from oddwatch.store.incidents import blame_record
 
 log = logging.getLogger("oddwatch")
 
@@ -34,20 +35,25 @@ class Replay:
         """In time order."""
         stretches = [(entity, stretch) for entity in self.entities for stretch in entity.stretches]
         which = np.repeat(np.arange(len(stretches)), [len(stretch.rows) for _, stretch in stretches])
+        kinds = {incident.id: incident.kind for incident in self.incidents}
         starts = np.searchsorted(which, np.arange(len(stretches)))
         for index in np.argsort(np.concatenate([stretch.order for _, stretch in stretches])):
             entity, stretch = stretches[which[index]]
             row, verdicts = int(index - starts[which[index]]), stretch.verdicts
             scored = not np.isnan(verdicts.chi2[row])
+            incident = self.incident_ids.get((entity.name, int(verdicts.incident[row])))
             yield Verdict(
                 time=to_datetime(int(stretch.rows.times[row])),
                 chi2=float(verdicts.chi2[row]) if scored else None,
                 p_value=float(verdicts.p_value[row]) if scored else None,
                 anomaly=bool(verdicts.anomaly[row]),
-                incident=self.incident_ids.get((entity.name, int(verdicts.incident[row]))),
+                incident=incident,
                 features=verdicts.features.get(row, ()),
                 monitor=self.monitor,
                 entity=entity.name,
+                envelope=float(verdicts.envelope[row]) if scored else None,
+                page_at=float(verdicts.page_at[row]) if scored else None,
+                kind=kinds[incident] if incident else None,
             )
 
 
@@ -95,8 +101,10 @@ def replay(
     latest: dict[int, tuple[Entity, detected.Incident]] = {}
     for entity, _, change in changes_in_order(result.entities):
         key = entity.name, change.incident.number
-        standing = entity.stream.open_incident if change.event == "opened" else None
-        latest[result.incident_ids.setdefault(key, len(latest) + 1)] = entity, standing or change.incident
+        latest[result.incident_ids.setdefault(key, len(latest) + 1)] = entity, change.incident
+    for entity in result.entities:
+        for incident in entity.stream.open_incidents:
+            latest[result.incident_ids[entity.name, incident.number]] = entity, incident
     result.incidents = [_record(number, monitor, *found) for number, found in latest.items()]
     return result
 
@@ -106,10 +114,11 @@ def _record(incident_id: int, monitor: str, entity: Entity, incident: detected.I
         id=incident_id,
         monitor=monitor,
         entity=entity.labels,
+        kind=incident.kind,
         start=to_datetime(incident.start),
         end=None if incident.end is None else to_datetime(incident.end),
         reason=incident.reason,
         chi2=incident.chi2,
         p_value=incident.p_value,
-        blame=tuple(Blame.model_validate(part, from_attributes=True) for part in incident.blame),
+        blame=tuple(map(blame_record, incident.blame)),
     )

@@ -27,7 +27,7 @@ from oddwatch.store.database import Database
 from oddwatch.store.rows import earliest_from
 
 LOOK_SECONDS = 1.0
-PROOF_ROWS = 12  # that a new normal must find calm, to end the open incident at once
+PROOF_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
 
 
 class Tutor:
@@ -92,7 +92,10 @@ class Tutor:
             self._standing.setdefault(given.entity_id, []).append(given)
 
     def _teach(self, connection: Connection, entity: Entity, entity_id: int) -> None:
-        lessons, model_id = Lessons(alike=stored.alike(connection, entity_id)), None
+        lessons = Lessons(
+            alike=stored.alike(connection, entity_id), spans=stored.spans(connection, entity_id)
+        )
+        model_id = None
         own = [*self._standing.get(None, ()), *self._standing.get(entity_id, ())]
         for given in sorted(own, key=lambda given: given.id):
             if given.kind == "new_normal":
@@ -101,7 +104,7 @@ class Tutor:
                 lessons.rollback, model_id = given.id, given.model_id
             else:
                 (lessons.real if given.kind == "real" else lessons.false_alarms)[given.number] = given.id
-        entity.lessons = lessons
+        entity.lessons, entity.stream.real = lessons, set(lessons.real)
         if entity.refit is not None and entity.refit.taught.feedback != lessons.ids():
             entity.refit.future.cancel()
             entity.refit = None
@@ -118,6 +121,7 @@ class Tutor:
                 entity.lessons.rollback = None
                 return
             entity.stream.adopt(model, _recent(connection, entity))
+            entity.lost_model = False
             self._log.info("has returned to model %d", model_id)
         elif entity.taught.feedback == entity.lessons.ids():
             return
@@ -125,31 +129,32 @@ class Tutor:
         self._ledger.changed[entity] = None
 
     def _accept(self, connection: Connection, entity: Entity) -> None:
-        """End an open incident that is a false alarm, or that a new normal explains.
+        """End the open incidents that are false alarms, or that a new normal explains.
 
-        A fresh stream takes over, so that whatever comes next opens an incident of its own.
+        Whatever comes next opens an incident of its own.
         """
-        incident, model, lessons = entity.stream.open_incident, entity.stream.model, entity.lessons
-        if incident is None or model is None or incident.number in lessons.real:
-            return
-        false_alarm, found = incident.number in lessons.false_alarms, lessons.new_normal
-        learnt = (
-            found and found.id in entity.taught.feedback and found.covers(incident.number, incident.start)
-        )
-        if not false_alarm and not learnt:
-            return
-        recent = _recent(connection, entity)
-        if not false_alarm:
-            trial = self._fresh(entity, incident.number, model, recent[:-PROOF_ROWS])
-            if trial.advance(recent[-PROOF_ROWS:]).incident.any():
-                return
-        self._ledger.accept(entity, self._fresh(entity, incident.number, model, recent))
+        lessons, found = entity.lessons, entity.lessons.new_normal
+        learnt = found if found and found.id in entity.taught.feedback else None
+        for incident in entity.stream.open_incidents:
+            if incident.number in lessons.real:
+                continue
+            if incident.number in lessons.false_alarms or (
+                learnt
+                and learnt.covers(incident.number, incident.start)
+                and (incident.kind == "missing" or self._calm(connection, entity))
+            ):
+                self._ledger.accept(entity, incident)
 
-    def _fresh(self, entity: Entity, incidents: int, model: Model, recent: Rows) -> Stream:
-        stream = Stream(self._policy, None, None, seen=entity.stream.seen - len(recent), incidents=incidents)
-        stream.advance(recent)  # without a model, this only sets its clock
-        stream.adopt(model, recent)
-        return stream
+    def _calm(self, connection: Connection, entity: Entity) -> bool:
+        """Whether its latest rows would open no anomaly under its model."""
+        model, recent = entity.stream.model, _recent(connection, entity)
+        if model is None:
+            return False
+        trial = Stream(self._policy, None, None, seen=entity.stream.seen - len(recent))
+        trial.advance(recent[:-PROOF_ROWS])  # without a model, this only sets its clock
+        trial.adopt(model, recent[:-PROOF_ROWS])
+        changes = trial.advance(recent[-PROOF_ROWS:]).changes
+        return not any(change.incident.kind == "anomaly" for change in changes)
 
 
 def short_of_rows(database: Database, feedback_id: int) -> int:

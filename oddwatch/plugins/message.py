@@ -9,13 +9,14 @@ from typing import NamedTuple
 from oddwatch.clock import format_duration
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
-from oddwatch.text import odds
+from oddwatch.text import listed, odds, stopped
 
 _FEATURES = 5  # listed for one incident
 _ENTITIES = 10  # listed for a group
 
 _TROUBLE = {
     "anomaly": "behaving oddly",
+    "missing": "missing features",
     "silence": "silent",
     "broken": "not being monitored",
     "trial": "on trial",
@@ -55,6 +56,8 @@ def compose(notification: Notification) -> Message:
     elif incident.kind == "trial":
         title = "Trial alert from oddwatch"
         lines = [f"This is a trial, sent at {_time(incident.start)}. Nothing is wrong."]
+    elif incident.kind == "missing":
+        title, lines = _absence(incident, resolved), _details(incident, resolved)
     else:
         title = f"{_subject(incident)} {_outcome(incident) if resolved else _trouble(incident)}"
         lines = _details(incident, resolved)
@@ -94,11 +97,25 @@ def _trouble(incident: Incident) -> str:
     return text
 
 
+def _absence(incident: Incident, resolved: bool) -> str:
+    subject, names = _subject(incident), [_name(name) for name in incident.features]
+    if not resolved:
+        known = f" (looks like {_name(incident.looks_like)})" if incident.looks_like else ""
+        return f"{subject}: {stopped(names)}{known}"
+    if incident.reason == "recovered":
+        return f"{subject}: {listed(names)} {'is' if len(names) == 1 else 'are'} arriving again"
+    if incident.reason == "accepted":
+        return f"{subject} goes on without {listed(names)}"
+    return f"{subject} {_outcome(incident)}"
+
+
 def _outcome(incident: Incident) -> str:
     return _OUTCOMES[incident.reason]
 
 
 def _why(incident: Incident) -> str:
+    if incident.reason == "accepted" and incident.kind == "missing":
+        return "The values did not come back: their absence was accepted as normal."
     if incident.reason == "accepted":
         return "The metrics did not go back: their new level was accepted as normal."
     if incident.reason == "gone":
@@ -107,7 +124,11 @@ def _why(incident: Incident) -> str:
         return "The monitor was taken out of the config. The trouble itself may go on."
     if incident.reason is None:
         return "The incident is over."
-    recoveries = {"silence": "Rows are arriving again.", "broken": "The monitor is working again."}
+    recoveries = {
+        "missing": "The values are arriving again.",
+        "silence": "Rows are arriving again.",
+        "broken": "The monitor is working again.",
+    }
     return recoveries.get(incident.kind, "The metrics recovered.")
 
 
@@ -126,8 +147,12 @@ def _details(incident: Incident, resolved: bool) -> list[str]:
     if incident.p_value is not None:
         lines.append(_rarity(incident.p_value))
     if incident.blame:
-        lines.append("Most to blame, at the oddest row:")
-        lines += [f"- {_reading(part)} ({part.share:.0%})" for part in incident.blame[:_FEATURES]]
+        if incident.kind == "missing":
+            lines.append("Was missing:" if resolved else "Missing, while other features go on:")
+            lines += [f"- {one_line(name, 100)}" for name in incident.features[:_FEATURES]]
+        else:
+            lines.append("Most to blame, at the oddest row:")
+            lines += [f"- {_reading(part)} ({part.share:.0%})" for part in incident.blame[:_FEATURES]]
         if len(incident.blame) > _FEATURES:
             lines.append(f"- and {len(incident.blame) - _FEATURES:,} more")
     if incident.looks_like:
@@ -154,7 +179,7 @@ def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str
         if resolved:
             news = _outcome(each)
         else:
-            news = _reading(each.blame[0]) if each.blame else each.detail or _TROUBLE[each.kind]
+            news = _chief(each) if each.blame else each.detail or _TROUBLE[each.kind]
         return one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180)
 
     return title, lines + _oddest(incidents, entry)
@@ -166,10 +191,16 @@ def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
 
     def entry(each: Incident) -> str:
         where = f" ({_entity(each, 60)})" if each.entity else ""
-        why = f": {_reading(each.blame[0])}" if each.blame else ""
+        why = f": {_chief(each)}" if each.blame else ""
         return one_line(f"- Incident {each.id}{where} at {_time(each.start)}{why}", 200)
 
     return title, lines + _most_to_blame(incidents) + _oddest(incidents, entry)
+
+
+def _chief(incident: Incident) -> str:
+    if incident.kind == "missing":
+        return stopped([_name(name) for name in incident.features])
+    return _reading(incident.blame[0])
 
 
 def _most_to_blame(incidents: Sequence[Incident]) -> list[str]:

@@ -18,7 +18,7 @@ PAGE = 100
 PLOTS = ("quantiles", "projection")
 
 _QUERY = (
-    select(*(column for column in models.c if column.name != "arrays"))
+    select(*(column for column in models.c if column.name not in ("arrays", "page_at")))
     .add_columns(monitors.c.name.label("monitor"), entities.c.name, entities.c.model_id)
     .select_from(models.join(entities, entities.c.id == models.c.entity_id).join(monitors))
 )
@@ -90,5 +90,5 @@ def _record(row: Found, summary: dict[str, Any]) -> ModelVersion:
         rows=row.row_count,
         limit=row.chi2_limit,
         seconds=row.seconds,
-        summary=summary,
+        summary=summary | {"page_at": summary.get("page_at")},  # the models of 0.1.0 have none
     )

@@ -1,5 +1,6 @@
 """What operators tell oddwatch: giving, undoing and listing it. Any process may; the daemon follows."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
 
 from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
 from oddwatch.errors import OddwatchError, suggest
+from oddwatch.records import DETECTED
 from oddwatch.store.database import Database, is_id, storable
 from oddwatch.store.incidents import chunks
 from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
@@ -56,7 +58,7 @@ class Feedback(BaseModel):
 def false_alarm(database: Database, incident: int, *, clock: Clock = _CLOCK) -> Feedback:
     """The incident's rows join normal, and its pattern pages no more. This replaces a name given to it."""
     with database.write() as connection:
-        return _judge(connection, _anomaly(connection, incident), "false_alarm", None, clock.now())
+        return _judge(connection, _detected(connection, incident), "false_alarm", None, clock.now())
 
 
 def real(database: Database, incident: int, name: str, *, clock: Clock = _CLOCK) -> Feedback:
@@ -67,7 +69,7 @@ def real(database: Database, incident: int, name: str, *, clock: Clock = _CLOCK)
     if name.casefold() == FALSE_ALARM:  # it would be listed as one, and have the opposite effect
         raise OddwatchError("that is not the name of a fault; mark the incident as a false alarm instead")
     with database.write() as connection:
-        found = _anomaly(connection, incident)
+        found = _detected(connection, incident)
         others = _names(
             connection, feedback.c.monitor_id == found.monitor_id, feedback.c.incident_id != incident
         )
@@ -98,7 +100,7 @@ def new_normal(
 def new_normal_from(database: Database, incident: int, *, clock: Clock = _CLOCK) -> Feedback:
     """A new normal for the incident's entity, since its start."""
     with database.write() as connection:
-        found, last = _anomaly(connection, incident), connection.scalar(select(identity.c.last_incident))
+        found, last = _detected(connection, incident), connection.scalar(select(identity.c.last_incident))
         subject = {"monitor_id": found.monitor_id, "entity_id": found.entity_id}
         return _add(
             connection, clock.now(), kind="new_normal", time=found.start_time, last_incident=last, **subject
@@ -121,6 +123,7 @@ def rollback(
     """Score the model's entity with it, and refit nothing, for this long. This replaces another rollback."""
     now = clock.now()
     until = _until(now, seconds)
+    _check_format(database, model)
     with database.write() as connection:
         entity = _by_id(connection, entities, _by_id(connection, models, model, "model").entity_id, "entity")
         _withdraw(connection, now, feedback.c.kind == "rollback", feedback.c.entity_id == entity.id)
@@ -182,12 +185,28 @@ def _by_id(connection: Connection, table: Table, number: int, what: str) -> Row[
     return found
 
 
-def _anomaly(connection: Connection, incident: int) -> Row[Any]:
+def _detected(connection: Connection, incident: int) -> Row[Any]:
     found = _by_id(connection, incidents, incident, "incident")
-    if found.kind != "anomaly":
+    if found.kind not in DETECTED:
         what = "a silence" if found.kind == "silence" else "a monitor that could not work"
         raise OddwatchError(f"incident {incident} is about {what}, so it has no rows to learn from")
     return found
+
+
+def _check_format(database: Database, model: int) -> None:
+    from oddwatch.detect.model import Model  # it brings scipy
+    from oddwatch.detect.packing import OldFormat
+
+    with database.read() as connection:
+        arrays = _by_id(connection, models, model, "model").arrays
+    with suppress(ValueError):  # damage is for the daemon to report
+        try:
+            Model.from_bytes(arrays)
+        except OldFormat:
+            raise OddwatchError(
+                f"model {model} was fitted by an earlier release, and this one cannot score with it; "
+                "choose one that was fitted since the upgrade"
+            ) from None
 
 
 def _subject(connection: Connection, monitor: str, entity: str | None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ When = datetime | timedelta | str
 """A time (UTC unless it says otherwise), or how long ago. As text: "2026-03-01T14:00Z" or "7d"."""
 
 IncidentState = Literal["open", "resolved", "recovered", "accepted", "gone", "removed"]
+IncidentKind = Literal["anomaly", "missing", "silence", "broken"]
 VerdictState = Literal["anomaly", "normal", "incident", "warm-up"]
 
 Found = Row[*tuple[Any, ...]]
@@ -35,6 +36,7 @@ class Filters(TypedDict, total=False):
     feature: str | None
     state: IncidentState | VerdictState | None
     label: str | None
+    kind: IncidentKind | None
 
 
 def check_filters(filters: Filters, states: Any, records: str) -> None:
@@ -43,6 +45,8 @@ def check_filters(filters: Filters, states: Any, records: str) -> None:
         raise TypeError(f'there is no filter "{name}"; {suggest(name, Filters.__optional_keys__)}')
     if (state := filters.get("state")) and state not in get_args(states):
         raise OddwatchError(f'{records} have no state "{state}"; {suggest(state, get_args(states))}')
+    if (kind := filters.get("kind")) and kind not in get_args(IncidentKind):
+        raise OddwatchError(f'incidents have no kind "{kind}"; {suggest(kind, get_args(IncidentKind))}')
 
 
 def moment(when: When, now: int, name: str) -> int:

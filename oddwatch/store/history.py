@@ -43,6 +43,7 @@ LIKENESS = 0.5  # the blame that similar incidents have in common, at least
 Query = Select[*tuple[Any, ...]]
 Place = tuple[int, ...]
 """Where a record stands in its order. A page goes on after the last one's."""
+Limits = dict[int | None, tuple[float | None, float | None]]  # envelope and page_at, by model
 
 _incident, _row, _feedback = tables.incidents.c, tables.rows.c, tables.feedback.c
 _JUDGED = _feedback.incident_id.is_not(None), _feedback.undone_at.is_(None)
@@ -136,6 +137,8 @@ def _incident_conditions(connection: Connection, filters: Filters) -> Iterator[C
         yield _blames(feature)
     if label := filters.get("label"):
         yield _labelled(connection, label)
+    if kind := filters.get("kind"):
+        yield _incident.kind == kind
     if state == "open":
         yield _incident.end_time.is_(None)
     elif state:
@@ -179,8 +182,11 @@ def verdicts(
     since, until = span(filters.get("since"), filters.get("until"), Clock().now())
     with database.read() as connection:
         entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
-    query = select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "blamed"]).where(
-        *_verdict_conditions(filters)
+    query = (
+        select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "blamed", "model_id"])
+        .add_columns(_incident.kind)
+        .outerjoin_from(tables.rows, tables.incidents, _incident.id == _row.incident_id)
+        .where(*_verdict_conditions(filters))
     )
     feature, share = filters.get("feature"), max(len(entities), 1)
 
@@ -191,14 +197,18 @@ def verdicts(
             place = after[0], after[2] if entity.id == after[1] else -1 if entity.id > after[1] else 2**62
         # Start small: one page over thousands of entities needs only a few rows of each.
         size = page // share + 2
+        limits: Limits = {}
         while True:
             paged = _page(own, _row["time", "position"], (since, until), place, newest_first, size)
             with database.read() as connection:
                 found = connection.execute(paged).all()
-            for time, position, chi2, p_value, anomaly, incident_id, blamed in found:
+                if not (models := {row.model_id for row in found}) <= limits.keys():
+                    limits = _limits(connection, models)
+            for time, position, chi2, p_value, anomaly, incident_id, blamed, model_id, kind in found:
                 if not feature or feature in blamed:
                     judged = chi2, p_value, anomaly, incident_id, tuple(blamed or ())
-                    verdict = Verdict(to_datetime(time), *judged, entity.monitor, entity.name)
+                    whose = entity.monitor, entity.name
+                    verdict = Verdict(to_datetime(time), *judged, *whose, *limits[model_id], kind)
                     yield (time, entity.id, position), verdict
             if len(found) < size:
                 return
@@ -207,7 +217,17 @@ def verdicts(
     return heapq.merge(*map(of, entities), reverse=newest_first)
 
 
+def _limits(connection: Connection, models: set[int | None]) -> Limits:
+    """Read once for each model, and not with each row: they lie behind its arrays."""
+    model = tables.models.c
+    query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(filter(None, models))))
+    found = {row.id: (row.chi2_limit, row.page_at) for row in connection.execute(query)}
+    return {model_id: found.get(model_id, (None, None)) for model_id in models}
+
+
 def _verdict_conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
+    if kind := filters.get("kind"):
+        yield _incident.kind == kind
     if filters.get("feature"):
         yield _row.blamed.is_not(None)
     if label := filters.get("label"):

@@ -1,19 +1,20 @@
 """Opening, updating and resolving incidents, and reading them as records."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import isfinite, nan
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, Row, Select, case, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, case, select
 
 from oddwatch.clock import to_datetime
-from oddwatch.records import Blame, Incident
+from oddwatch.records import DETECTED, Blame, Incident
 from oddwatch.store.tables import blame, entities, identity, incidents, monitors
 
 if TYPE_CHECKING:
     from oddwatch.detect import rows as detected
 
 IN_LIST = 500  # old SQLite builds bind 999 values at most
+READINGS = "seen", "expected", "low", "high"
 
 
 def open_incident(connection: Connection, **values: Any) -> int:
@@ -40,7 +41,8 @@ def describe_incident(connection: Connection, incident_id: int, incident: "detec
     update_incident(connection, incident_id, chi2=incident.chi2, p_value=incident.p_value)
     connection.execute(blame.delete().where(blame.c.incident_id == incident_id))
     parts = [
-        {"rank": rank, **Blame.model_validate(part, from_attributes=True).model_dump()}
+        {"rank": rank, "feature": part.feature, "share": part.share, "time": part.time or None}
+        | {name: value if isfinite(value := getattr(part, name)) else None for name in READINGS}
         for rank, part in enumerate(incident.blame, 1)
     ]
     if parts:
@@ -48,12 +50,55 @@ def describe_incident(connection: Connection, incident_id: int, incident: "detec
 
 
 def load_open(connection: Connection, monitor_id: int) -> dict[tuple[int | None, str], int]:
-    """The ids of the monitor's open incidents, by entity and kind."""
+    """The ids of the monitor's open incidents by entity and kind, for the kinds that come one at a time."""
     query = select(incidents.c.entity_id, incidents.c.kind, incidents.c.id)
-    found = connection.execute(
-        query.where(incidents.c.monitor_id == monitor_id, incidents.c.end_time.is_(None))
-    )
+    found = connection.execute(query.where(*_open(monitor_id), incidents.c.kind.not_in(DETECTED)))
     return {(entity_id, kind): incident_id for entity_id, kind, incident_id in found}
+
+
+def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int, "detected.Incident"]]:
+    """The other open incidents as a stream has them: by entity, then by id, oldest first."""
+    from oddwatch.detect import rows as detected  # it brings numpy
+
+    def restored(part: Row[Any]) -> detected.Blame:
+        readings = {name: nan if (value := getattr(part, name)) is None else value for name in READINGS}
+        return detected.Blame(part.feature, share=part.share, time=part.time or 0, **readings)
+
+    query = select(incidents).where(*_open(monitor_id), incidents.c.kind.in_(DETECTED))
+    found = connection.execute(query.order_by(incidents.c.number)).all()
+    parts = load_blame(connection, [row.id for row in found])
+    going: dict[int, dict[int, detected.Incident]] = {}
+    for row in found:
+        going.setdefault(row.entity_id, {})[row.id] = detected.Incident(
+            number=row.number,
+            start=row.start_time,
+            chi2=row.chi2,
+            p_value=row.p_value,
+            blame=tuple(map(restored, parts[row.id])),
+            kind=row.kind,
+            position=row.first_position,
+        )
+    return going
+
+
+def _open(monitor_id: int) -> tuple[ColumnElement[bool], ...]:
+    return incidents.c.monitor_id == monitor_id, incidents.c.end_time.is_(None)
+
+
+def load_blame(connection: Connection, incident_ids: Sequence[int]) -> dict[int, list[Row[Any]]]:
+    """By incident, most blamed first."""
+    parts: dict[int, list[Row[Any]]] = {incident_id: [] for incident_id in incident_ids}
+    for ids in chunks(incident_ids):
+        query = select(blame).where(blame.c.incident_id.in_(ids))
+        for part in connection.execute(query.order_by(blame.c.rank)):
+            parts[part.incident_id].append(part)
+    return parts
+
+
+def blame_record(part: "Row[Any] | detected.Blame") -> Blame:
+    time = to_datetime(part.time) if part.time else None
+    readings = {name: getattr(part, name) for name in READINGS}
+    return Blame(feature=part.feature, share=part.share, time=time, **readings)
 
 
 def select_incidents() -> Select[Any]:
@@ -66,12 +111,7 @@ def select_incidents() -> Select[Any]:
 
 
 def as_records(connection: Connection, found: Sequence[Row[Any]]) -> list[Incident]:
-    parts = defaultdict(list)
-    for ids in chunks([row.id for row in found]):
-        for part in connection.execute(
-            select(blame).where(blame.c.incident_id.in_(ids)).order_by(blame.c.rank)
-        ):
-            parts[part.incident_id].append(Blame.model_validate(part, from_attributes=True))
+    parts = load_blame(connection, [row.id for row in found])
     return [
         Incident(
             id=row.id,
@@ -83,7 +123,7 @@ def as_records(connection: Connection, found: Sequence[Row[Any]]) -> list[Incide
             reason=row.reason,
             chi2=row.chi2,
             p_value=row.p_value,
-            blame=tuple(parts[row.id]),
+            blame=tuple(map(blame_record, parts[row.id])),
             detail=row.detail,
             looks_like=row.looks_like,
         )

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, func, or_, select
 
 from oddwatch.clock import SECOND
+from oddwatch.records import DETECTED
 from oddwatch.store.database import Database
 from oddwatch.store.incidents import end_incident, update_incident
 from oddwatch.store.leases import listed_monitors
@@ -43,12 +44,12 @@ def _end_incidents(connection: Connection, monitor_id: int, now: int) -> None:
         .where(incidents.c.monitor_id == monitor_id, incidents.c.end_time.is_(None))
     )
     for incident in connection.execute(going.order_by(incidents.c.id)).all():
-        anomaly = incident.kind == "anomaly"
-        end_incident(connection, incident.id, incident.last_time if anomaly else now, "removed")
+        detected = incident.kind in DETECTED
+        end_incident(connection, incident.id, incident.last_time if detected else now, "removed")
         add_resolution(connection, incident.id, now)
-        end_position = incident.row_count if anomaly else None
+        end_position = incident.row_count if detected else None
         update_incident(connection, incident.id, told="all", end_position=end_position)
-        if anomaly:  # the stream would go on with this incident, if the monitor came back
+        if detected:  # the stream would go on with this incident, if the monitor came back
             connection.execute(entities.update().where(entities.c.id == incident.entity_id), {"state": None})
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, or_, select
 
+from oddwatch.records import DETECTED
 from oddwatch.store.outbox import UNTOLD
-from oddwatch.store.tables import entities, feedback, incidents, models, rows
+from oddwatch.store.tables import blame, entities, feedback, incidents, models, rows
 
 
 def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
@@ -23,6 +24,7 @@ def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
     its = incidents.c
     return connection.execute(
         select(feedback, its.number, its.first_position, its.end_position, its.reason, its.excused_by)
+        .add_columns(its.kind.label("incident_kind"))
         .outerjoin_from(feedback, incidents, its.id == feedback.c.incident_id)
         .where(feedback.c.monitor_id == monitor_id, feedback.c.undone_at.is_(None))
         .where(feedback.c.kind != "silence")
@@ -41,13 +43,13 @@ def reach(connection: Connection, feedback_id: int) -> Sequence[Row[Any]]:
 
 
 def undecided(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
-    """Anomalies that are open, or whose end has not been announced."""
-    ours = incidents.c.monitor_id == monitor_id, incidents.c.kind == "anomaly"
+    """Incidents from verdicts that are open, or whose end has not been announced."""
+    ours = incidents.c.monitor_id == monitor_id, incidents.c.kind.in_(DETECTED)
     return connection.execute(select(incidents).where(*ours, UNTOLD).order_by(incidents.c.id)).all()
 
 
 def last_number(connection: Connection, entity_id: int, up_to: int | None = None) -> int:
-    """The number of the entity's newest anomaly, among those with ids up to `up_to`."""
+    """The number of the entity's newest incident, among those with ids up to `up_to`."""
     query = select(func.max(incidents.c.number)).where(incidents.c.entity_id == entity_id)
     return connection.scalar(query if up_to is None else query.where(incidents.c.id <= up_to)) or 0
 
@@ -60,6 +62,24 @@ def alike(connection: Connection, entity_id: int) -> set[int]:
     return set(
         connection.scalars(select(incidents.c.number).where(incidents.c.entity_id == entity_id, *passed))
     )
+
+
+def spans(connection: Connection, entity_id: int) -> dict[int, tuple[int, int | None]]:
+    """The first and the end position of each of the entity's anomalies, by number."""
+    its = incidents.c
+    query = select(its.number, its.first_position, its.end_position)
+    found = connection.execute(query.where(its.entity_id == entity_id, its.kind == "anomaly"))
+    return {number: (first, end) for number, first, end in found}
+
+
+def blame_during(connection: Connection, entity_id: int, first: int, end: int) -> Sequence[Row[Any]]:
+    """The blame of the entity's incidents that were open at any of these positions."""
+    its = incidents.c
+    query = select(*its["number", "first_position", "end_position"], *blame.c["feature", "share"])
+    during = its.first_position < end, or_(its.end_position.is_(None), its.end_position > first)
+    return connection.execute(
+        query.join_from(incidents, blame).where(its.entity_id == entity_id, *during)
+    ).all()
 
 
 def model_arrays(connection: Connection, model_id: int) -> bytes:

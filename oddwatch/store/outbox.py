@@ -71,7 +71,7 @@ def waiting(connection: Connection, sink: str, owner: str, after: int, limit: in
     )
     return connection.execute(
         select(outbox, incidents.c.monitor_id, incidents.c.kind, entities.c.name.label("entity"))
-        .add_columns(opening.c.key.label("opening_key"))
+        .add_columns(incidents.c.start_time, incidents.c.end_time, opening.c.key.label("opening_key"))
         .select_from(
             outbox.join(incidents).join(monitors).outerjoin(entities, entities.c.id == incidents.c.entity_id)
         )

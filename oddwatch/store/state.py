@@ -66,7 +66,8 @@ def update_entities(connection: Connection, changes: Sequence[Mapping[str, Any]]
 
 def insert_model(connection: Connection, entity_id: int, fit: Fit, now: int) -> int:
     values = {name: value for name, value in vars(fit).items() if name != "id"}
-    result = connection.execute(models.insert(), {**values, "entity_id": entity_id, "stored_at": now})
+    values |= {"entity_id": entity_id, "stored_at": now, "page_at": fit.summary.get("page_at")}
+    result = connection.execute(models.insert(), values)
     return _new_id(result)
 
 

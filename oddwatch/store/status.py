@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, func, select, text
 
 from oddwatch.clock import SECOND, iso, to_datetime
+from oddwatch.records import DETECTED
 from oddwatch.store.database import Database
 from oddwatch.store.filters import Found, find_monitor
 from oddwatch.store.leases import LEASE_SECONDS, store_time
@@ -30,7 +31,7 @@ class EntityStatus(_Record):
     name: str
     state: State
     incident: int | None
-    """The open one."""
+    """The newest open one, of those that give it its state."""
     rows: int
     warm_up: float
     """From 0 to 1."""
@@ -100,7 +101,9 @@ def status(database: Database, monitor: str | None = None) -> Status:
         )
         open_ids: dict[tuple[int, int | None], dict[str, int]] = defaultdict(dict)
         for monitor_id, entity_id, kind, incident_id, excused_by in connection.execute(going):
-            open_ids[monitor_id, entity_id]["excused" if excused_by else kind] = incident_id
+            sign = "excused" if excused_by else "incident" if kind in DETECTED else kind
+            own = open_ids[monitor_id, entity_id]
+            own[sign] = max(incident_id, own.get(sign, 0))
         members = defaultdict(list)
         for row in connection.execute(_ENTITIES.where(*chosen)):
             members[row.monitor_id].append(_entity(row, open_ids[row.monitor_id, row.id], now))
@@ -156,7 +159,7 @@ def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
     health = row.health or {}
     signs: dict[State, object] = {
         "gone": row.gone,
-        "incident": "anomaly" in open_ids,
+        "incident": "incident" in open_ids,
         "silent": "silence" in open_ids,
         "excused": "excused" in open_ids,
         "warming up": row.model_id is None,
@@ -166,7 +169,7 @@ def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
     return EntityStatus(
         name=row.name,
         state=next(state for state, shown in signs.items() if shown),
-        incident=open_ids.get("anomaly") or open_ids.get("silence") or open_ids.get("excused"),
+        incident=open_ids.get("incident") or open_ids.get("silence") or open_ids.get("excused"),
         rows=row.row_count,
         warm_up=row.warm_up,
         last_row=None if row.last_time is None else to_datetime(row.last_time),

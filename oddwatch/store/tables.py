@@ -122,6 +122,9 @@ models = Table(
     Column("seconds", Double, nullable=False),  # that the refit took
     Column("summary", _Json, nullable=False),
     Column("arrays", LargeBinary, nullable=False),  # holds its own format version
+    Column("page_at", Double),  # none for the models of 0.1.0
+    # For the `verdicts` view. In the table, SQLite reaches `page_at` only by walking through `arrays`.
+    Index("models_limits", "id", "chi2_limit", "page_at"),
     sqlite_autoincrement=True,
 )
 
@@ -173,7 +176,7 @@ incidents = Table(
     Column("monitor_id", _Id, ForeignKey("monitors.id"), nullable=False),
     Column("entity_id", _Id, ForeignKey("entities.id")),  # none where it is the whole monitor's
     Column("kind", Text, nullable=False),
-    Column("number", Integer),  # among its entity's anomalies, from 1
+    Column("number", Integer),  # among its entity's of the kinds anomaly and missing, from 1
     Column("start_time", BigInteger, nullable=False),
     Column("end_time", BigInteger),
     Column("reason", Text),
@@ -187,14 +190,20 @@ incidents = Table(
     Column("excused_by", BigInteger),  # the feedback that keeps it from paging
     Column("stored_at", BigInteger, nullable=False),
     Column("told", Text, nullable=False, server_default="nothing"),  # how much the outbox has had
-    CheckConstraint("kind IN ('anomaly', 'silence', 'broken')", name="incidents_known_kind"),
+    CheckConstraint("kind IN ('anomaly', 'missing', 'silence', 'broken')", name="incidents_known_kind"),
     CheckConstraint("told IN ('nothing', 'opening', 'all')", name="incidents_known_told"),
     CheckConstraint("(end_time IS NULL) = (reason IS NULL)", name="incidents_end_has_reason"),
     Index(None, "start_time", "id"),
     Index(None, "entity_id", "start_time"),
     Index(None, "monitor_id", "start_time", "id"),
     Index(None, "end_time"),
-    _partial("incidents_one_open", "entity_id", "kind", where="end_time IS NULL", unique=True),
+    _partial(
+        "incidents_one_open",
+        "entity_id",
+        "kind",
+        where="end_time IS NULL AND kind NOT IN ('anomaly', 'missing')",
+        unique=True,
+    ),
     # NULLs all differ in the index above, so it does not hold for incidents without an entity.
     _partial(
         "incidents_one_open_per_monitor",
@@ -215,6 +224,9 @@ blame = Table(
     Column("seen", Double),
     Column("expected", Double),
     Column("share", Double, nullable=False),
+    Column("low", Double),  # the usual range
+    Column("high", Double),
+    Column("time", BigInteger),  # of the row that these numbers are from
 )
 
 outbox = Table(

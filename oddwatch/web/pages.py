@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, Response
 
 from oddwatch.clock import Clock, iso, to_datetime, to_micros
 from oddwatch.history import History
-from oddwatch.records import Incident, entity_name
+from oddwatch.records import DETECTED, Incident, entity_name
 from oddwatch.store import catalogue, feedback, history
 from oddwatch.store.filters import EARLIEST, LATEST, moment, span
 from oddwatch.store.timeline import Timeline, around, last_time, timeline
@@ -108,7 +108,7 @@ def incident(request: Request, database: Store, stored: Stored, incident_id: int
     found = stored.incident(incident_id)
     entity, scores, features, thinned = entity_name(found.entity), None, [], False
     models = set()  # those that are still stored
-    has_rows = found.kind == "anomaly" or bool(entity)
+    has_rows = found.kind in DETECTED or bool(entity)
     if has_rows:
         line = timeline(
             database, found.monitor, entity, *around(database, found), charts.worth_plotting(found)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from oddwatch.errors import OddwatchError
 from oddwatch.history import History
 from oddwatch.store.database import Database
-from oddwatch.store.filters import Filters, IncidentState, VerdictState
+from oddwatch.store.filters import Filters, IncidentKind, IncidentState, VerdictState
 from oddwatch.store.history import Place
 
 T = TypeVar("T")
@@ -63,6 +63,8 @@ class _Filtered(Listing):
     """Up to, but without, this age or time."""
     feature: str | None = None
     """Only where this feature is blamed."""
+    kind: IncidentKind | Literal[""] | None = None
+    """Of the incident, or of the one that the row is in."""
     order: Literal["newest", "oldest"] = "newest"
 
     def filters(self) -> Filters:

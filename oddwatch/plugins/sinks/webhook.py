@@ -68,11 +68,12 @@ def _key(secret: SecretStr) -> bytes:
 def _payload(notification: Notification) -> bytes:
     incident, message = notification.incident, compose(notification)
     times = {"start": iso(incident.start), "end": incident.end and iso(incident.end)}
+    blame = [part.model_dump() | {"time": part.time and iso(part.time)} for part in incident.blame]
     return orjson.dumps(
         {
             "id": notification.id,
             "event": notification.event,
-            "incident": incident.model_dump() | times,
+            "incident": incident.model_dump() | times | {"blame": blame},
             "title": message.title,
             "text": message.body,
             "link": message.link,

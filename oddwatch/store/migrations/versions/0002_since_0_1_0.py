@@ -1,5 +1,7 @@
 """From the store of 0.1.0."""
 
+import time
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -18,8 +20,18 @@ def upgrade() -> None:
     )
     op.add_column("outbox", _flag("summary"))
     _partial("outbox_refused", "outbox", ["sink", "tried_at"], "state = 'refused'")
+    _missing_features()
     _one_open_incident()
     _replaced_feedback()
+    op.add_column("blame", sa.Column("low", sa.Double()))
+    op.add_column("blame", sa.Column("high", sa.Double()))
+    op.add_column("blame", sa.Column("time", sa.BigInteger()))
+    op.add_column("models", sa.Column("page_at", sa.Double()))
+    op.create_index("models_limits", "models", ["id", "chi2_limit", "page_at"])
+    _verdicts_view()
+    # The models of 0.1.0 score no more, so a hold on one ends here.
+    ended = sa.text("UPDATE feedback SET time = :now WHERE kind = 'rollback' AND time > :now")
+    op.execute(ended.bindparams(sa.bindparam("now", time.time_ns() // 1000, sa.BigInteger())))
 
 
 def _flag(name: str) -> sa.Column[bool]:
@@ -29,6 +41,41 @@ def _flag(name: str) -> sa.Column[bool]:
 def _partial(name: str, table: str, columns: list[str], where: str, unique: bool = False) -> None:
     only = sa.text(where)
     op.create_index(name, table, columns, unique=unique, sqlite_where=only, postgresql_where=only)
+
+
+def _missing_features() -> None:
+    """A new kind. Of it, and of anomalies, an entity may have several open."""
+    op.drop_index("incidents_one_open", "incidents")
+    sqlite = op.get_bind().dialect.name == "sqlite"
+    if sqlite:  # it copies the table, and would refuse to while any view names it, a user's included
+        op.execute("PRAGMA legacy_alter_table = ON")
+    with op.batch_alter_table("incidents") as table:
+        table.drop_constraint("incidents_known_kind", type_="check")
+        table.create_check_constraint(
+            "incidents_known_kind", "kind IN ('anomaly', 'missing', 'silence', 'broken')"
+        )
+    if sqlite:
+        op.execute("PRAGMA legacy_alter_table = OFF")
+    single = "end_time IS NULL AND kind NOT IN ('anomaly', 'missing')"
+    _partial("incidents_one_open", "incidents", ["entity_id", "kind"], single, unique=True)
+
+
+def _verdicts_view() -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("DROP VIEW verdicts")
+        create, when = "CREATE", "strftime('%Y-%m-%dT%H:%M:%fZ', r.time / 1e6, 'unixepoch')"
+        index = "INDEXED BY models_limits"
+    else:  # replacing it keeps its grants, and the views built on it
+        create, when, index = "CREATE OR REPLACE", "to_timestamp(r.time / 1e6)", ""
+    op.execute(f"""
+        {create} VIEW verdicts AS
+        SELECT m.name AS monitor, e.name AS entity, {when} AS time, r.time AS time_us,
+               r.chi2, r.p_value, r.anomaly, r.incident_id AS incident, r.model_id AS model,
+               r.blamed, r.label, r.features, d.chi2_limit AS envelope, d.page_at, i.kind
+        FROM rows r JOIN entities e ON e.id = r.entity_id JOIN monitors m ON m.id = e.monitor_id
+        LEFT JOIN models d {index} ON d.id = r.model_id
+        LEFT JOIN incidents i ON i.id = r.incident_id
+    """)
 
 
 def _one_open_incident() -> None:
