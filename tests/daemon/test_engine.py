@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from oddwatch import History
 from oddwatch.daemon.pool import Pool
 from tests.project import INCIDENTS, VERDICTS, assert_same_verdicts, fleet, metrics, parse
 
@@ -39,6 +40,33 @@ def test_scan_by_entity_gives_what_the_daemon_stores(project):
         ("host=b", "1"),
         ("host=a", "2"),
     }
+
+
+def test_verdicts_carry_their_limits_and_kind_wherever_they_are_read(any_project):
+    project = any_project
+    project.append(metrics(400, faults=[300]))
+    project.watch_file()
+    project.run_once()
+    with History(project.config) as history:
+        verdicts = list(history.verdicts())
+        assert list(history.verdicts(kind="anomaly")) == [v for v in verdicts if v.incident]
+        assert not list(history.verdicts(kind="missing"))
+        [incident] = history.incidents(kind="anomaly")
+        assert not list(history.incidents(kind="missing"))
+    new = ["envelope", "page_at", "kind"]
+    assert list(pd.DataFrame(verdicts))[6:] == ["monitor", "entity", *new]
+    assert verdicts[0][8:] == (None, None, None)
+    assert all(v.anomaly == (v.chi2 > v.envelope) and v.page_at >= v.envelope for v in verdicts[60:])
+    assert {(v.incident, v.kind) for v in verdicts} == {(None, None), (1, "anomaly")}
+    assert project.sql(f"SELECT {', '.join(new)} FROM verdicts ORDER BY time_us") == [v[8:] for v in verdicts]
+    for command in (["scan", "pump.csv"], ["history", "--scores"]):
+        record = json.loads(project.run(*command, "--format", "json").stdout)[305]
+        assert [record[key] for key in new] == [*map(pytest.approx, verdicts[305][8:10]), "anomaly"]
+
+    part = incident.blame[0]
+    assert part.low < part.expected < part.high < part.seen
+    assert metrics(400, faults=[300]).temperature[part.time] == part.seen
+    assert "no kind" in project.run("history", "--kind", "mising", status=1).stderr
 
 
 def test_every_verdict_names_a_model_fitted_before_it(any_project):
@@ -82,6 +110,14 @@ def test_features_may_appear_and_vanish(project):
     assert project.count("rows WHERE position >= 300 AND chi2 IS NULL") == 0
 
 
+def test_an_entity_takes_five_thousand_features(project):
+    values = np.random.default_rng(0).normal(size=(3, 5_000)).round(2)
+    project.append(pd.DataFrame(values, metrics(3).index).add_prefix("f"))
+    project.watch_file()
+    assert project.run_once()
+    assert [len(json.loads(text)) for (text,) in project.sql("SELECT features FROM rows")] == [5_000] * 3
+
+
 def test_entities_past_the_cap_are_kept_as_bad_rows(any_project):
     any_project.append(fleet(10, {"a": [], "b": [], "c": []}))
     any_project.watch_file('by = ["host"]\nmax_entities = 2')
@@ -118,7 +154,7 @@ def test_damage_is_got_over(any_project, damage, caplog):
     assert project.run_once()
     assert "damaged" in caplog.text
     assert project.count("rows WHERE position >= 300 AND chi2 IS NOT NULL") == 400
-    assert project.count("incidents WHERE end_time IS NULL") == 0
+    assert project.sql("SELECT reason FROM incidents") == [("recovered",)] * 2  # the open one went on
     assert project.count("incidents WHERE first_position BETWEEN 600 AND 612") == 1
 
 

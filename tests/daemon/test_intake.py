@@ -38,7 +38,7 @@ def test_numbers_of_any_type_are_features_and_order_does_not_matter():
         (Row(NOW, {"a\0": 1.0}), "name"),
         (Row(NOW, {"\ud800": 1.0}), "name"),
         (Row(NOW, {3: 1.0}), "name"),
-        (Row(NOW, {f"f{n}": 1.0 for n in range(1001)}), "1000 features"),
+        (Row(NOW, {f"f{n}": 1.0 for n in range(5001)}), "5000 features"),
         (Row(NOW, {"a": 1.0, "host": "x" * 600}), "500 characters"),
         (None, "unpack"),
     ],

@@ -127,7 +127,7 @@ def test_any_names_keep_to_the_limits_and_to_their_lines():
     rng = random.Random(0)
     for _ in range(100):
         text = "".join(rng.choices("abc <&\n\r\x00\x85\u2028é😀", k=rng.choice([0, 5, 100, 1500])))
-        kinds = rng.choices(["anomaly", "silence", "broken"], k=rng.choice([1, 1, 2, 12]))
+        kinds = rng.choices(["anomaly", "missing", "silence", "broken"], k=rng.choice([1, 1, 2, 12]))
         incidents = [awkward(f"{n}{text}\nFORGED", kind=kind) for n, kind in enumerate(kinds)]
         for notification in opened(*incidents), resolved(*incidents, still_open=rng.randrange(2)):
             title, body, _ = compose(notification)
@@ -135,3 +135,32 @@ def test_any_names_keep_to_the_limits_and_to_their_lines():
             assert len(body) <= 2800
             assert all(line.isprintable() for line in [title, *body.split("\n")])
             assert "\nFORGED" not in body
+
+
+def missing(*names, **changes):
+    blame = [Blame(feature=name, seen=None, expected=None, share=1 / len(names)) for name in names]
+    return incident(kind="missing", chi2=None, p_value=None, blame=blame, **changes)
+
+
+@pytest.mark.parametrize(
+    ("names", "opening", "ending"),
+    [
+        (["memory"], "memory has stopped arriving", "memory is arriving again"),
+        (["a", "b", "c"], "a, b and c have stopped arriving", "a, b and c are arriving again"),
+        (
+            [f"pod{n}" for n in range(300)],
+            "300 features have stopped arriving",
+            "300 features are arriving again",
+        ),
+    ],
+)
+def test_missing_features_are_told_in_a_few_plain_words(names, opening, ending):
+    message = compose(opened(missing(*names)))
+    assert message.title == f"pump: {opening}"
+    assert f"- {names[0]}" in message.body
+    assert len(message.body) < 200
+    assert compose(resolved(missing(*names))).title == f"Resolved: pump: {ending}"
+    assert "did not come back" in compose(resolved(missing(*names), reason="accepted")).body
+    group = compose(opened(*(missing(*names, entity={"host": host}) for host in "ab")))
+    assert group.title == "pump: 2 entities missing features"
+    assert f"- host=b: {opening}" in group.body

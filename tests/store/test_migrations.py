@@ -114,3 +114,45 @@ def test_a_store_of_the_first_release_is_brought_up_to_date(new_store):
                 connection.execute(text(INCIDENT.format(5, kind)))
         feedback.undo(database, 2)
         assert [standing.name for standing in feedback.listed(database)] == ["leak"]
+
+
+PAST = [
+    "INSERT INTO monitors (name, first_run_at) VALUES ('pump', 1)",
+    "INSERT INTO entities (monitor_id, name, labels) VALUES (1, '', '{}')",
+    """INSERT INTO models (entity_id, stored_at, window_start, window_end, row_count, chi2_limit, seconds,
+        summary, arrays) VALUES (1, 1, 1, 1, 1, 20, 1, '{}', '')""",
+    INCIDENT.format(1, "anomaly"),
+    "UPDATE incidents SET entity_id = 1",
+    "INSERT INTO blame (incident_id, rank, feature, share) VALUES (1, 1, 'flow', 1)",
+    """INSERT INTO rows (entity_id, position, time, stored_at, model_id, chi2, anomaly, incident_id, features)
+        VALUES (1, 0, 5, 5, 1, 30, true, 1, '{}')""",
+    """INSERT INTO feedback (monitor_id, entity_id, kind, model_id, time, stored_at)
+        VALUES (1, 1, 'rollback', 1, 99000000000000000, 1)""",
+    "CREATE VIEW mine AS SELECT chi2, feature FROM verdicts JOIN incident_history USING (monitor, chi2)",
+]
+
+
+def test_an_upgrade_keeps_history_and_a_users_view_and_ends_holds(new_store):
+    with new_store("old") as database:
+        with database.write() as connection:
+            command.upgrade(alembic_config(connection), "0001")
+            for statement in PAST:
+                connection.execute(text(statement))
+            [before] = connection.execute(text("SELECT * FROM verdicts")).mappings()
+        database.migrate()
+        with database.read() as connection:
+            [after] = connection.execute(text("SELECT * FROM verdicts")).mappings()
+            assert connection.scalars(text("SELECT feature FROM incident_history")).all() == ["flow"]
+            assert connection.execute(text("SELECT * FROM mine")).all() == []
+        assert [*after.items()] == [*before.items(), ("envelope", 20), ("page_at", None), ("kind", "anomaly")]
+        assert feedback.listed(database) == []
+
+        def add(*incidents):
+            with database.write() as connection:
+                for pair in incidents:
+                    connection.execute(text(INCIDENT.format(*pair)))
+                    connection.execute(text("UPDATE incidents SET entity_id = 1"))
+
+        add((2, "anomaly"), (3, "missing"), (4, "missing"), (5, "silence"))
+        with pytest.raises(StoreRefused):
+            add((6, "silence"))

@@ -46,6 +46,9 @@ def test_single_records(client):
         "seen": 130,
         "expected": 40,
         "share": 0.9,
+        "low": 35,
+        "high": 45,
+        "time": "2024-03-01T03:20:00Z",
     }
     assert [other["id"] for other in client.get("/api/incidents/3/similar").json()] == [1]
     assert client.get("/api/models/2").json()["current"]

@@ -47,6 +47,28 @@ def test_every_link_leads_to_a_page(any_project):
     assert "4 open incidents" in pages["/"]
 
 
+def test_blame_shows_its_range_and_time(client, project):
+    page, shown = client.get("/incidents/1").text, project.run("show", "1").stdout
+    assert "usually 35 to 45" in page
+    assert re.search(r"<strong>120</strong> <small>\s*<time[^>]*>2024-03-01 00:50:00 UTC", page)
+    assert re.search("35 to 45 +2024-03-01T00:50:00Z", shown)
+
+
+def test_hundreds_of_missing_features_make_a_short_page(client, project):
+    project.sql("UPDATE incidents SET kind = 'missing', chi2 = NULL, p_value = NULL WHERE id = 5")
+    project.sql(
+        "UPDATE blame SET seen = NULL, expected = NULL, low = NULL, high = NULL WHERE incident_id = 5"
+    )
+    parts = ", ".join(f"(5, {rank}, 'pod{rank}', 0.003)" for rank in range(2, 301))
+    project.sql(f"INSERT INTO blame (incident_id, rank, feature, share) VALUES {parts}")
+    for text in (client.get("/incidents/5").text, project.run("show", "5").stdout):
+        assert "300 features have stopped arriving" in text
+        assert "280 more" in text
+    assert "False alarm" in client.get("/incidents/5").text
+    assert re.findall(r'href="/incidents/(\d+)"', client.get("/incidents?kind=missing").text) == ["5"]
+    assert len(client.get("/api/verdicts?kind=missing").json()) == 20
+
+
 def test_pages_cope_with_what_retention_has_deleted(client, project):
     project.sql("DELETE FROM rows WHERE entity_id = 1 OR position < 100")
     project.sql("DELETE FROM models WHERE id IN (1, 3)")

@@ -38,6 +38,15 @@ def test_payload(sink, receiver):
     assert "webhook-signature" not in receiver.requests[0].headers
 
 
+def test_blame_has_its_range_and_time_where_they_are_known(sink, receiver):
+    old = incident().blame[0]
+    sink.send(opened(incident(blame=[old.model_copy(update={"low": 30, "high": 34, "time": START}), old])))
+    found = [
+        (part["low"], part["high"], part["time"]) for part in receiver.requests[0].json["incident"]["blame"]
+    ]
+    assert found == [(30, 34, "2024-03-09T14:05:00Z"), (None, None, None)]
+
+
 def test_names_arrive_unchanged_and_numbers_are_valid_json(sink, receiver):
     odd = awkward(chi2=math.inf, blame=[Blame(feature="a\nb", seen=math.nan, expected=1, share=1)])
     sink.send(opened(odd))
