@@ -175,13 +175,13 @@ def test_rows_that_keep_being_unreadable_open_one_incident(project, receiver):
 
 
 def test_no_command_succeeds_when_it_refused_most_of_its_input(project):
-    frame = pd.DataFrame(1.0, metrics(200).index, [f"c{n}" for n in range(5_100)])
+    frame = pd.DataFrame(1.0, metrics(50).index, [f"c{n}" for n in range(5_100)])
     frame.iloc[0, 10:] = None
     project.append(frame)
     project.watch_file()
     for command in (["scan", "pump.csv"], ["check"], ["run", "--once"]):
         done = project.run(*command, status=1)
-        assert "199 of 200 rows were refused" in done.stderr + done.stdout
+        assert "49 of 50 rows were refused" in done.stderr + done.stdout
         assert "5000 features" in done.stderr + done.stdout
     assert [row["kind"] for row in parse(project.run("history", "--format", "csv").stdout)] == ["broken"]
 

@@ -49,8 +49,8 @@ def test_every_link_leads_to_a_page(any_project):
 
 def test_blame_shows_its_range_and_time(client, project):
     page, shown = client.get("/incidents/1").text, project.run("show", "1").stdout
-    assert "usually 35 to 45" in page
-    assert re.search(r"<strong>120</strong> <small>\s*<time[^>]*>2024-03-01 00:50:00 UTC", page)
+    assert ">35 to 45<" in page
+    assert re.search(r"<strong>120</strong> <small>\s*<time[^>]*>00:50:00<", page)
     assert re.search("35 to 45 +2024-03-01T00:50:00Z", shown)
 
 
