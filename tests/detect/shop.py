@@ -1,13 +1,21 @@
 """A made-up web shop's metrics, and what a stream makes of them."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from oddwatch.clock import Clock
+from oddwatch.daemon.engine import Engine
+from oddwatch.daemon.entity import Entity
+from oddwatch.daemon.intake import Piece
+from oddwatch.daemon.pool import Pool
+from oddwatch.daemon.window import gather_window
+from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
-from tests.detect.replay import Replay, replay
+from oddwatch.detect.stream import Stream
 
 START = pd.Timestamp("2025-03-10", tz="UTC")  # a Monday
 
@@ -40,10 +48,48 @@ def to_rows(frame):
     return Rows(times, tuple(features), features.to_numpy(float), labels)
 
 
+class StrictEngine(Engine):
+    def finish_refit(self, entity):
+        entity.refit.future.result()  # the engine would only log a failure, and go on with the old model
+        super().finish_refit(entity)
+        assert not entity.refit_errors, entity.refit_errors
+
+
+class Outcome:
+    """An entity's verdicts, joined up."""
+
+    def __init__(self, entity, refits):
+        self.stream, self.refits = entity.stream, refits  # the rows seen at each refit
+        parts = [(stretch.position, stretch.verdicts) for stretch in entity.stretches]
+        for name in ("chi2", "p_value", "anomaly", "incident", "envelope", "page_at"):
+            setattr(self, name, np.concatenate([getattr(part, name) for _, part in parts]))
+        self.features = {at + row: names for at, part in parts for row, names in part.features.items()}
+        self.changes = [(at + one.row, one.event, one.incident) for at, part in parts for one in part.changes]
+
+
+def run_engine(rows, policy=None, batch=None, restart=False):
+    """With `restart`, the stream is rebuilt from bytes after every batch."""
+    policy, batch, refits = policy or Policy(), batch or len(rows), []
+
+    def gather(entity):
+        refits.append(entity.stream.seen)
+        return gather_window(entity, None)
+
+    entity = Entity("", {}, Stream(policy, None, None))
+    engine = StrictEngine(policy, Pool(), gather, logging.getLogger("oddwatch"), Clock())
+    for start in range(0, len(rows), batch):
+        part = rows[start : start + batch]
+        engine.score([(entity, Piece({}, part, np.arange(len(part))))], catching_up=True)
+        if restart:
+            model = entity.stream.model and Model.from_bytes(entity.stream.model.to_bytes())
+            entity.stream = Stream(policy, entity.stream.dump(), model)
+    return Outcome(entity, refits)
+
+
 @dataclass
 class Watched:
     frame: pd.DataFrame
-    out: Replay
+    out: Outcome
 
     def incidents(self, start, hours=np.inf):
         """The incidents that are open at some time in that span, as they last stood."""
@@ -74,4 +120,4 @@ class Watched:
 
 
 def watch(frame, **settings):
-    return Watched(frame, replay(to_rows(frame), Policy(**settings)))
+    return Watched(frame, run_engine(to_rows(frame), Policy(**settings)))

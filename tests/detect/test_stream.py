@@ -6,8 +6,7 @@ import pytest
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import DAY, FeatureRule, Policy
 from oddwatch.detect.stream import Stream
-from tests.detect.replay import replay
-from tests.detect.shop import day, during, shop, to_rows, watch
+from tests.detect.shop import day, during, run_engine, shop, to_rows, watch
 
 
 def eventful(rng):
@@ -22,7 +21,7 @@ def eventful(rng):
 @pytest.mark.parametrize("batch", [1, 7, 100])
 def test_batches_and_restarts_make_no_difference(rng, batch):
     rows = eventful(rng)
-    whole, parts = replay(rows), replay(rows, batch=batch, restart=True)
+    whole, parts = run_engine(rows), run_engine(rows, batch=batch, restart=True)
     assert len(whole.changes) >= 6
     assert parts.refits == whole.refits
     assert parts.chi2 == pytest.approx(whole.chi2, rel=1e-3, nan_ok=True)
@@ -30,8 +29,14 @@ def test_batches_and_restarts_make_no_difference(rng, batch):
     assert parts.features == whole.features
 
 
+def test_a_refit_that_fails_fails_the_test(rng, monkeypatch):
+    monkeypatch.setattr("oddwatch.daemon.pool.fit_model", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        watch(shop(rng, 1))
+
+
 def test_refits_come_early_and_then_daily(rng):
-    refits = replay(to_rows(shop(rng, 8))).refits
+    refits = run_engine(to_rows(shop(rng, 8))).refits
     assert refits[:2] == [60, 84]
     assert np.diff(refits)[-4:] == pytest.approx(144, abs=3)
 
@@ -46,7 +51,7 @@ def test_refits_come_early_and_then_daily(rng):
     ],
 )
 def test_spoilt_bytes_are_refused(rng, spoil, message):
-    stream = replay(to_rows(shop(rng, 1))).stream
+    stream = run_engine(to_rows(shop(rng, 1))).stream
     with pytest.raises(ValueError, match=message):
         Model.from_bytes(spoil(stream.model.to_bytes()))
     with pytest.raises(ValueError, match=message):
