@@ -4,10 +4,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 from oddwatch import Detector
-from tests.detect.shop import day, shop
+from tests.detect.shop import day, during, shop
 
 
 @pytest.fixture
@@ -186,3 +186,193 @@ def test_a_plain_fit_loads_no_solver():
         "import sys, numpy, oddwatch; oddwatch.Detector().fit(numpy.eye(20)); print('cvxpy' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_arrays_need_no_pandas():
+    code = "import sys; sys.modules['pandas'] = None; import numpy, oddwatch; X = numpy.eye(20); "
+    subprocess.run(
+        [sys.executable, "-c", code + "oddwatch.Detector().fit(X).score(X, explain=True)"], check=True
+    )
+
+
+def band(scores):
+    return np.stack([scores.expected, scores.low, scores.high])
+
+
+@both_orders
+def test_the_band_is_in_each_features_units(rng, ordered, monkeypatch):
+    X = rng.normal([1000, np.nan, -5], [10, 1, 0.1], (2300, 3))
+    detector = Detector(ordered=ordered).fit(X[:2000])
+    plain, scores = detector.score(X[2000:]), detector.score(X[2000:], explain=True)
+    assert plain.expected is plain.low is plain.high is None
+    assert (plain.envelope, plain.page_at) == (detector.model_.limit, detector.model_.page_at)
+    assert (plain.anomaly == (plain.chi2 > plain.envelope)).all()
+    assert scores.expected.mean(axis=0) == pytest.approx([1000, np.nan, -5], rel=0.01, nan_ok=True)
+    assert np.isnan(band(scores)[..., 1]).all()
+    assert ((scores.low < scores.expected) & (scores.expected < scores.high))[:, [0, 2]].all()
+    monkeypatch.setattr("oddwatch.detect.detector.CELLS", 14)
+    assert band(detector.score(X[2000:], explain=True)) == pytest.approx(band(scores), rel=1e-4, nan_ok=True)
+
+
+def normal_history(kind, rng):
+    """Sixteen days to learn from, and four to score. The feature of that kind is `x`."""
+    frame = shop(rng, 20)
+    count, noise = len(frame), rng.normal(size=len(frame))
+    frame = frame[["heap", "wait"]].assign(x=frame.orders)
+    if kind == "trend":
+        frame["x"] = 100 + 5 * day(frame) + noise
+    elif kind == "regimes":
+        high = (np.arange(count) % 2).repeat(rng.integers(20, 70, count))[:count]
+        frame += np.outer(high, [200, 40, 0])
+        frame["x"] = 50 + 20 * high + noise
+    elif kind == "noise that grows with load":
+        frame["x"] = (550 - 450 * np.cos(2 * np.pi * day(frame))) * (1 + 0.05 * noise)
+    elif kind == "autocorrelated":
+        frame["x"] = 100 + signal.lfilter([1], [1, -0.95], noise)
+    elif kind == "related":
+        frame["wait"] = frame.x**2 / 1000 + noise
+    elif kind == "counter":
+        frame["x"] = frame.x.cumsum()
+    return frame[day(frame) < 16], frame[day(frame) >= 16].copy()
+
+
+KINDS = ["daily habit", "trend", "regimes", "noise that grows with load", "autocorrelated"]
+three_seeds = pytest.mark.parametrize("seed", range(3))
+
+
+@three_seeds
+@pytest.mark.parametrize("kind", [*KINDS, "counter", "related", "unordered"])
+def test_a_cell_has_no_say_in_its_own_band(kind, seed):
+    rng = np.random.default_rng(seed)
+    train, test = normal_history(kind, rng)
+    detector, test = Detector(ordered=kind != "unordered").fit(train), test[:150]
+    if kind == "regimes":
+        assert detector.model_.expectation.baseline.regimes.centres.shape[1] == 2
+    before = band(detector.score(test, explain=True))
+    for column in range(test.shape[1]):
+        for change in (0.5, -3, 20, -20, 200, -200, 1e7, -1e7, np.nan):
+            row, changed = rng.integers(len(test)), test.copy()
+            changed.iloc[row, column] += change
+            after = band(detector.score(changed, explain=True))
+            assert after[:, row, column] == pytest.approx(before[:, row, column], rel=1e-6), (
+                row,
+                column,
+                change,
+            )
+
+
+@three_seeds
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_band_holds_normal_values(kind, seed):
+    train, test = normal_history(kind, np.random.default_rng(seed))
+    scores = Detector().fit(train).score(test, explain=True)
+    assert ((scores.low <= test) & (test <= scores.high)).mean().min() >= 0.99
+    # A band as wide as the feature's whole range would hold them too.
+    assert np.median((scores.high - scores.low)[:, 2]) < np.ptp(train.x)
+
+
+@three_seeds
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_band_does_not_chase_a_fault(kind, seed):
+    train, test = normal_history(kind, np.random.default_rng(seed))
+    detector, fault = Detector().fit(train), during(test, 17.25, 4)
+    _, low, high = band(detector.score(test, explain=True))[:, fault, 2]
+    size = 3 * (high - low).max()
+    test.loc[fault, "x"] += size
+    expected, _, raised = band(detector.score(test, explain=True))[:, fault, 2]
+    assert (test.x[fault] > raised).all()
+    assert (expected < high + size / 10).all()
+
+
+@pytest.fixture
+def frames(rng):
+    frame = shop(rng, 8)
+    return frame[day(frame) < 7], frame[day(frame) >= 7].copy()
+
+
+@pytest.mark.parametrize(
+    "names", [list("abcde"), [4, 2, 0, 1, 3], pd.MultiIndex.from_product([["a"], range(5)])]
+)
+def test_columns_are_matched_by_name(frames, names):
+    train, test = (frame.set_axis(names, axis=1) for frame in frames)
+    detector, order = Detector().fit(train), [2, 0, 4, 1, 3]
+    straight, mixed = (detector.score(X, explain=True) for X in (test, test.iloc[:, order]))
+    assert list(detector.feature_names_in_) == list(names)
+    assert mixed.chi2 == pytest.approx(straight.chi2)
+    assert mixed.contributions == pytest.approx(straight.contributions[:, order])
+    assert band(mixed) == pytest.approx(band(straight)[..., order])
+    pd.testing.assert_frame_equal(mixed.to_frame(), straight.to_frame(), check_like=True)
+
+
+def test_arrays_go_by_position(frames):
+    train, test = frames
+    detector = Detector().fit(train)
+    chi2 = detector.score(test).chi2
+    assert detector.score(test.to_numpy(), test.index).chi2 == pytest.approx(chi2)
+    detector.fit(train.to_numpy(), train.index)
+    assert not hasattr(detector, "feature_names_in_")
+    assert detector.score(test.add_prefix("new_")).chi2 == pytest.approx(chi2)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda X: X.drop(columns="heap"), "missing 'heap'$"),
+        (lambda X: X.assign(disk=1), ": unknown 'disk'$"),
+        (lambda X: X.rename(columns={"heap": "disk"}), "missing 'heap'; unknown 'disk'"),
+        (lambda X: X.rename(columns={"heap": "wait"}), "duplicate columns: 'wait'"),
+        (lambda X: X.assign(heap="full", wait=X.index), "not numeric: 'wait', 'heap'"),
+        (lambda X: X.set_axis([pd.NaT, *X.index[1:]]), "one valid time"),
+        (lambda X: X.heap, "rows x features"),
+    ],
+)
+def test_mistakes_in_frames_are_named(frames, spoil, message):
+    with pytest.raises(ValueError, match=message):
+        Detector().fit(frames[0]).score(spoil(frames[1]))
+
+
+def test_numbers_in_an_object_column_are_numbers(frames):
+    train, test = frames
+    detector, cells = Detector().fit(train), [pd.NA, None, *test.heap[2:]]
+    test.loc[test.index[:2], "heap"] = np.nan
+    assert detector.score(test.assign(heap=cells)).chi2 == pytest.approx(detector.score(test).chi2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_times_come_from_the_index_and_in_any_zone(frames):
+    train, test = frames[0], frames[1][50:]
+    chi2 = (
+        Detector()
+        .fit(train.to_numpy(), train.index.tz_localize(None).to_numpy())
+        .score(test.to_numpy(), test.index.tz_localize(None).to_numpy())
+        .chi2
+    )
+    detector, tokyo = Detector().fit(train.tz_convert("America/Lima")), test.index.tz_convert("Asia/Tokyo")
+    for X in (test, test.tz_localize(None), test.set_axis(tokyo)):
+        assert detector.score(X).chi2 == pytest.approx(chi2)
+    for times in (tokyo, pd.Series(tokyo), list(tokyo), tokyo.to_pydatetime()):
+        assert detector.score(test.shift(freq="5h"), times).chi2 == pytest.approx(chi2)
+
+
+@both_orders
+def test_the_index_is_ignored_by_a_model_without_times(frames, ordered):
+    train, test = (frame.assign(sold=frame.orders.cumsum()) for frame in frames)
+    chi2 = Detector(ordered=ordered).fit(train.to_numpy()).score(test.to_numpy()).chi2
+    detector = Detector(ordered=ordered).fit(train.reset_index(drop=True) if ordered else train)
+    assert detector.score(test).chi2 == pytest.approx(chi2)
+
+
+def test_scores_make_a_frame(frames):
+    train, test = frames[0], frames[1].tz_convert("Asia/Tokyo")
+    test.loc[test.index[9], "heap"] += 500
+    detector = Detector().fit(train)
+    plain, scores = detector.score(test).to_frame(), detector.score(test, explain=True)
+    assert list(plain) == ["chi2", "p_value", "anomaly", "envelope", "page_at"]
+    pd.testing.assert_index_equal(plain.index, test.index)
+    assert (plain.anomaly == (plain.chi2 > plain.envelope)).all()
+    line = scores.to_frame().iloc[9]
+    assert (line.blamed, line.anomaly, len(line)) == ("heap", True, 6 + 3 * 5)
+    assert [line.heap_expected, line.heap_low, line.heap_high] == list(band(scores)[:, 9, 3])
+    assert list(detector.score(test.to_numpy(), test.index).to_frame().index) == list(test.index)
+    assert list(detector.score(test.to_numpy()).to_frame().index) == list(range(len(test)))
+    assert detector.score(test[:0], explain=True).to_frame().shape == (0, 21)
