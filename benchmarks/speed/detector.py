@@ -1,5 +1,6 @@
 """The default Detector beside scikit-learn and River."""
 
+import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,11 +9,11 @@ from river.anomaly import HalfSpaceTrees
 from sklearn.ensemble import IsolationForest
 from sklearn.svm import OneClassSVM
 
-from benchmarks.speed.common import FEATURES, TRAINING, at_least, make_frame, reported, seconds
+from benchmarks.speed.common import FEATURES, TRAINING, at_least, at_most, make_frame, seconds
 from oddwatch import Detector
-from oddwatch.detect.kernel import KernelModel
 
 ROWS, RIVER_ROWS = 1_000_000, 20_000
+FIT_ROWS, WIDE_ROWS = 20_000, 2_000
 
 
 def measure(folder: Path) -> Iterator[str]:
@@ -39,11 +40,22 @@ def measure(folder: Path) -> Iterator[str]:
         seconds(lambda: Detector().fit(train, before)),
         seconds(lambda: OneClassSVM().fit(scaled), 2),
     )
-    yield at_least("Refit, beside OneClassSVM", f"{fit:.2f} against {theirs:.2f} s", theirs / fit, 1)
-
-    yield _kernel_share(
-        next(filter(None, (view.model for view in detector.model_.scorer.single().distances)))
+    yield at_least(
+        "Refit, beside OneClassSVM", f"{fit * 1e3:,.0f} against {theirs * 1e3:,.0f} ms", theirs / fit, 1
     )
+
+    rows, when = np.ascontiguousarray(frame[:FIT_ROWS]), frame.index[:FIT_ROWS]
+    fit = 1e3 * seconds(lambda: Detector().fit(rows, when), 10)
+    yield at_most(f"Fit {FIT_ROWS:,} rows of {FEATURES} features", f"{fit:.1f} ms", fit, 25, " ms")
+
+    narrow, wide = _fit_costs(1_000), _fit_costs(5_000)
+    for (cost, unit), few, many in zip(
+        (("Fit time", "s"), ("Peak memory of a fit", "MB"), ("Model size", "MB")), narrow, wide, strict=True
+    ):
+        # Linear growth is 5x. A fifth more still counts as about linear.
+        yield at_most(
+            f"{cost}, 5,000 features over 1,000", f"{many:,.2f} against {few:,.2f} {unit}", many / few, 6
+        )
 
 
 def _river_rate(train: np.ndarray, test: np.ndarray) -> float:
@@ -56,12 +68,15 @@ def _river_rate(train: np.ndarray, test: np.ndarray) -> float:
     return len(rows) / seconds(lambda: [trees.score_one(row) for row in rows])
 
 
-def _kernel_share(model: KernelModel) -> str:
-    rng, count = np.random.default_rng(0), 200_000
-    square = rng.normal(size=(1024, 1024)).astype(np.float32)
-    peak = 2 * 1024**3 / seconds(lambda: square @ square, 10)
-    landmarks, width = model.landmarks.shape
-    points = np.asfortranarray(rng.normal(size=(count, width)), model.axes.dtype)
-    rate = 2 * count * landmarks * (width + len(model.variances)) / seconds(lambda: model.mahalanobis(points))
-    work = f"Kernel's two products ({landmarks} landmarks, {FEATURES} features)"
-    return reported(work, f"{rate / 1e9:.1f} GFLOP/s, {rate / peak:.0%} of float32 matmul's {peak / 1e9:.0f}")
+def _fit_costs(width: int) -> tuple[float, float, float]:
+    """Seconds, peak megabytes and the model's megabytes."""
+    rng, frame = np.random.default_rng(0), make_frame(WIDE_ROWS)
+    rows = frame.to_numpy() @ rng.normal(size=(FEATURES, width)) / FEATURES + rng.normal(
+        size=(WIDE_ROWS, width)
+    )
+    took = seconds(lambda: Detector().fit(rows, frame.index), 2)
+    tracemalloc.start()  # only now, as tracing slows the fit
+    model = Detector().fit(rows, frame.index).model_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return took, peak / 1e6, len(model.to_bytes()) / 1e6
