@@ -15,12 +15,18 @@ from oddwatch.detect.expected.level import Level
 from oddwatch.detect.expected.readings import Last, Readings
 from oddwatch.detect.expected.regimes import Regimes
 from oddwatch.detect.expected.spread import Spread
+from oddwatch.detect.expected.swings import Swings, find_swings
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Ints, Lasting, Rows, Window
-from oddwatch.detect.scoring.envelope import Envelope, fit_envelope
-from oddwatch.detect.scoring.evidence import Evidence, fit_evidence
-from oddwatch.detect.scoring.limits import limit, peaks
+from oddwatch.detect.scoring.distance import Distance
+from oddwatch.detect.scoring.envelope import Envelope
+from oddwatch.detect.scoring.evidence import Evidence
+from oddwatch.detect.scoring.relations import Relation
+from oddwatch.detect.scoring.scorer import Scorer, fit_scorer
+from oddwatch.detect.summary import summarise
+from oddwatch.detect.kernel import KernelModel
+from oddwatch.detect.expected.presence import count_absent, find_absence, find_stillness
 from oddwatch.detect.training import Purpose, Training, prepare
 
 FORMAT = 2
@@ -33,7 +39,9 @@ class Carry:
 
     last: Last
     memory: Memory
-    run: Floats
+    evidence: Floats
+    absent: Floats
+    stays: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,8 @@ class Origin:
     labels: tuple[str, ...]  # those met, up to one more than can be regimes
     settings: str
     timezone: str
+    churn: bool  # features come and go, so a new one is no reason either
+    sample: Floats  # some rows in the projection
 
     @property
     def patience(self) -> int:
@@ -70,9 +80,9 @@ class Scored:
     cells: Floats
     read: Readings
     deviations: Deviations
-    own: Floats  # how odd each cell is by itself
+    absent: Floats  # rows for which each feature has been empty
+    frozen: Bools
     parts: Floats  # each feature's part of the distance
-    distance: Floats
     chi2: Floats
     p_value: Floats
     carry: Carry
@@ -94,52 +104,59 @@ class Model:
     counters: Bools  # declared ones, whose users think in rates
     growth: Floats
     stillness: Floats  # the repeats at which a feature is frozen
-    absence: Floats
+    absence: Floats  # the empty rows at which it is missing
+    swings: Swings
     expectation: Expectation
-    evidence: Evidence
-    envelope: Envelope
-    limit: float  # the chi2 above which a row is an anomaly
-    page_at: float
-    page_distance: float
+    scorer: Scorer
     carry: Carry  # as it stood after the window's last row
+
+    @cached_property
+    def limit(self) -> float:
+        """The chi2 above which a row is an anomaly."""
+        return float(self.scorer.envelope.chi2(self.scorer.outside))
+
+    @cached_property
+    def page_at(self) -> float:
+        """The chi2 at which an incident opens at once."""
+        return float(self.scorer.envelope.chi2(self.scorer.page))
 
     def score(self, rows: Rows, carry: Carry, single: bool = False) -> Scored:
         """Score one or more rows, which follow those that left `carry`. `single` allows float32."""
         cells, local = readings.tidy(rows.columns(self.names).T), clock.local(rows.times, self.origin.timezone)
         read = readings.read(cells, rows.times, self.growth, self.origin.step, carry.last)
         found, memory = self.expectation.deviate(read, rows.times, local, rows.labels, carry.memory, single)
-        odd, own, run = self.evidence.weigh(found.sudden, found.residuals, carry.run)
-        parts = _parts(odd)
-        if (frozen := (read.repeats >= self.stillness) & ~np.isnan(cells)).any():
-            parts += frozen * self.page_distance * (1.5 + np.log((read.repeats / self.stillness).clip(1)))
-        distance = parts.sum(axis=0)
-        chi2 = self.envelope.chi2(distance)
-        p_value = self.envelope.p_value(chi2)
-        return Scored(self, rows, local, cells, read, found, own, parts, distance, chi2, p_value, Carry(read.last, memory, run))
+        parts, evidence = self.scorer.measure(found, carry.evidence)
+        absent, overdue, stays = count_absent(cells, carry.absent), read.repeats / self.stillness, carry.stays
+        if len(stays):
+            stopped, stays = self.swings.overdue(found.residuals, stays)
+            overdue = overdue * np.ones_like(cells)
+            overdue[self.swings.features] = np.maximum(overdue[self.swings.features], stopped)
+        if (frozen := overdue >= 1).any():
+            frozen = frozen & ~np.isnan(cells)
+            parts += frozen * self.scorer.page * (1.5 + np.log(overdue.clip(1)))
+        chi2 = self.scorer.envelope.chi2(parts.sum(axis=0))
+        after = Carry(read.last, memory, evidence, absent[:, -1:].copy(), stays)
+        return Scored(self, rows, local, cells, read, found, absent, frozen, parts, chi2, self.scorer.envelope.p_value(chi2), after)
 
     def summary(self) -> dict[str, Any]:
         """The model in plain, JSON-safe terms."""
-        return {"limit": self.limit, "page_at": self.page_at}
+        return summarise(self)
 
     def to_bytes(self) -> bytes:
         return pack(self, FORMAT)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Spread)
-        model = unpack(data, FORMAT, (cls, *parts, Evidence, Envelope, Carry, Last, Memory))
+        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Spread, Swings)
+        model = unpack(data, FORMAT, (cls, *parts, Scorer, Relation, Evidence, Distance, KernelModel, Envelope, Carry, Last, Memory))
         if not isinstance(model, cls):
             raise ValueError("the stored bytes are not a model")
         return model
 
 
-def _parts(odd):
-    return (tuning.KNEE * np.arcsinh(odd / tuning.KNEE)) ** tuning.POWER * 30 + 1e-9
-
-
 def settings_of(policy: Policy) -> str:
     """The settings that a model depends on. When they change, it is out of date."""
-    rates = (policy.false_alarm_rate, policy.false_incident_every)
+    rates = (policy.false_alarm_rate, policy.false_incident_every, policy.alert_on)
     return repr(
         (*rates, policy.window, policy.timezone, sorted(policy.counters), policy.selection, policy.seed)
     )
@@ -159,32 +176,11 @@ def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: P
     wait = previous.origin.patience if previous else patience(step, training.length)
     expectation, training, found, memory = fit_expectation(read, training, earlier, window.lasting, wait, policy.seed)
 
-    stillness = np.full((len(names), 1), np.inf)
-    if purpose.ordered:
-        repeats = np.broadcast_to(read.repeats, training.cells.shape)
-        still = robust.mean(training.masked((repeats > 0).astype("f4"))[:, robust.sample(count)])
-        for change in training.accepted[-1:]:
-            still = np.maximum(still, (repeats[:, training.rows_of(change).start :] > 0).mean(axis=1, keepdims=True))
-        stillness = np.where(still < tuning.LIVELY, readings.longest_streak(read.repeats, training.normal), np.inf)
-
-    every = policy.false_incident_every
-    least = tuning.LEVEL_FLOOR * np.maximum(np.abs(expectation.level.range).max(axis=0), tuning.FLOOR * expectation.spread.line[2])
-    evidence, odd, run = fit_evidence(found.sudden, found.residuals, least, training, every)
-    normal = training.normal[:, training.latest].all(axis=0)
-    if normal.sum() < tuning.FEWEST_ROWS:
-        normal[:] = True
-    distance = _parts(odd).sum(axis=0)
-    calm = normal & ((training.incident[training.latest] == 0) | np.isin(training.incident[training.latest], [c.number for c in training.accepted]))
-    usual = float(np.median(distance[normal]))
-    size = np.sqrt(np.where(normal, distance - usual, np.nan).clip(0))[None]
-    page = max(float(limit(peaks(size, step), len(distance), step, every, tuning.PAGE_A, tuning.PAGE_B)[0, 0]) ** 2, tuning.PAGE_FLOOR * float(_parts(1.0)))
-    page = usual + page * (1 + tuning.PAGE_YOUTH / normal.sum())
-    rare = (page, min(step / clock.SECOND / every / tuning.RARE, 0.0002)) if purpose.ordered else None
-    envelope = fit_envelope(distance[calm if tuning.ENV_CALM and calm.sum() >= 10 else normal], len(names), rare)
-    outside = envelope.limit(policy.false_alarm_rate)
-    page = max(page, outside * 1.0001)
-    outside, page_at = envelope.chi2(np.array([outside, page])).tolist()
-
+    scorer, evidence = fit_scorer(found, training, policy, np.abs(expectation.level.range).max(axis=0) * tuning.LEAST_R)
+    absent = count_absent(training.cells, np.zeros((len(names), 1), "f4"))
+    absence, churn = find_absence(absent, training)
+    stillness = find_stillness(read.repeats, training) if purpose.ordered else np.full_like(absence, np.inf)
+    swings, stays = find_swings(found.residuals, expectation.level.weights.sum(axis=0), training)
     origin = Origin(
         rows=count,
         length=training.length,
@@ -195,9 +191,11 @@ def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: P
         labels=tuple(sorted(set(window.rows.labels.tolist()) - {None})[: tuning.MOST_REGIMES + 1]),
         settings=settings_of(policy),
         timezone=policy.timezone,
+        churn=churn,
+        sample=expectation.baseline.regimes.plane(found.scaled, found.regime),
     )
-    absence = np.full((len(names), 1), np.inf)
-    return Model(names, origin, counters, growth, stillness, absence, expectation, evidence, envelope, outside, page_at, page, Carry(read.last, memory, run))
+    carry = Carry(read.last, memory, evidence, absent[:, -1:].copy(), stays)
+    return Model(names, origin, counters, growth, stillness, absence, swings, expectation, scorer, carry)
 
 
 def _met(rows: Rows, modelled: tuple[str, ...]) -> tuple[str, ...]:

@@ -10,6 +10,8 @@ from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected.band import Memory
 from oddwatch.detect.expected.readings import Last
 from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents.missing import Absences, Watching
+from oddwatch.detect.incidents.rules import without_excused
 from oddwatch.detect.incidents.pager import Open, Pager, Paging
 from oddwatch.detect.model import Carry, Model, settings_of
 from oddwatch.detect.packing import pack, unpack
@@ -29,6 +31,7 @@ CELLS = 50_000  # scored at a time
 class State:
     schedule: Schedule
     pager: Pager
+    absences: Absences
     carry: Carry | None = None
     model: tuple[int, ...] = ()  # tells which model `carry` belongs to
     flagged: float = 0.0  # fading counts of rows outside incidents
@@ -54,9 +57,10 @@ class Stream:
                 schedule.times, schedule.now, schedule.fitted_time = (now,) * clock.VOTES, now, now
             schedule.due = model is None and seen >= FIRST_ROWS
             going = tuple(Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in resumed)
-            self._state = State(schedule, Pager(incidents, going))
+            anomalies, missing = (tuple(one for one in going if one.incident.kind == kind) for kind in ("anomaly", "missing"))
+            self._state = State(schedule, Pager(incidents, anomalies), Absences(missing))
         else:
-            self._state = unpack(state, FORMAT, (State, Schedule, Pager, Open, Incident, Blame, Carry, Last, Memory))
+            self._state = unpack(state, FORMAT, (State, Schedule, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory))
             if not isinstance(self._state, State):
                 raise ValueError("the stored bytes are not a stream's state")
         own = self._state
@@ -78,16 +82,15 @@ class Stream:
 
     @property
     def refit_due(self) -> bool:
-        return self._state.schedule.due or bool(self.lasting)
-
-    @property
-    def open_incident(self) -> Incident | None:
-        return self.open_incidents[-1] if self.open_incidents else None
+        # While a real fault lasts there is nothing new to learn.
+        held = self.model and any(one.incident.number in self.real for one in self._state.pager.open)
+        return (self._state.schedule.due and not held) or bool(self.lasting)
 
     @property
     def open_incidents(self) -> tuple[Incident, ...]:
         """Oldest first."""
-        return tuple(one.incident for one in self._state.pager.open)
+        both = (*self._state.pager.open, *self._state.absences.open)
+        return tuple(sorted((one.incident for one in both), key=lambda incident: incident.number))
 
     @property
     def lasting(self) -> tuple[Lasting, ...]:
@@ -100,8 +103,8 @@ class Stream:
 
     def dismiss(self, number: int) -> None:
         """Drop an open incident, so that whatever comes next opens one of its own."""
-        pager = self._state.pager
-        pager.open = tuple(one for one in pager.open if one.incident.number != number)
+        for kind in (self._state.pager, self._state.absences):
+            kind.open = tuple(one for one in kind.open if one.incident.number != number)
 
     def _waits(self, one: Open) -> float:
         """Rows until a refit may accept it."""
@@ -200,15 +203,27 @@ class Stream:
         own = self._state
         scored = model.score(rows, own.carry or model.carry)
         own.carry = scored.carry
-        paging = Paging(own.pager, scored, scored.parts, position, self.policy.alert_on == "rows")
+        parts = without_excused(scored, self.policy)
+        paging = Paging(own.pager, scored, parts, position, self.policy.alert_on == "rows")
+        watching = Watching(own.absences, own.pager, scored, position, self.real)
         anomaly, numbers = scored.chi2 > model.limit, np.zeros(len(rows), np.int64)
-        odd, row = np.append(np.flatnonzero(anomaly), len(rows)), 0
-        while (row := row if own.pager.open or own.pager.outside else int(odd[odd.searchsorted(row)])) < len(rows):
-            paging.step(row)
-            numbers[row] = self._newest
-            row += 1
+        # While all is calm, only the rows that could change that are visited.
+        stops, row = np.union1d(np.flatnonzero(anomaly), [*watching.rows, len(rows)]), 0
+        away: dict[int, tuple[str, ...]] = {}
+        while row < len(rows):
+            if own.pager.open or own.pager.outside or own.absences.open or row == stops[stops.searchsorted(row)]:
+                paging.step(row)
+                watching.step(row)
+                numbers[row] = self._newest
+                for one in own.absences.open:
+                    if one.incident.number == numbers[row]:
+                        away[start + row] = one.features[: tuning.MOST_NAMED]
+                row += 1
+            else:
+                row = int(stops[stops.searchsorted(row)])
         paging.finish()
-        changes = paging.changes
+        watching.finish()
+        changes = sorted(paging.changes + watching.changes, key=lambda change: change.row)
 
         part = slice(start, start + len(rows))
         verdicts.chi2[part], verdicts.p_value[part] = scored.chi2, scored.p_value
@@ -218,6 +233,7 @@ class Stream:
         named = (anomaly | (numbers > 0)).nonzero()[0]
         if len(named):
             verdicts.features.update(zip((start + named).tolist(), [tuple(model.names[i] for i in blame.ranked(share)) for share in blame.shares(scored.parts[:, named]).T], strict=True))
+        verdicts.features.update(away)
         self._tally(anomaly[numbers == 0])
 
     def _tally(self, flags: Bools) -> None:

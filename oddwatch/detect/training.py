@@ -31,6 +31,8 @@ class Training:
     incident: Ints
     faults: Bools  # rows of long incidents. Short ones may be spikes that a feature always has.
     accepted: tuple[Lasting, ...]
+    churn: bool  # several features of the window have gone, and are left out
+    thinned: bool
     step: int
     purpose: Purpose
 
@@ -48,7 +50,7 @@ class Training:
     @cached_property
     def latest(self) -> slice:
         """The rows that were not thinned out, which show how one row follows from another."""
-        return slice(-round(tuning.WHOLE_SHARE * len(self.times)) if self.length > tuning.MOST_ROWS else 0, None)
+        return slice(-round(tuning.WHOLE_SHARE * len(self.times)) if self.thinned else 0, None)
 
     @cached_property
     def normal(self) -> Bools:
@@ -58,6 +60,16 @@ class Training:
             normal[:, self.rows_of(change)] |= ~np.isin(self.names, change.others)[:, None]
         normal[normal[:, self.latest].sum(axis=1) < tuning.FEWEST_ROWS] = True
         return normal
+
+    @property
+    def calm(self) -> Bools:
+        """The rows that are in no incident, or in one that was accepted."""
+        return np.isin(self.incident, [0, *(change.number for change in self.accepted)])
+
+    @property
+    def recently_accepted(self) -> list[Lasting]:
+        since = self.positions[-1] - tuning.WAY_BACK / self.step
+        return [change for change in self.accepted if change.end > since]
 
     def rows_of(self, change: Lasting) -> slice:
         return slice(*np.searchsorted(self.positions, [change.first, change.end]).tolist())
@@ -78,13 +90,19 @@ def prepare(window: Window, timezone: str, purpose: Purpose) -> Training:
         middle = clock.steady(np.pad(rows.times, clock.VOTES // 2, "reflect"), rows.times[:0])
         keep &= np.abs(rows.times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step)
     kept = np.flatnonzero(keep)
-    most = max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, len(rows.names)))
+    most = min(tuning.MOST_ROWS, max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, len(rows.names))))
     if len(kept) > most:
         kept = np.concatenate([kept[start:end] for start, end in window_runs(0, len(kept), most)])
 
     whole = len(kept) == len(rows)
     cells = tidy((rows.values if whole else rows.values[kept]).T)
-    enough = np.flatnonzero((~np.isnan(cells)).sum(axis=1) >= tuning.FEWEST_ROWS)
+    seen = ~np.isnan(cells)
+    counts = seen.sum(axis=1)
+    # A feature that has been away for long, by its own pace too, has gone. Keeping it would grow the model.
+    away = seen[:, ::-1].argmax(axis=1) if seen.size else counts
+    pace = (len(kept) - away - seen.argmax(axis=1)) / np.maximum(counts, 1) if seen.size else counts
+    gone = purpose.ordered & (away > np.maximum(2 * tuning.PATIENCE // step, tuning.FIRST_ROWS * pace))
+    enough = np.flatnonzero((counts >= tuning.FEWEST_ROWS) & ~gone)
     if not len(enough):
         raise ValueError(f"a model needs a feature with at least {tuning.FEWEST_ROWS} values")
     order = sorted(enough, key=lambda i: rows.names[i])
@@ -97,18 +115,19 @@ def prepare(window: Window, timezone: str, purpose: Purpose) -> Training:
         labels=rows.labels[kept],
         positions=positions,
         incident=incident,
-        faults=_long(incident > 0, positions, step),
+        faults=_faults(incident > 0, window.anomaly[kept], positions, step),
         accepted=(),
+        churn=len(np.unique(away[gone] // tuning.LASTING_ROWS)) >= tuning.CHURN,
+        thinned=bool(positions[-1] - positions[0] >= most),
         step=step,
         purpose=purpose,
     )
 
 
-def _long(marked: Bools, positions: Ints, step: int) -> Bools:
-    """The runs of marked rows that are too long for a spike, or that have yet to end."""
-    starts, ends = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).T
-    long = np.zeros(len(marked), bool)
-    for start, end in zip(starts, ends, strict=True):
-        rows = positions[min(end, len(marked) - 1)] - positions[start]
-        long[start:end] = end == len(marked) or rows > max(tuning.SHORT_ROWS, tuning.LASTING // step)
-    return long
+def _faults(marked: Bools, anomaly: Bools, positions: Ints, step: int) -> Bools:
+    """The incidents that have yet to end, or in which rows stayed odd for too long to be spikes."""
+    faults, longest = np.zeros(len(marked), bool), max(tuning.SHORT_ROWS, tuning.LASTING // step)
+    for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
+        share, rows = anomaly[start:end].mean(), positions[min(end, len(marked) - 1)] - positions[start]
+        faults[start:end] = end == len(marked) or (share > 0.5 and share * rows > longest)
+    return faults

@@ -36,13 +36,12 @@ class Memory:
 class Deviations:
     """Features x rows, with NaN for an empty cell."""
 
-    sudden: Floats  # from the expected value, in spreads
+    spreads: Floats  # from the expected value
     residuals: Floats  # from the baseline
     scaled: Floats  # the readings, on the model's scale
     regime: Ints
     # The rest is for the band, which is worked out only when asked for.
     level: Floats
-    factor: Floats
     added: Floats
     back: Floats
     before: Memory
@@ -80,7 +79,7 @@ class Expectation:
             before = np.append(found.before.regime, found.regime)[rows]
             regime = self.baseline.regimes.foresee(found.scaled[:, rows], labels[rows], before)
         expected = self.baseline.usual(regime, times[rows], local[rows]) + found.level[:, rows]
-        spread = self.spread.steady(expected, regime, local[rows]) * found.factor[:, rows]
+        spread = self.spread.steady(expected, regime, local[rows])
         spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
         if self.baseline.former.any():
             expected += robust.hold(found.back, np.isnan(found.scaled), found.before.back)[:, rows]
@@ -92,12 +91,11 @@ def _finish(
     back: Floats, elapsed: Floats, after: Memory, before: Memory,
 ) -> tuple[Deviations, Memory]:
     errors = residuals - level
-    factor, added, state = spread.recent(errors / steady, elapsed, before.spread)
-    steady *= factor
+    added, state = spread.after_gaps(elapsed, before.spread)
     steady += added
     errors /= steady
     last_back = robust.hold(back, np.isnan(scaled), before.back)[:, -1:] if back.any() else 0 * before.back
-    found = Deviations(errors, residuals, scaled, regime, level, factor, added, back, before)
+    found = Deviations(errors, residuals, scaled, regime, level, added, back, before)
     return found, Memory(after.level, state, int(regime[-1]), last_back)
 
 
@@ -117,15 +115,17 @@ def fit_expectation(
 
     latest = training.latest
     level, levels, state = fit_level(residuals, units.quantum, training)
+    if not training.purpose.ordered:
+        level, levels = Level(0 * level.range, 0 * level.range, 0 * level.weights), 0 * levels
     scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
     times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
     expected = baseline.usual(regime, times, local) + levels
     spread = fit_spread(residuals - levels, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
-    start = Memory(state, np.hstack([spread.calm, nothing]), 0, nothing)
+    start = Memory(state, nothing, 0, nothing)
     found, memory = _finish(spread, scaled, residuals, regime, levels, spread.steady(expected, regime, local), nothing, elapsed, start, start)
 
-    some = training.masked(found.sudden)[:, robust.sample(len(times))]
+    some = training.masked(found.spreads)[:, robust.sample(len(times))]
     edges = robust.fill(robust.quantiles(some, 0.002, 0.998), 0) * [[[-1]], [[1]]]
     width = np.maximum(edges, 3) * (1 + 0.2 * tuning.YOUTH / len(times)) * [[[-1]], [[1]]]
     return Expectation(units, baseline, level, spread, width), training, found, memory

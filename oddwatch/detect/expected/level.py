@@ -71,5 +71,6 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     aa, bb = aa * 1.0001 + 1e-12, bb * 1.0001 + 1e-12
     first = ((at * bb - bt * ab) / (aa * bb - ab**2)).clip(0, tuning.MOST_LAST)
     second = ((bt - first * ab) / bb).clip(0, 1 - first)
+    second = np.minimum(1 - first, second + tuning.FORCE * (first + second - 0.1).clip(0))
     level = Level(limits, slow_range, np.stack([first, second])[..., None].astype("f4"))
     return level, level.mix(last, recent, slow), np.hstack([part[:, -1:] for part in (last, recent, slow)])

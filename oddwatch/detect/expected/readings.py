@@ -6,7 +6,7 @@ import numpy as np
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import SECOND
-from oddwatch.detect.rows import Bools, Floats, Ints
+from oddwatch.detect.rows import Floats, Ints
 
 LARGEST = 1e100  # ratios of two values stay finite
 
@@ -74,10 +74,3 @@ def find_growth(cells: Floats) -> Floats:
     up, down = (held[:, 1:] > held[:, :-1]).sum(axis=1), (held[:, 1:] < held[:, :-1]).sum(axis=1)
     one_way = (up + down >= tuning.FEWEST_MOVES) & (np.maximum(up, down) >= tuning.ONE_WAY * (up + down))
     return np.where(one_way & (np.minimum(up, down) < tuning.RECURRENCES), np.sign(up - down), 0.0)[:, None]
-
-
-def longest_streak(counts: Floats, normal: Bools) -> Floats:
-    """The count at which a streak is news. Only those that ended normally set it, or each would excuse the next."""
-    least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / normal.shape[1])
-    ended = (counts[:, 1:] < counts[:, :-1]) & normal[:, : counts.shape[1] - 1]
-    return np.maximum(least, tuning.MARGIN * (counts[:, :-1] * ended).max(axis=1, keepdims=True, initial=0))

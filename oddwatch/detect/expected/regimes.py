@@ -12,6 +12,7 @@ from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
 RIDGE = 0.01
+PLOTTED_ROWS = 300
 FAR = 1e3  # spreads from a centre, beyond which a cell counts no more against it
 
 
@@ -43,6 +44,12 @@ class Regimes:
             own = offsets * (2 * axes.T @ point - offsets * (axes**2).sum(axis=0)[:, None])
             gaps.append((point**2).sum(axis=0) - own + tuning.MARGIN**2 * (before != k))
         return self._labelled(np.argmin(gaps, axis=0), labels)
+
+    def plane(self, values: Floats, regime: Ints) -> Floats:
+        """Some rows' x, y and regime, to draw. A projection with one axis is drawn against time."""
+        rows = robust.sample(len(regime), PLOTTED_ROWS)[: None if self.projection.size else 0]
+        points = np.vstack([self.projection @ self.offsets(values[:, rows], 0), np.linspace(0, 1, len(rows))])
+        return np.vstack([points[:2], regime[rows]])
 
     def _labelled(self, regime: Ints, labels: NDArray[np.object_]) -> Ints:
         for number, label in enumerate(self.labels):
@@ -167,8 +174,6 @@ def _follows_clock(cluster: Ints, times: Ints) -> bool:
 
 
 def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
-    from oddwatch.detect.lda.solve import SolverError, solve
-
     classes = [part[:, robust.sample(part.shape[1], tuning.SAMPLE // 4)] for part in classes]
     which = np.repeat(np.arange(len(classes)), [part.shape[1] for part in classes])
     centres = robust.fill(np.hstack([robust.median(part) for part in classes]), 0)
@@ -183,12 +188,20 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
     points = means[which] + robust.fill(within / units, 0).clip(-5, 5).T
     # It is given the features that differ most, so that its cost does not grow with their number.
     chosen = np.argsort(-np.ptp(means, axis=0), kind="stable")[:64]
-    try:
-        axes = solve(points[:, chosen], merged, ridge=RIDGE).components
-    except (ValueError, SolverError):
+    axes = _axes(points[:, chosen], merged)
+    if axes is None:
         # One class is left, or none has any spread: the line through each pair of centres serves.
         _, sizes, axes = np.linalg.svd(means[:, chosen], full_matrices=False)
         axes = axes[sizes > 0.5]
     projection = np.zeros((len(axes), len(units)), "f4")
     projection[:, chosen] = axes
     return Regimes(labels, centres, units, projection)
+
+
+def _axes(points: Floats, classes: Ints) -> Floats | None:
+    from oddwatch.detect.lda.solve import SolverError, solve
+
+    try:
+        return solve(points, classes, ridge=RIDGE).components
+    except (ValueError, SolverError):
+        return None

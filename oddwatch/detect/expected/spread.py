@@ -1,4 +1,4 @@
-"""How far off is usual: by load, by regime, by time of day, and by how restless the last rows were."""
+"""How far off is usual: by load, by regime and by time of day."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY
-from oddwatch.detect.rows import Bools, Floats, Ints
+from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.training import Training
 
 
@@ -17,8 +17,6 @@ class Spread:
     regimes: Floats  # features x regimes: factors
     timed: Ints  # the features that have
     hours: Floats  # a factor for each part of the day
-    calm: Floats  # each feature's mean deviation,
-    restless: Floats  # and the most that its recent mean usually reaches
     wander: Floats  # what is added after a gap, when the recent level is unknown
     gap: Floats  # a longer wait for a value is one
 
@@ -33,21 +31,13 @@ class Spread:
             spread[self.timed] *= self.hours.take(_slot(local, self.hours.shape[1]), axis=1)
         return spread
 
-    def recent(self, deviations: Floats, elapsed: Floats, state: Floats) -> tuple[Floats, Floats, Floats]:
-        """By the rows before each: a factor on the steady spread, and an addition. Then the state."""
-        sizes = np.concatenate([state[:, :1], np.abs(deviations)], axis=1, dtype=deviations.dtype)
-        # A value that is far off is a fault or a spike, and says nothing of the noise.
-        np.copyto(sizes, self.calm, where=~(sizes < tuning.RUN_CAP))
-        unrest = robust.average(sizes, tuning.VOLATILITY_HALF_LIFE)
-        factor = np.minimum(unrest[:, :-1], self.restless)
-        factor *= tuning.VOLATILITY / self.calm
-        factor += 1 - tuning.VOLATILITY
-        added = lost = 0 * state[:, 1:]
-        if (gaps := elapsed > self.gap).any() or state[:, 1].any():
-            keep = 0.5 ** (1 / tuning.RECENT_HALF_LIFE)
-            lost = robust.average(np.hstack([state[:, 1:], gaps / (1 - keep)]), tuning.RECENT_HALF_LIFE)[:, 1:]
-            added = (np.minimum(lost, 1) * self.wander).astype(factor.dtype)
-        return factor, added, np.hstack([unrest[:, -1:], lost[:, -1:] * (lost[:, -1:] > 1e-9)])
+    def after_gaps(self, elapsed: Floats, state: Floats) -> tuple[Floats, Floats]:
+        """What gaps add to the spread, until the recent level is known again. Then the state."""
+        if not ((gaps := elapsed > self.gap).any() or state.any()):
+            return state, state
+        keep = 0.5 ** (1 / tuning.RECENT_HALF_LIFE)
+        lost = robust.average(np.hstack([state, gaps / (1 - keep)]), tuning.RECENT_HALF_LIFE)[:, 1:]
+        return np.minimum(lost, 1) * self.wander, lost[:, -1:] * (lost[:, -1:] > 1e-9)
 
 
 def _slot(local: Ints, slots: int) -> Ints:
@@ -58,7 +48,7 @@ def fit_spread(
     errors: Floats, expected: Floats, level: Floats, regime: Ints, elapsed: Floats, quantum: Floats, training: Training
 ) -> Spread:
     """All arguments are of the latest rows."""
-    errors, rows = training.masked(errors), robust.sample(errors.shape[1])
+    every, errors, rows = errors, training.masked(errors), robust.sample(errors.shape[1])
     local, width = training.local[training.latest], len(errors)
     some, loads = errors[:, rows], expected[:, rows]
     floor = np.maximum(tuning.QUANTUM * quantum, 1e-4)
@@ -70,21 +60,21 @@ def fit_spread(
     at_low, at_high = (robust.mean(np.where(np.isnan(end), np.nan, loads)) for end in ends)
     small, large = (np.maximum(robust.spread(end), floor) for end in ends)
     doubt = 4 / (~np.isnan(some)).sum(axis=1, keepdims=True).clip(1) ** 0.5
-    real = (np.abs(np.log(large / small)) > 0.2 + doubt) & (at_high > at_low) & bool(tuning.USE_LOAD) & training.purpose.ordered
+    real = (np.abs(np.log(large / small)) > tuning.LOAD_MIN + doubt) & (at_high > at_low) & bool(tuning.USE_LOAD) & training.purpose.ordered & ~regime.any()
     slope = real * (large - small) / np.where(real, at_high - at_low, 1)
     base = np.where(real, small - slope * at_low, whole)
     least = np.where(real, np.maximum(np.minimum(small, large) * 0.8, floor), whole)
     most = np.maximum(least, np.maximum(base + slope * lowest, base + slope * (2 * highest - lowest)))
     ones = np.ones((width, 1), "f4")
     gap = 3 * robust.fill(robust.quantiles(elapsed[:, rows], 0.9)[0], np.inf) * ones
-    spread = Spread(np.stack([base, slope, least, most]).astype("f4"), ones, np.zeros(0, int), ones[:0], ones, ones, robust.spread(level[:, rows]), gap)
+    spread = Spread(np.stack([base, slope, least, most]).astype("f4"), ones, np.zeros(0, int), ones[:0], robust.spread(level[:, rows]), gap)
 
-    deviations = errors / spread.steady(expected, regime, local)
+    deviations = every / spread.steady(expected, regime, local)
     if regime.any():
         factors = np.ones((width, tuning.MOST_REGIMES), "f4")
-        for k in np.flatnonzero(np.bincount(regime) >= tuning.FEWEST_MOVES):
+        for k in np.flatnonzero(np.bincount(regime, training.normal[:, training.latest].all(axis=0)) >= tuning.FEWEST_MOVES):
             own = np.flatnonzero(regime == k)
-            factors[:, k, None] = np.maximum(robust.spread(deviations[:, own[robust.sample(len(own))]]), np.maximum(floor / least, 1 / 3))
+            factors[:, k, None] = np.maximum(robust.spread(training.masked(deviations)[:, own[robust.sample(len(own))]]), np.maximum(floor / least, 1 / 3))
         spread = replace(spread, regimes=factors)
         deviations /= factors[:, regime]
     if training.purpose.timed and tuning.USE_PROFILE:
@@ -92,11 +82,13 @@ def fit_spread(
         spread = replace(spread, timed=timed, hours=np.maximum(hours, (floor / least)[timed]).astype("f4"))
         deviations[timed] /= spread.hours.take(_slot(local, hours.shape[1]), axis=1)
 
-    sizes = np.abs(deviations)
-    sizes[~(sizes < tuning.RUN_CAP)] = np.nan
-    calm = np.maximum(robust.mean(sizes[:, rows]), 0.5)
-    unrest = robust.average(robust.fill(sizes, calm), tuning.VOLATILITY_HALF_LIFE)
-    return replace(spread, calm=calm, restless=np.maximum(robust.quantiles(unrest[:, rows], 0.99)[0], calm))
+    deviations = training.masked(deviations)
+    for change in training.recently_accepted[-1:]:
+        # It may have brought more noise, and is too small a part of the rows to show that.
+        since = deviations[:, training.rows_of(change).start - len(training.times) :]
+        lately = robust.spread(since) / np.maximum(robust.spread(deviations[:, rows]), 1)
+        spread = replace(spread, line=spread.line * np.where(lately > 1.5, lately, 1))
+    return spread
 
 
 def _by_time_of_day(sizes: Floats, local: Ints, step: int) -> tuple[Ints, Floats]:
@@ -111,8 +103,13 @@ def _by_time_of_day(sizes: Floats, local: Ints, step: int) -> tuple[Ints, Floats
     logs = np.log(near + 0.5).reshape(len(sizes), -1, slots).swapaxes(1, 2)
     usual = robust.quantiles(logs, tuning.JOB_SHARE)[0]
     days = (~np.isnan(logs)).sum(axis=2)
-    noise = robust.spread((logs - usual).reshape(len(sizes), -1)) * 1.25 / np.maximum(days - 1.5, 0.25) ** 0.5
-    usual = robust.fill(usual[..., 0] - robust.median(usual[..., 0]), 0)
-    found: Bools = (np.abs(usual) > tuning.JOB_SE * noise + 0.1) & (days >= 2)
-    timed = np.flatnonzero(found.any(axis=1))
-    return timed, np.exp(usual * found)[timed]
+    noise = robust.spread((logs - usual).reshape(len(sizes), -1)) * 1.25
+    middle = robust.median(usual[..., 0])
+    usual = robust.fill(usual[..., 0] - middle, 0)
+    usual *= (np.abs(usual) > tuning.JOB_SE * noise / np.maximum(days - 1.5, 0.25) ** 0.5 + tuning.JOB_MIN) & (days >= 2)
+    # What has come at the same time on each of the last few days is a new job.
+    latest = np.where(np.isnan(logs[..., -1:]), np.roll(logs, 1, axis=2), logs)[..., -tuning.JOB_DAYS :]
+    new = robust.fill(latest.min(axis=2) - middle, 0)
+    usual = np.where(new > np.maximum(usual, 2 * noise + tuning.JOB_MIN), new, usual)
+    timed = np.flatnonzero(usual.any(axis=1))
+    return timed, np.exp(usual[timed])

@@ -9,7 +9,7 @@ from oddwatch.detect.rows import Blame, Floats
 
 def shares(parts: Floats) -> Floats:
     """Each feature's share in each row's oddness. It grows with a deviation, not its square, so one hides no other."""
-    sizes = np.sqrt(parts + 4) - 2 + 1e-9
+    sizes = np.sqrt(parts + tuning.BK**2) - tuning.BK + 1e-9
     return np.asarray(sizes / sizes.sum(axis=0))
 
 

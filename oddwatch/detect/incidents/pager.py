@@ -40,9 +40,9 @@ class Paging:
         """`parts` are the scored ones, less those that the operator's settings excuse."""
         self.pager, self.scored, self.parts, self.position, self.by_row = pager, scored, parts, position, by_row
         self.model = model = scored.model
-        self.chi2 = scored.chi2 if parts is scored.parts else model.envelope.chi2(parts.sum(axis=0))
+        self.chi2 = scored.chi2 if parts is scored.parts else model.scorer.envelope.chi2(parts.sum(axis=0))
         self.filled = ~np.isnan(scored.cells).all(axis=0)
-        self.page_at = np.nextafter(model.limit, np.inf) if by_row else model.page_at
+        self.page_at = model.page_at
         self.least_calm = min(tuning.CALM_ROWS, max(2, tuning.CALM // model.origin.step))
         self.most_calm = min(tuning.MOST_CALM_ROWS, max(self.least_calm, tuning.MOST_CALM // model.origin.step))
         self.changes: list[Change] = []
@@ -71,7 +71,7 @@ class Paging:
 
     def _score(self, row: int, features: Bools) -> float:
         """The row's chi2, were only these features odd."""
-        parts, envelope = self.parts[:, row], self.model.envelope
+        parts, envelope = self.parts[:, row], self.model.scorer.envelope
         usual = np.minimum(parts, envelope.usual / len(parts))
         return float(envelope.chi2(np.where(features, parts, usual).sum()))
 
@@ -110,7 +110,7 @@ class Paging:
 
     def _own(self, one: Open, row: int, free: Bools) -> None:
         """Give it the oddest of the free features, until the others are inside the envelope."""
-        parts, envelope = self.parts[:, row] * free, self.model.envelope
+        parts, envelope = self.parts[:, row] * free, self.model.scorer.envelope
         order = np.argsort(-parts)
         excess = (parts[order] - envelope.usual / len(parts)).clip(0)
         left = envelope.usual + excess[::-1].cumsum()[::-1]
@@ -141,9 +141,9 @@ class Paging:
 
     def _note(self, one: Open, row: int, own: Bools, chi2: float) -> None:
         if chi2 > (one.incident.chi2 or 0):
-            one.incident = replace(one.incident, chi2=float(chi2), p_value=float(self.model.envelope.p_value(chi2)))
+            one.incident = replace(one.incident, chi2=float(chi2), p_value=float(self.model.scorer.envelope.p_value(chi2)))
         # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
-        oddest = float(self.scored.own[own & (self.parts[:, row] > 0), row].max(initial=0))
+        oddest = float(np.fmax.reduce(np.abs(self.scored.deviations.spreads[:, row]) * (self.parts[:, row] * own >= (self.parts[:, row] * own).max() / 2), initial=0))
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
 

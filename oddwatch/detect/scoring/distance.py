@@ -1,108 +1,91 @@
-"""How far a view of a row lies from normal: a linear distance, and OC-KFD on the same whitened rows."""
+"""How far a row's deviations lie from normal together: OC-KFD, and a linear distance beside it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from oddwatch.detect import kernel
+from oddwatch.detect import kernel, robust, tuning
 from oddwatch.detect.kernel import KernelModel
-from oddwatch.detect.rows import Bools, Floats
+from oddwatch.detect.rows import Floats
+from oddwatch.detect.tuning import Shape
 
-FOLDS = 4
-WILD = 12.0  # a row with a deviation this large would swamp a covariance
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A distance's settings. The kernel's are relative to the whitened rows."""
-
-    ridge: float  # added to each feature's variance before whitening
-    rows: int = 6000  # fitted at most
-    landmarks: int = 0  # 0 is the linear distance alone
-    width: float = 1.0  # sigma over the typical squared distance between rows
-    blur: float = 1.0  # gamma as the variance that it adds to each axis: sigma * gamma / 2n
-    linear: float = 0.5  # the linear term's weight: it keeps growing where the kernel's levels off
+FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Distance:
     centre: Floats
-    whitener: Floats
+    whitener: Floats  # a single column where features are taken one by one
     model: KernelModel | None
     linear: float
 
     def __call__(self, points: Floats) -> Floats:
-        white = np.matmul(points - self.centre, self.whitener, order="F")
-        straight: Floats = np.einsum("ij,ij->i", white, white)
-        if self.model is None:
+        white = _whiten(points - self.centre, self.whitener)
+        straight: Floats = np.einsum("ij,ij->j", white, white)
+        if (model := self._single if white.dtype == np.float32 else self.model) is None:
             return straight
-        return (1 - self.linear) * self.model.mahalanobis(white) + self.linear * straight
-
-    def discord(self, offsets: Floats) -> Floats:
-        """What broken relations add to the features' own distances, shared among the features in them."""
-        parts = offsets * (offsets @ self.whitener @ self.whitener.T)
-        added = (parts - offsets**2 / self._variances).sum(axis=1, keepdims=True)
-        parts = parts.clip(0)
-        return np.asarray(added.clip(0) * parts / (parts.sum(axis=1, keepdims=True) + 1e-12))
+        return (1 - self.linear) * model.mahalanobis(white.T) + self.linear * straight
 
     @cached_property
-    def _variances(self) -> Floats:
-        return np.asarray((np.linalg.inv(self.whitener) ** 2).sum(axis=0))
-
-    def single(self) -> "Distance":
-        """The same in float32."""
-        model = self.model and self.model.single()
-        return Distance(self.centre.astype("f4"), self.whitener.astype("f4"), model, self.linear)
+    def _single(self) -> KernelModel | None:
+        return self.model and self.model.single()
 
 
-def fit_distance(
-    points: Floats, slack: Floats | float, usable: Bools, shape: Shape, select: bool, seed: int
-) -> tuple[Distance, Floats]:
+def _whiten(points: Floats, whitener: Floats) -> Floats:
+    return whitener * points if whitener.shape[1] == 1 else whitener @ points
+
+
+def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple[Distance, Floats]:
     """The distance, and each row's distance under a fit that left out the row and its neighbours in time.
 
     With `select`, likelihood picks the kernel's settings.
     """
-    tame = usable & (np.abs(points - np.median(points[usable][::16], axis=0)).max(axis=1) < WILD)
-    rows = np.flatnonzero(tame if tame.sum() >= max(FOLDS, usable.sum() / 2) else usable)
-    chosen = np.random.default_rng(seed).permutation(rows)[: max(shape.rows, 8 * points.shape[1])]
+    count = points.shape[1]
+    rows = robust.sample(count, shape.rows)
+    # A wild row would swamp a covariance.
+    tame = np.abs(points[:, rows]).max(axis=0) < tuning.WILD
+    rows = np.random.default_rng(seed).permutation(rows[tame] if tame.mean() > 0.5 else rows)
+    if not tuning.LANDMARKS:
+        shape = shape._replace(landmarks=0)
     if select and shape.landmarks:
-        shape = _selected(points[np.sort(chosen)], slack, shape, seed)
-    whole = _fit(points[chosen], slack, shape)
-
-    edges = [0, *rows[np.arange(1, FOLDS) * len(rows) // FOLDS], len(points)]
-    held_out = np.empty(len(points))
-    for start, end in pairwise(edges):
-        others = chosen[(chosen < start) | (chosen >= end)]
-        held_out[start:end] = _fit(points[others], slack, shape)(points[start:end])
+        shape = _selected(points[:, np.sort(rows)], shape, seed)
+    whole = _fit(points[:, rows], shape)
+    if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, len(points)):
+        return whole, whole(points)  # with so many rows for each thing fitted, leaving some out changes nothing
+    held_out = np.empty(count)
+    for start, end in pairwise([0, *np.sort(rows)[np.arange(1, FOLDS) * len(rows) // FOLDS], count]):
+        held_out[start:end] = _fit(points[:, rows[(rows < start) | (rows >= end)]], shape)(points[:, start:end])
     return whole, held_out
 
 
-def _fit(points: Floats, slack: Floats | float, shape: Shape) -> Distance:
-    count, width = points.shape
-    centre = points.mean(axis=0)
-    centred = points - centre
-    covariance = centred.T @ centred / count
-    # Few rows for many features give chance correlations, which the last term drowns.
-    covariance += np.diag(shape.ridge + slack + np.diag(covariance) * min(1, width / count))
-    whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T
+def _fit(points: Floats, shape: Shape) -> Distance:
+    (width, count), centre = points.shape, points.mean(axis=1, keepdims=True)
+    centred = (points - centre).astype(float)
+    variances = np.vecdot(centred, centred) / count
+    if width > tuning.MOST_JOINT:
+        whitener = (variances + shape.ridge)[:, None] ** -0.5
+    else:
+        # Few rows for many features give chance correlations, which the last term drowns.
+        floor = shape.ridge + variances * min(1, width / count) * (width > 2)
+        whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.T / count + np.diag(floor)))
     model = None
     if shape.landmarks:
-        white = centred @ whitener
+        white = _whiten(centred, whitener).T
         sigma = shape.width * _typical(white)
         model = kernel.fit(white, white[: shape.landmarks], sigma, 2 * count * shape.blur / sigma)
-    return Distance(centre, np.ascontiguousarray(whitener), model, shape.linear)
+    return Distance(centre, whitener.astype("f4"), model, shape.linear)
 
 
 def _typical(white: Floats) -> float:
-    return 2 * max(float(np.vecdot(white, white).mean()), 0.1)
+    return 2 * max(float(np.vecdot(white, white).mean()), 1.0)
 
 
-def _selected(points: Floats, slack: Floats | float, shape: Shape, seed: int) -> Shape:
+def _selected(points: Floats, shape: Shape, seed: int) -> Shape:
     from oddwatch.detect.kfd.selection import select
 
-    linear = _fit(points, slack, replace(shape, landmarks=0))
-    white = (points - linear.centre) @ linear.whitener
+    linear = _fit(points, shape._replace(landmarks=0))
+    white = _whiten(points - linear.centre, linear.whitener).T.astype(float)
     best = select(white, n_landmarks=shape.landmarks, ordered=True, seed=seed)
-    return replace(shape, width=best.sigma / _typical(white), blur=best.sigma * best.gamma / (2 * len(white)))
+    return shape._replace(width=best.sigma / _typical(white), blur=best.sigma * best.gamma / (2 * len(white)))

@@ -29,10 +29,10 @@ class Envelope:
         """The median distance."""
         return float(self.distances[14])
 
-    def chi2(self, distances: Floats) -> Floats:
+    def chi2(self, distances: Floats | float) -> Floats:
         return np.interp(distances, self.distances, _chi_square(self.df))
 
-    def p_value(self, chi2: Floats) -> Floats:
+    def p_value(self, chi2: Floats | float) -> Floats:
         return np.asarray(np.exp(-np.interp(chi2, _chi_square(self.df), SURPRISES)))
 
     def limit(self, rate: float) -> float:

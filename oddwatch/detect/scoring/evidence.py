@@ -1,4 +1,4 @@
-"""How odd each feature is, on a scale on which 1 is about worth a page whatever its tails."""
+"""How odd each feature is by now: its deviation, or what its last few add up to, over what is usual for it."""
 
 from dataclasses import dataclass
 
@@ -6,45 +6,48 @@ import numpy as np
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.rows import Floats
-from oddwatch.detect.scoring.limits import limit, peaks
+from oddwatch.detect.scoring.limits import reach
 from oddwatch.detect.training import Training
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    sudden: Floats  # 2 x features x 1: one over the limit downwards, and upwards
-    far: Floats  # the same for residuals
-    lasting: Floats
+    gains: Floats  # 3 x features x 1: one over the reach of each kind of evidence
 
-    def weigh(self, deviations: Floats, residuals: Floats, run: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each cell's oddness; that of the cell alone; and each feature's run after the last row."""
-        runs = _runs(deviations, run)
-        return *self.combine(deviations, residuals, runs), runs[:, -1:].copy()
+    def weigh(self, deviations: Floats, state: Floats) -> tuple[Floats, Floats]:
+        """Each cell's oddness, which is 0 for an empty one, and the state after the last row."""
+        kinds, state = _kinds(deviations, state)
+        return self.strongest(kinds), state
 
-    def combine(self, deviations, residuals, runs):
-        own = np.maximum(deviations * self.sudden[0], deviations * self.sudden[1])
-        own = np.maximum(own, np.maximum(residuals * self.far[0], residuals * self.far[1]))
-        return robust.fill(np.maximum(own, np.sqrt(runs) * self.lasting), 0), robust.fill(own, 0)
-
-
-def _runs(deviations: Floats, run: Floats) -> Floats:
-    """The squared deviations, summed since the feature last read as expected. So a fault leaves no echo."""
-    excess = np.minimum(np.abs(deviations), tuning.RUN_CAP) ** 2 - tuning.SLACK**2
-    return robust.streak(np.fmax(excess, 0), ~(excess < 0), run)
+    def strongest(self, kinds: list[Floats]) -> Floats:
+        oddness = kinds[0] * self.gains[0]
+        for kind, gain in zip(kinds[1:], self.gains[1:], strict=True):
+            np.maximum(oddness, kind * gain, out=oddness)
+        return robust.fill(oddness, 0)
 
 
-def fit_evidence(deviations: Floats, residuals: Floats, least: Floats, training: Training, every: float):
-    count, step = deviations.shape[1], training.step
+def _kinds(deviations: Floats, state: Floats) -> tuple[list[Floats], Floats]:
+    """A deviation's size; their recent average; and their sum of squares since one was last small.
 
-    def gains(values: Floats, floor, a, b) -> Floats:
-        values = training.masked(values)
-        down, up = -peaks(values, step, np.fmin), peaks(values, step)
-        return np.stack([sign / np.maximum(limit(side, count, step, every, a, b), floor) for sign, side in ((-1, down), (1, up))]).astype("f4")
+    Neither of the last two can be large at a row that reads as expected, so a fault leaves no echo.
+    """
+    sizes = np.abs(deviations)
+    tame = np.concatenate([state[:, :1], deviations], axis=1, dtype=deviations.dtype)
+    tame = robust.fill(tame.clip(-tuning.MEAN_CAP, tuning.MEAN_CAP, out=tame), 0)
+    means = robust.average(tame, tuning.EVIDENCE_HALF_LIFE)[:, 1:]
+    excess = np.minimum(sizes, tuning.GROSS) ** 2 - tuning.SLACK**2
+    runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[:, 1:])
+    roots = np.sqrt(runs)
+    kinds = [sizes, np.minimum(np.abs(means), tuning.ECHO * roots), roots]
+    return kinds, np.hstack([means[:, -1:], runs[:, -1:]])
 
-    runs = _runs(training.masked(deviations), 0)
-    evidence = Evidence(
-        gains(deviations, tuning.FLOOR, tuning.LIM_A, tuning.LIM_B),
-        tuning.W_LEVEL * gains(residuals, least, tuning.LEV_A, tuning.LEV_B),
-        (tuning.W_RUN / np.maximum(limit(np.sqrt(peaks(training.masked(runs), step)), count, step, every, tuning.RUN_A, tuning.RUN_B), tuning.RUN_FLOOR * tuning.FLOOR)).astype("f4"),
-    )
-    return evidence, evidence.combine(deviations, residuals, runs)[0], _runs(deviations[:, -200:], 0)[:, -1:]
+
+def fit_evidence(deviations: Floats, weights: Floats, training: Training) -> tuple[Evidence, Floats, Floats]:
+    """Also each cell's oddness, and the state after the last row. Faults are NaN in `deviations`."""
+    kinds, state = _kinds(deviations, np.zeros((len(deviations), 2), "f4"))
+    kinds = [kind + 0 * kinds[0] for kind in kinds]
+    floors = (tuning.FLOOR, tuning.MEAN_FLOOR, tuning.RUN_FLOOR)
+    reaches = [np.maximum(reach(kind, training.step), floor) for kind, floor in zip(kinds, floors, strict=True)]
+    gains = weights / np.stack(reaches) * np.reshape([1, tuning.W_MEAN, tuning.W_RUN], (3, 1, 1))
+    evidence = Evidence(gains.astype("f4"))
+    return evidence, evidence.strongest(kinds), state

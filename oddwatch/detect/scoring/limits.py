@@ -1,4 +1,4 @@
-"""How far something must go to be worth a page, from the furthest that it goes in each few hours."""
+"""How far rows usually go, and how far one must go to be worth a page. Both come from blocks' peaks."""
 
 import numpy as np
 
@@ -7,17 +7,35 @@ from oddwatch.detect.clock import SECOND
 from oddwatch.detect.rows import Floats
 
 
-def block_size(count: int, step: int) -> int:
-    return max(1, min(max(tuning.BLOCK // step, tuning.BLOCK_ROWS), count // tuning.BLOCKS))
+def _block(count: int, step: int) -> int:
+    return max(1, min(tuning.BLOCK_ROWS, tuning.BLOCK // step, count // tuning.BLOCKS))
 
 
-def peaks(values: Floats, step: int, extreme: np.ufunc = np.fmax) -> Floats:
-    count = values.shape[1]
-    size = block_size(count, step)
-    return np.asarray(extreme.reduce(values[:, count % size :].reshape(len(values), -1, size), axis=2))
+def _peaks(sizes: Floats, step: int) -> Floats:
+    count = sizes.shape[1]
+    rows = _block(count, step)
+    return np.asarray(np.fmax.reduce(sizes[:, count % rows :].reshape(len(sizes), -1, rows), axis=2))
 
 
-def limit(maxima: Floats, count: int, step: int, every: float, a: float, b: float) -> Floats:
-    middle, upper = robust.fill(robust.quantiles(maxima, 0.5, tuning.UPPER), 0)
-    rarity = max(0.0, float(np.log(every * SECOND / (block_size(count, step) * step)) / np.log(28)))
-    return np.maximum(middle * (1 + (a - 1) * rarity**tuning.RAR), upper + b * rarity**tuning.RAR * (upper - middle))
+def reach(sizes: Floats, step: int) -> Floats:
+    """What each feature reaches every few blocks. This allows it its usual spikes."""
+    peaks = _peaks(sizes, step)
+    usual = robust.fill(robust.quantiles(peaks, tuning.REACH_SHARE)[0], 0)
+    return np.maximum(usual, tuning.FK * _recurring(peaks))
+
+
+def _recurring(peaks: Floats) -> Floats:
+    """The size that has come often enough to be no news."""
+    ordered = np.sort(robust.fill(peaks, 0), axis=1)
+    return ordered[:, -min(tuning.PK, peaks.shape[1] // 4 + 1), None]
+
+
+def page_distance(distances: Floats, step: int, every: float) -> float:
+    """`distances` are held out, with NaN for a fault. `every` is the ceiling on false incidents, in seconds."""
+    usual, count = float(robust.median(distances)[0]), len(distances)
+    peaks = _peaks(np.sqrt((distances - usual).clip(0))[None], step)
+    # The peak of more blocks lies further out. This is 1 for a week of whole blocks.
+    rarity = (np.log(max(2, every / min(step / SECOND, 60))) / np.log(7 * 24 * 60)) ** tuning.RAR
+    middle, upper = robust.quantiles(peaks[0], 0.5, tuning.UPPER)[:, 0]
+    size = max(tuning.PAGE_A * middle, upper + tuning.PAGE_B * (upper - middle), tuning.PM * _recurring(peaks).item(), tuning.PAGE_FLOOR)
+    return usual + float(rarity * size) ** 2 * (1 + tuning.PAGE_YOUTH / np.count_nonzero(distances >= 0))

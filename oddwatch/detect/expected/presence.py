@@ -1,0 +1,50 @@
+"""How long each feature may stand still, or stay away, before that is news."""
+
+import numpy as np
+
+from oddwatch.detect import clock, robust, tuning
+from oddwatch.detect.rows import Bools, Floats
+from oddwatch.detect.training import Training
+
+
+def count_absent(cells: Floats, before: Floats) -> Floats:
+    """Rows on end in which a feature was empty and others were not; one column of zeros if there are none."""
+    empty = np.isnan(cells)
+    if not empty.any():
+        return np.zeros(before.shape, "f4")
+    return robust.streak((empty & ~empty.all(axis=0)).astype("f4"), empty, before)
+
+
+def find_stillness(repeats: Floats, training: Training) -> Floats:
+    """The repeats at which each feature counts as frozen: never, if it often stands still."""
+    still = np.broadcast_to(repeats > 0, training.cells.shape)
+    rows = robust.sample(still.shape[1])
+    share = robust.mean(np.where(training.normal[:, rows], still[:, rows], np.nan))
+    for change in training.accepted[-1:]:
+        share = np.maximum(share, still[:, training.rows_of(change).start :].mean(axis=1, keepdims=True))
+    return np.where(share < tuning.LIVELY, _beyond_usual(repeats, training.normal), np.inf)
+
+
+def find_absence(absent: Floats, training: Training) -> tuple[Floats, bool]:
+    """The empty rows at which each feature counts as missing, and whether features come and go here.
+
+    It is never for a feature that is sparse, or that has not plainly outlived those that come and go.
+    """
+    count, seen = len(training.times), ~np.isnan(training.cells)
+    limit = _beyond_usual(absent, training.normal)[:, 0]
+    first, end = seen.argmax(axis=1), count - seen[:, ::-1].argmax(axis=1)
+    lives, left = end - first, count - end >= limit
+    moments = np.concatenate([first[first >= limit], end[left]]) // tuning.LASTING_ROWS
+    churn = training.churn or len(np.unique(moments)) >= tuning.CHURN
+    proof = min(count - limit.min(), clock.DAY / training.step)
+    if churn:
+        proof = max(count - limit.min(), tuning.MARGIN * (np.median(lives[left]) if left.any() else count))
+    steady = (seen.sum(axis=1) >= tuning.STEADY * lives) & (count - first >= proof)
+    return np.where(steady, limit, np.inf)[:, None], churn
+
+
+def _beyond_usual(counts: Floats, normal: Bools) -> Floats:
+    """Only streaks that ended outside an incident count as usual, or each would excuse a longer one."""
+    least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / normal.shape[1])
+    ended = (counts[:, 1:] < counts[:, :-1]) & normal[:, : counts.shape[1] - 1]
+    return np.maximum(least, tuning.MARGIN * (counts[:, :-1] * ended).max(axis=1, keepdims=True, initial=0))

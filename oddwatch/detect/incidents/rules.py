@@ -1,0 +1,23 @@
+"""The changes that a monitor's settings say are not worth a page."""
+
+import numpy as np
+
+from oddwatch.detect.model import Scored
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Floats
+
+SIGNS = {"both": 0, "up": 1, "down": -1}
+
+
+def without_excused(scored: Scored, policy: Policy) -> Floats:
+    """Each feature's part of the distance, less those whose change is too small or goes the harmless way."""
+    names = scored.model.names
+    rules = [(i, rule) for i, name in enumerate(names) if (rule := policy.rule_for(name))] if policy.features else []
+    if not rules:
+        return scored.parts
+    parts, (seen, expected, _, _) = scored.parts.copy(), scored.band(np.arange(len(scored.rows)))
+    for i, rule in rules:
+        change, sign = seen[i] - expected[i], SIGNS[rule.direction]
+        matters = (sign * change if sign else np.abs(change)) >= rule.min_change
+        parts[i] *= matters | scored.frozen[i]
+    return parts
