@@ -21,7 +21,7 @@ from oddwatch.config.load import load_config
 from oddwatch.daemon.judge import load_case
 from oddwatch.daemon.pool import Pool
 from oddwatch.daemon.service import Daemon
-from oddwatch.detect.diagnosis import MOST_ROWS, Casebook, worst_case
+from oddwatch.detect.incidents.diagnosis import MOST_ROWS, Casebook, worst_case
 from oddwatch.store import feedback, tables
 from oddwatch.store.database import Database
 

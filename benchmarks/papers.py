@@ -17,10 +17,10 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from oddwatch import OCKFD, WLDA
-from oddwatch.detect.kernel import typical_distance
-from oddwatch.detect.lda import classic, convex, lp
-from oddwatch.detect.lda.problem import SolverError, pose
-from oddwatch.detect.lda.solve import RIDGE
+from oddwatch.detect.methods.ockfd.kernel import typical_distance
+from oddwatch.detect.methods.wlda import classic, convex, lp
+from oddwatch.detect.methods.wlda.problem import SolverError, pose
+from oddwatch.detect.methods.wlda.solve import RIDGE
 
 UCI = ["balance", "diabetes", "heart", "iris", "liver", "sonar", "spambase", "waveform21", "wine"]
 IMAGES = ["orl-faces", "coil20"]

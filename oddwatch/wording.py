@@ -86,6 +86,7 @@ def findings(summary: dict[str, Any]) -> dict[str, str]:
         "regimes": ", ".join(regimes) if len(regimes) > 1 else "one",
         "projection": summary.get("wlda"),
         "habits": "; ".join(habits),
+        "relations": "; ".join(" and ".join(pair) for pair in summary.get("relations", [])),
         "trends": ", ".join(summary.get("trends", [])),
         "counters": ", ".join(summary.get("rates", [])),
         "limit": f"chi2 {number(summary.get('limit'))}, from the {tail} tail" if tail else None,

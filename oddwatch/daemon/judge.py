@@ -12,10 +12,10 @@ from sqlalchemy import Connection, Row
 from oddwatch.daemon.arrays import make_rows
 from oddwatch.daemon.entity import Entity
 from oddwatch.daemon.ledger import Ledger
-from oddwatch.detect.diagnosis import MOST_ROWS, Casebook
+from oddwatch.detect.incidents.diagnosis import MOST_ROWS, Casebook
+from oddwatch.detect.incidents.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
-from oddwatch.detect.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
 from oddwatch.store import lessons as stored
 from oddwatch.store.database import Database, StoreAway
 from oddwatch.store.incidents import load_blame

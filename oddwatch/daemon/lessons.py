@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from oddwatch.detect.incidents.trace import CALM_ROWS, FEWEST_VALUES, NOISE, make_trace
 from oddwatch.detect.rows import Bools, Incident, Ints, Rows, Window
 from oddwatch.detect.stream import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN
-from oddwatch.detect.trace import CALM_ROWS, FEWEST_VALUES, NOISE, make_trace
 
 RECENT_ROWS = 200  # enough for a stream's moving averages to settle
 
@@ -134,7 +134,9 @@ class Lessons:
         if len(kept) < SLOW_ROWS:
             raise ValueError("feedback leaves too few rows to learn from")
         anomaly, incident = window.anomaly & ~normal, np.where(normal, 0, window.incident)
-        shaped = Window(window.rows[kept], window.positions[kept], anomaly[kept], incident[kept], window.lasting)
+        shaped = Window(
+            window.rows[kept], window.positions[kept], anomaly[kept], incident[kept], window.lasting
+        )
         return shaped, window.rows[kept[-1] + 1 :][-RECENT_ROWS:]
 
     def _newest(self, window: Window, numbers: Iterable[int]) -> Ints:

@@ -68,4 +68,6 @@ def _cut(stretches: Sequence[Stretch], wanted: Ints) -> Iterator[Window]:
         positions = wanted[wanted.searchsorted(stretch.position) : wanted.searchsorted(stretch.end)]
         if len(positions):
             at = slice(None) if len(positions) == len(stretch.rows) else positions - stretch.position
-            yield Window(stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at])
+            yield Window(
+                stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at]
+            )

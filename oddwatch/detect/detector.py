@@ -136,7 +136,7 @@ class Detector:
             scored = model.score(rows[part], carry, single=len(rows) >= BULK)
             carry, chi2[part], p_value[part] = scored.carry, scored.chi2, scored.p_value
             if contributions is not None and band is not None:
-                contributions[part, columns] = blame.shares(scored.parts).T
+                contributions[part, columns] = blame.shares(scored, scored.parts, slice(None)).T
                 band[:, part, columns] = scored.band(np.arange(len(scored.chi2)))[1:].transpose(0, 2, 1)
         expected, low, high = (None, None, None) if band is None else band
         index = None if times is None else rows.times.view("datetime64[us]")

@@ -1,33 +1,32 @@
 """An entity's model: everything that a refit learns, and the scoring of rows against it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from oddwatch.detect import clock, robust, tuning
+from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected import readings
 from oddwatch.detect.expected.band import Deviations, Expectation, Memory, fit_expectation
 from oddwatch.detect.expected.baseline import Baseline, Units
 from oddwatch.detect.expected.habits import Cycle, Habit
 from oddwatch.detect.expected.level import Level
+from oddwatch.detect.expected.presence import count_absent, find_absence, find_stillness
 from oddwatch.detect.expected.readings import Last, Readings
 from oddwatch.detect.expected.regimes import Regimes
 from oddwatch.detect.expected.spread import Spread
 from oddwatch.detect.expected.swings import Swings, find_swings
+from oddwatch.detect.methods.ockfd.kernel import KernelModel
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Ints, Lasting, Rows, Window
 from oddwatch.detect.scoring.distance import Distance
 from oddwatch.detect.scoring.envelope import Envelope
-from oddwatch.detect.scoring.evidence import Evidence
 from oddwatch.detect.scoring.relations import Relation
 from oddwatch.detect.scoring.scorer import Scorer, fit_scorer
 from oddwatch.detect.summary import summarise
-from oddwatch.detect.kernel import KernelModel
-from oddwatch.detect.expected.presence import count_absent, find_absence, find_stillness
-from oddwatch.detect.training import Purpose, Training, prepare
+from oddwatch.detect.training import Purpose, prepare
 
 FORMAT = 2
 DAEMON = Purpose()
@@ -83,6 +82,7 @@ class Scored:
     absent: Floats  # rows for which each feature has been empty
     frozen: Bools
     parts: Floats  # each feature's part of the distance
+    lately: Floats  # its mean deviation over the last few rows
     chi2: Floats
     p_value: Floats
     carry: Carry
@@ -93,7 +93,9 @@ class Scored:
         band = model.expectation.band(self.deviations, rows, self.rows.times, self.local, self.rows.labels)
         gauge = (model.growth != 0) & ~model.counters
         if gauge.any():
-            band = np.where(gauge, read.before[:, rows] + band * read.elapsed[:, rows].clip(0) / clock.SECOND, band)
+            band = np.where(
+                gauge, read.before[:, rows] + band * read.elapsed[:, rows].clip(0) / clock.SECOND, band
+            )
         return np.stack([np.where(gauge, self.cells[:, rows], read.values[:, rows]), *band])
 
 
@@ -122,10 +124,13 @@ class Model:
 
     def score(self, rows: Rows, carry: Carry, single: bool = False) -> Scored:
         """Score one or more rows, which follow those that left `carry`. `single` allows float32."""
-        cells, local = readings.tidy(rows.columns(self.names).T), clock.local(rows.times, self.origin.timezone)
+        cells, local = (
+            readings.tidy(rows.columns(self.names).T),
+            clock.local(rows.times, self.origin.timezone),
+        )
         read = readings.read(cells, rows.times, self.growth, self.origin.step, carry.last)
         found, memory = self.expectation.deviate(read, rows.times, local, rows.labels, carry.memory, single)
-        parts, evidence = self.scorer.measure(found, carry.evidence)
+        parts, lately, evidence = self.scorer.measure(found, carry.evidence)
         absent, overdue, stays = count_absent(cells, carry.absent), read.repeats / self.stillness, carry.stays
         if len(stays):
             stopped, stays = self.swings.overdue(found.residuals, stays)
@@ -136,7 +141,21 @@ class Model:
             parts += frozen * self.scorer.page * (1.5 + np.log(overdue.clip(1)))
         chi2 = self.scorer.envelope.chi2(parts.sum(axis=0))
         after = Carry(read.last, memory, evidence, absent[:, -1:].copy(), stays)
-        return Scored(self, rows, local, cells, read, found, absent, frozen, parts, chi2, self.scorer.envelope.p_value(chi2), after)
+        return Scored(
+            self,
+            rows,
+            local,
+            cells,
+            read,
+            found,
+            absent,
+            frozen,
+            parts,
+            lately,
+            chi2,
+            self.scorer.envelope.p_value(chi2),
+            after,
+        )
 
     def summary(self) -> dict[str, Any]:
         """The model in plain, JSON-safe terms."""
@@ -148,7 +167,11 @@ class Model:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
         parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Spread, Swings)
-        model = unpack(data, FORMAT, (cls, *parts, Scorer, Relation, Evidence, Distance, KernelModel, Envelope, Carry, Last, Memory))
+        model = unpack(
+            data,
+            FORMAT,
+            (cls, *parts, Scorer, Relation, Distance, KernelModel, Envelope, Carry, Last, Memory),
+        )
         if not isinstance(model, cls):
             raise ValueError("the stored bytes are not a model")
         return model
@@ -170,13 +193,21 @@ def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: P
         raise ValueError(f"the window holds only {count} rows with values")
 
     counters = np.array([[policy.is_counter(name)] for name in names])
-    growth = np.where(counters, 1.0, readings.find_growth(training.cells[:, training.latest]) if purpose.ordered else 0.0)
+    growth = np.where(
+        counters, 1.0, readings.find_growth(training.cells[:, training.latest]) if purpose.ordered else 0.0
+    )
     read = readings.read(training.cells, training.times, growth, step, Last.nothing(len(names)))
-    earlier = tuple(change for change in (previous.origin.accepted if previous else ()) if change.end > training.positions[0])
+    earlier = tuple(
+        change
+        for change in (previous.origin.accepted if previous else ())
+        if change.end > training.positions[0]
+    )
     wait = previous.origin.patience if previous else patience(step, training.length)
-    expectation, training, found, memory = fit_expectation(read, training, earlier, window.lasting, wait, policy.seed)
+    expectation, training, found, memory = fit_expectation(
+        read, training, earlier, window.lasting, wait, policy.seed
+    )
 
-    scorer, evidence = fit_scorer(found, training, policy, np.abs(expectation.level.range).max(axis=0) * tuning.LEAST_R)
+    scorer, evidence = fit_scorer(found, training, policy)
     absent = count_absent(training.cells, np.zeros((len(names), 1), "f4"))
     absence, churn = find_absence(absent, training)
     stillness = find_stillness(read.repeats, training) if purpose.ordered else np.full_like(absence, np.inf)

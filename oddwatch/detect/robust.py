@@ -18,7 +18,12 @@ def quantiles(values: Floats, *shares: float) -> Floats:
     if not np.isnan(ordered[..., -1]).any():
         places = [divmod(share * (values.shape[-1] - 1), 1) for share in shares]
         lows = [ordered[..., int(at), None] for at, _ in places]
-        return np.array([low + (ordered[..., int(at) + 1, None] - low) * float(part) if part else low for low, (at, part) in zip(lows, places, strict=True)])
+        return np.array(
+            [
+                low + (ordered[..., int(at) + 1, None] - low) * float(part) if part else low
+                for low, (at, part) in zip(lows, places, strict=True)
+            ]
+        )
     count = values.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True, dtype=np.int32)
     place = np.array(shares) * np.maximum(count - 1, 0)
     below = place.astype(int)

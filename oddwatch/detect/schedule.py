@@ -71,7 +71,11 @@ class Schedule:
         if model is None or self.failures:
             return self.due_rows
         origin, firsts = model.origin, []
-        if not origin.churn and rows.names != origin.features and (new := ~np.isin(rows.names, origin.features)).any():
+        if (
+            not origin.churn
+            and rows.names != origin.features
+            and (new := ~np.isin(rows.names, origin.features)).any()
+        ):
             firsts += np.flatnonzero(np.isfinite(rows.values[:, new]).any(axis=1))[:1].tolist()
         if len(origin.labels) <= MOST_REGIMES:
             labels = rows.labels.tolist()

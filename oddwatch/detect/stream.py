@@ -11,8 +11,8 @@ from oddwatch.detect.expected.band import Memory
 from oddwatch.detect.expected.readings import Last
 from oddwatch.detect.incidents import blame
 from oddwatch.detect.incidents.missing import Absences, Watching
-from oddwatch.detect.incidents.rules import without_excused
 from oddwatch.detect.incidents.pager import Open, Pager, Paging
+from oddwatch.detect.incidents.rules import without_excused
 from oddwatch.detect.model import Carry, Model, settings_of
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
@@ -46,8 +46,15 @@ class Stream:
     """
 
     def __init__(
-        self, policy: Policy, state: bytes | None, model: Model | None, *, seen: int = 0, incidents: int = 0,
-        now: int = 0, resumed: Sequence[Incident] = (),
+        self,
+        policy: Policy,
+        state: bytes | None,
+        model: Model | None,
+        *,
+        seen: int = 0,
+        incidents: int = 0,
+        now: int = 0,
+        resumed: Sequence[Incident] = (),
     ) -> None:
         self.policy, self.model = policy, model
         self.real: set[int] = set()  # incidents that the operator has called real, which are never accepted
@@ -56,11 +63,17 @@ class Stream:
             if now:
                 schedule.times, schedule.now, schedule.fitted_time = (now,) * clock.VOTES, now, now
             schedule.due = model is None and seen >= FIRST_ROWS
-            going = tuple(Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in resumed)
-            anomalies, missing = (tuple(one for one in going if one.incident.kind == kind) for kind in ("anomaly", "missing"))
+            going = tuple(
+                Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in resumed
+            )
+            anomalies, missing = (
+                tuple(one for one in going if one.incident.kind == kind) for kind in ("anomaly", "missing")
+            )
             self._state = State(schedule, Pager(incidents, anomalies), Absences(missing))
         else:
-            self._state = unpack(state, FORMAT, (State, Schedule, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory))
+            self._state = unpack(
+                state, FORMAT, (State, Schedule, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory)
+            )
             if not isinstance(self._state, State):
                 raise ValueError("the stored bytes are not a stream's state")
         own = self._state
@@ -211,7 +224,12 @@ class Stream:
         stops, row = np.union1d(np.flatnonzero(anomaly), [*watching.rows, len(rows)]), 0
         away: dict[int, tuple[str, ...]] = {}
         while row < len(rows):
-            if own.pager.open or own.pager.outside or own.absences.open or row == stops[stops.searchsorted(row)]:
+            if (
+                own.pager.open
+                or own.pager.outside
+                or own.absences.open
+                or row == stops[stops.searchsorted(row)]
+            ):
                 paging.step(row)
                 watching.step(row)
                 numbers[row] = self._newest
@@ -228,11 +246,15 @@ class Stream:
         part = slice(start, start + len(rows))
         verdicts.chi2[part], verdicts.p_value[part] = scored.chi2, scored.p_value
         verdicts.anomaly[part], verdicts.incident[part] = anomaly, numbers
-        verdicts.envelope[part], verdicts.page_at[part] = model.limit, paging.page_at
+        verdicts.envelope[part], verdicts.page_at[part] = model.limit, model.page_at
         verdicts.changes.extend(replace(change, row=start + change.row) for change in changes)
         named = (anomaly | (numbers > 0)).nonzero()[0]
         if len(named):
-            verdicts.features.update(zip((start + named).tolist(), [tuple(model.names[i] for i in blame.ranked(share)) for share in blame.shares(scored.parts[:, named]).T], strict=True))
+            # A page names what it is about. A row that is merely odd names what is odd.
+            blamed = np.where(numbers[named] > 0, parts[:, named], scored.parts[:, named])
+            verdicts.features.update(
+                zip((start + named).tolist(), blame.named(scored, blamed, named), strict=True)
+            )
         verdicts.features.update(away)
         self._tally(anomaly[numbers == 0])
 

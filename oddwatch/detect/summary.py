@@ -1,10 +1,10 @@
 """A model in plain, JSON-safe terms."""
 
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddwatch.clock import format_duration
 from oddwatch.detect.clock import DAY, HOUR, SECOND
 from oddwatch.detect.expected.habits import Cycle
 from oddwatch.detect.scoring.envelope import BAND
@@ -55,4 +55,4 @@ def summarise(model: "Model") -> dict[str, Any]:
 def _name(cycle: Cycle) -> str:
     if cycle.weekend:
         return "weekend"
-    return CYCLES.get(round(cycle.length)) or f"every {format_duration(cycle.length / SECOND)}"
+    return CYCLES.get(round(cycle.length)) or f"every {timedelta(seconds=round(cycle.length / SECOND))}"

@@ -1,68 +1,84 @@
-"""Every number that shapes what the detector learns and pages for. Times are microseconds."""
+"""Every number that shapes what the detector learns and pages for, beside its reason.
+
+Times are microseconds. A spread is a feature's usual error, as a root mean square.
+"""
 
 from typing import NamedTuple
 
 from oddwatch.detect.clock import DAY, HOUR
 
-FEWEST_ROWS = 10
-FIRST_ROWS = 60
-SLOW_ROWS, SLOW_SPAN = 20, 18 * HOUR
-GROWTH = 0.4
-WINDOW_ROWS = 200
-MOST_ROWS = 20_000
-WHOLE_SHARE = 0.75
-RUN_ROWS = 10
-MOST_CELLS = 4_000_000
-WIDE_ROWS = 2000
-SAMPLE = 2000
-PATIENCE = 12 * HOUR
-LASTING, LASTING_ROWS = HOUR, 12
-CALM_ROWS = 5
-MOST_CALM_ROWS = 48
-WAY_BACK = 7 * DAY
-ONE_WAY = 0.9
-FEWEST_MOVES = 30
-RECURRENCES = 5
-LONGEST_GAP = 100
-MARGIN = 4
-LIVELY = 0.3
-FIRST_MOVE = 5.0
-QUANTUM = 0.35
+# Refits
+FIRST_ROWS = 60  # the first model needs this many rows,
+SLOW_ROWS, SLOW_SPAN = 20, 18 * HOUR  # or, from a slow source, this many over this long
+GROWTH = 0.4  # a young model is soon outgrown, so a refit is due once the rows have grown by this share
+WINDOW_ROWS = 200  # however short `window` is, a fit gets this many steps
+MOST_ROWS, MOST_CELLS = 20_000, 4_000_000  # these bound the cost of a fit,
+WIDE_ROWS = 2000  # though no window is thinned below this
+WHOLE_SHARE = 0.75  # of a thinned window is its latest rows, since spreads and limits need rows in sequence
+RUN_ROWS = 10  # the rest comes in runs, as a counter's rate needs the row before
+SAMPLE = 2000  # rows are enough for a median or a spread
+
+# Enough to go by
+FEWEST_ROWS = 10  # for a feature or a regime to be modelled
+FEWEST_MOVES = 30  # to tell a direction or a spread
+YOUTH = 100  # with only this many rows, limits are doubled: they have shown little of what is normal
+RECURRENCES = 5  # what has happened this often is something that a feature does
+MARGIN = 4  # "far more than usual" is this many times as much
+
+# Readings
+ONE_WAY = 0.9  # a feature accumulates when this share of its moves go the same way
+LONGEST_GAP = 100  # steps; over a longer gap, a counter's mean rate says little about its rate now
+FIRST_MOVE = 5.0  # spreads, for any move of a constant: one alone is odd, and a few in a row page
+QUANTUM = 0.35  # the least spread of a feature that moves in steps, so that a single step is normal
+LIVELY = 0.3  # a feature that repeats itself more often than this cannot be called frozen
+STEADY = 0.8  # nor one that is in a smaller share of the rows be called missing
+CHURN = 2  # features come and go if they have done so at this many moments
+REGULAR = 2.5  # a sawtooth's longest stay on one side is at most this many times its usual one
+
+# Regimes
 MOST_REGIMES = 12
-CLUSTERS = 8
-VALLEY = 0.1
-PRESENCE = 0.4
-YOUTH_SPAN = 3 * DAY
-SLOTS = 288
-HABIT_GAIN = 0.1
-CYCLE_PEAK = 0.25
-MOST_CYCLES = 3
-RECENT_HALF_LIFE, SLOW_HALF_LIFE = 6, 64
-MOST_LAST = 1.0
-YOUTH = 100
-JOB_SLOT = HOUR // 4
-UPPER = 0.85
-USE_LOAD = USE_PROFILE = 1
-SHORT_ROWS = 18
-DRIFT = 0.5
-JOB_SHARE = 0.5
-JOB_SE = 2.5
-RAR = 0.5
-ENV_CALM = 1
-PAGE_YOUTH = 100
-JOIN_ROWS = 6
-MOST_NAMED = 5
-LEAST_SHARE = 0.3
-FLAP = 3
-TAIL_SHARE = 0.1
-HEAVIEST = 0.5
-RARE = 10
-CALM = HOUR // 2
-MOST_CALM = 4 * HOUR
-MOVING = 2
+CLUSTERS = 8  # more than there are likely to be regimes; those that touch are joined
+VALLEY = 0.1  # two clusters are apart when rows are this much thinner between them than at either
+PRESENCE = 0.4  # visits times share of the rows, the longest visit left out, so that one shift is no regime
+YOUTH_SPAN = 3 * DAY  # a state that first comes later than this, and pages, is an outage
+
+# Habits
+SLOTS = 288  # in a cycle: five minutes of a day
+HABIT_GAIN = 0.1  # a habit must explain this share of the variance of turns that it was not fitted on
+CYCLE_PEAK = 0.25  # of autocorrelation, for a length to be worth trying
+MOST_CYCLES = 3  # besides the day and the week; each costs a pass over the window
+
+# The recent level
+RECENT_HALF_LIFE, SLOW_HALF_LIFE = 6, 64  # rows; with the last value, they span most kinds of wandering
+WANDERS = 0.1  # a feature whose last rows predict more than this share of the next is followed closely
+RANGE_SHARE = 0.1  # at each end is left out of the usual range, so that a slow departure cannot stretch it
+RANGE_MARGIN = 1.5  # of that range is added on each side: five spreads from the middle, for Gaussian noise
+WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no news
+
+# The spread
+CONTRAST = 0.8  # spreads differ by load or hour only where their logs do by this; less is mostly chance
+JOB_SLOT = HOUR // 4  # a job may run this early or late
+JOB_DAYS = 3  # what comes at the same time on this many days in a row is a job
+
+# Evidence. Each kind has a least reach, which Gaussian noise seldom passes, and a weight.
+SLACK = 1.0  # spreads; a smaller deviation ends a run, as two in three normal rows do
+EVIDENCE_HALF_LIFE = 4  # rows
+MEAN_CAP, RUN_CAP = 20.0, 8.0  # spreads that one row adds at most, so that a spike does not pass for a shift
+FLOORS = (4.0, 1.2, 6.0)  # of a deviation, of the mean, and of a run
+WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so sums count for less
+BLOCK, BLOCK_ROWS, BLOCKS = 8 * HOUR, 120, 16  # a block is at most this long, and a window has this many
+REACH_SHARE = 0.75  # of a feature's blocks stay within its reach, which leaves room for faults in the rest
+KNEE = 12.0  # spreads; beyond, a deviation counts by its logarithm, so that several outweigh one wild one
+
+# Relations
+RELATED = 0.85  # the least rank correlation of a pair
+MOST_PAIRS = 3  # each costs as much to score as twenty features
+DRIFTING = 1.4  # a pair is dropped if its held-out distances are this many times its own
+RELATION_WEIGHT = 0.55  # many relations break harmlessly
+
 
 class Shape(NamedTuple):
-    """A distance's settings. The kernel's are relative to the whitened rows."""
+    """An OC-KFD's settings. The kernel's are relative to the whitened rows."""
 
     ridge: float  # added to each feature's variance before whitening
     rows: int  # fitted at most
@@ -71,68 +87,31 @@ class Shape(NamedTuple):
     blur: float  # gamma as the variance that it adds to each axis: sigma * gamma / 2n
     linear: float  # the linear term's weight: it keeps growing where the kernel's levels off
 
+
 LANDMARKS = 24
+# A large ridge, since deviations that usually move together often part harmlessly.
 SERIES = Shape(ridge=4.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=0.3, linear=0.5)
-PAIR = Shape(ridge=1e-4, rows=1000, landmarks=16, width=4.0, blur=0.002, linear=0.0)
-TABLE = Shape(ridge=0.3, rows=4000, landmarks=768, width=0.25, blur=0.001, linear=0.05)
-WILD = 12.0
-MOST_JOINT = 128
-MOST_PAIRS = 3
-RELATED = 0.85
-RELATION_WEIGHT = 0.8
-CHURN = 2
-STEADY = 0.8
-GROSS = 8.0
-EVIDENCE_HALF_LIFE = 3
-ECHO = 2.0
-SLACK = 1.25
-FLOOR, MEAN_FLOOR, RUN_FLOOR = 4.0, 1.35, 6.0
-W_MEAN, W_RUN = 0.7, 0.8
-KNEE = 12.0
-REACH_SHARE = 0.75
-FK = 0
-PK, PM = 6, 0.8
-PAGE_A, PAGE_B, PAGE_FLOOR = 2.2, 0.0, 3.0
-BLOCK, BLOCKS = 4 * HOUR, 16
-RANGE_SHARE, RANGE_MARGIN = 0.05, 1.25
-JOB_DAYS = 3
-REGULAR = 2.5
-SHORT_ROWS = 12
-PAGE_FLOOR = 3.6
-RANGE_SHARE, RANGE_MARGIN = 0.15, 1.75
-STEADY_RELATION = 0.62
-PAGE_FLOOR = 2.7
-RANGE_SHARE, RANGE_MARGIN = 0.1, 1.5
-STEADY_RELATION = 1.4
-RELATION_WEIGHT = 0.8
+# A wide kernel with little blur follows a smooth curve closely.
 PAIR = Shape(ridge=1e-4, rows=1000, landmarks=32, width=16.0, blur=1e-4, linear=0.0)
-MEAN_CAP = 20
-ECHO = 1.0
-W_LEVEL = 0
-LEVEL_CAP = 1.0
-LEAST_R = 0.6
-FK = 0.5
-PM = 0.7
-EVIDENCE_HALF_LIFE = 4
-MEAN_FLOOR = 1.2
-BLOCK = 120
-FORCE = 0
-BK = 2
-W_RUN = 0.55
-SLACK = 1.0
-FLAP = 2
-MOST_CALM = 2 * HOUR
-LOAD_MIN = 0.7
-JOB_MIN = 0.5
-JOB_SE = 3
-FK = 0
-FORCE = 1
-KNEE = 8
-PAGE_A = 2.6
-PM = 0.85
-PAGE_FLOOR = 2.9
-BLOCK, BLOCK_ROWS = 8 * HOUR, 120
-KNEE = 12
-RELATION_WEIGHT = 0.55
-FORCE = 3
-PAGE_FLOOR = 3.2
+# Unrelated records have clusters and holes, which need a narrow kernel.
+TABLE = Shape(ridge=0.3, rows=4000, landmarks=768, width=0.25, blur=0.001, linear=0.05)
+WILD = 12.0  # a row with a deviation this large would swamp a covariance
+MOST_JOINT = 128  # with more features, each is whitened alone, so that cost grows linearly
+
+# The envelope, and what pages
+TAIL_SHARE = 0.1  # of a series' distances is its tail
+HEAVIEST = 0.5  # the tail's Pareto shape, at most
+RARE = 10  # `page_at` aims this many times under the ceiling on false incidents,
+RAREST = 0.0002  # and is never a likelier row than this, so that the default envelope lies well below it
+PAGE_OVER_USUAL = 2.6  # a page is this many times the median block's peak,
+PAGE_OVER_RECURRING = 0.85  # this share of a size that keeps coming,
+LEAST_PAGE = 3.2  # and about seven spreads of one feature
+
+# Incidents
+LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
+CALM, CALM_ROWS = HOUR // 2, 5  # the shorter of these inside the envelope ends an incident,
+MOST_CALM, MOST_CALM_ROWS = 2 * HOUR, 48  # or up to these if it keeps coming back
+JOIN_ROWS = 6  # a fault takes this long to reach all of its features
+PATIENCE = 12 * HOUR  # a change that lasts this long is the new normal
+MOST_NAMED = 5  # features in a blame,
+LEAST_SHARE = 0.3  # each with this share of the first one's, or more

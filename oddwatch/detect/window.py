@@ -14,4 +14,7 @@ def window_runs(first: int, last: int, most: int = tuning.MOST_ROWS) -> list[tup
         return [(first, last)] if last > first else []
     latest, size = round(most * tuning.WHOLE_SHARE), tuning.RUN_ROWS
     runs = robust.sample((last - latest - first) // size, (most - latest) // size)
-    return [*((start, start + size) for start in np.unique(first + size * runs).tolist()), (last - latest, last)]
+    return [
+        *((start, start + size) for start in np.unique(first + size * runs).tolist()),
+        (last - latest, last),
+    ]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from oddwatch.detect.diagnosis import Casebook
+from oddwatch.detect.incidents.diagnosis import Casebook
+from oddwatch.detect.incidents.trace import make_trace, repeats
 from oddwatch.detect.rows import Rows
-from oddwatch.detect.trace import make_trace, repeats
 
 NAMES = tuple("abcdefgh")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist, pdist
 
-from oddwatch.detect import kernel
+from oddwatch.detect.methods.ockfd import kernel
 from oddwatch.detect.packing import pack, unpack
 
 

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from oddwatch import OCKFD
-from oddwatch.detect import ockfd
-from oddwatch.detect.kernel import typical_distance
+from oddwatch.detect.methods.ockfd import estimator as ockfd
+from oddwatch.detect.methods.ockfd.kernel import typical_distance
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

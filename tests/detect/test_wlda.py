@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from oddwatch import WLDA
-from oddwatch.detect import wlda
+from oddwatch.detect.methods.wlda import estimator as wlda
 from tests.detect.lda import oracles
 
 

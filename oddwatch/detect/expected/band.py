@@ -27,9 +27,9 @@ class Memory:
     """What the last row leaves for the next."""
 
     level: Floats
-    spread: Floats
+    lost: Floats  # how much of the level a gap has made unknown
     regime: int
-    back: Floats
+    back: Floats  # `former`, where a feature has gone back to it
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +69,14 @@ class Expectation:
             back = way_back(residuals, back)
             residuals -= back
         level, state = self.level.follow(residuals, memory.level)
-        steady = self.spread.steady(usual + level, regime, local)
-        return _finish(self.spread, scaled, residuals, regime, level, steady, back, read.elapsed, replace(memory, level=state), memory)
+        added, lost = self.spread.after_gaps(read.elapsed, memory.lost)
+        spreads = self.spread.steady(usual + level, regime, local)
+        spreads += added
+        np.divide(residuals - level, spreads, out=spreads)
+        last = robust.hold(back, np.isnan(scaled), memory.back)[:, -1:] if back.any() else back[:, :1]
+        return Deviations(spreads, residuals, scaled, regime, level, added, back, memory), Memory(
+            state, lost, int(regime[-1]), last
+        )
 
     def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
         """Expected, low and high at `rows`, as readings. None of them uses the cell that it is for."""
@@ -83,24 +89,18 @@ class Expectation:
         spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
         if self.baseline.former.any():
             expected += robust.hold(found.back, np.isnan(found.scaled), found.before.back)[:, rows]
-        return np.asarray(self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)]))
-
-
-def _finish(
-    spread: Spread, scaled: Floats, residuals: Floats, regime: Ints, level: Floats, steady: Floats,
-    back: Floats, elapsed: Floats, after: Memory, before: Memory,
-) -> tuple[Deviations, Memory]:
-    errors = residuals - level
-    added, state = spread.after_gaps(elapsed, before.spread)
-    steady += added
-    errors /= steady
-    last_back = robust.hold(back, np.isnan(scaled), before.back)[:, -1:] if back.any() else 0 * before.back
-    found = Deviations(errors, residuals, scaled, regime, level, added, back, before)
-    return found, Memory(after.level, state, int(regime[-1]), last_back)
+        return np.asarray(
+            self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)])
+        )
 
 
 def fit_expectation(
-    read: Readings, training: Training, earlier: tuple[Lasting, ...], lasting: tuple[Lasting, ...], patience: int, seed: int
+    read: Readings,
+    training: Training,
+    earlier: tuple[Lasting, ...],
+    lasting: tuple[Lasting, ...],
+    patience: int,
+    seed: int,
 ) -> tuple[Expectation, Training, Deviations, Memory]:
     """Also the training rows with the changes that were accepted, and the deviations of the latest ones."""
     accepted = {change.number: change for change in (*earlier, *lasting)}
@@ -122,8 +122,10 @@ def fit_expectation(
     expected = baseline.usual(regime, times, local) + levels
     spread = fit_spread(residuals - levels, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
-    start = Memory(state, nothing, 0, nothing)
-    found, memory = _finish(spread, scaled, residuals, regime, levels, spread.steady(expected, regime, local), nothing, elapsed, start, start)
+    added, lost = spread.after_gaps(elapsed, nothing)
+    spreads = (residuals - levels) / (spread.steady(expected, regime, local) + added)
+    memory = Memory(state, lost, int(regime[-1]), nothing)
+    found = Deviations(spreads.astype("f4"), residuals, scaled, regime, levels, added, nothing, memory)
 
     some = training.masked(found.spreads)[:, robust.sample(len(times))]
     edges = robust.fill(robust.quantiles(some, 0.002, 0.998), 0) * [[[-1]], [[1]]]

@@ -46,7 +46,11 @@ class Baseline:
 
     def usual(self, regime: Ints, times: Ints, local: Ints) -> Floats:
         """`regime` is that of each row, or of each cell."""
-        usual = np.take_along_axis(self.centres, np.atleast_2d(regime), 1) if regime.any() else self.centres[:, :1].repeat(len(times), 1)
+        usual = (
+            np.take_along_axis(self.centres, np.atleast_2d(regime), 1)
+            if regime.any()
+            else self.centres[:, :1].repeat(len(times), 1)
+        )
         if self.slope.any():
             start, end = self.span
             usual += (times.clip(start, 2 * end - start) - end) * self.slope
@@ -81,7 +85,11 @@ def find_units(values: Floats, training: Training) -> Units:
             quantum[i] = steps.min() if size[i] or len(steps) < 3 else np.median(steps)
     size = np.maximum(size, quantum)
     size[size > 0] = size[size > 0].clip(1 / LARGEST)
-    return Units(origin, size, np.where(size > 0, quantum / np.where(size > 0, size, 1), 1 / tuning.QUANTUM).astype("f4"))
+    return Units(
+        origin,
+        size,
+        np.where(size > 0, quantum / np.where(size > 0, size, 1), 1 / tuning.QUANTUM).astype("f4"),
+    )
 
 
 def fit_baseline(values: Floats, training: Training, seed: int) -> tuple[Baseline, Floats, Ints]:
@@ -107,7 +115,9 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
         if rows.start < tuning.FEWEST_ROWS or rows.stop - middle < 2:
             continue
         earlier = robust.sample(rows.start)
-        low, usual, high = robust.quantiles(np.where(training.normal[:, earlier], rest[:, earlier], np.nan), 0.05, 0.5, 0.95)
+        low, usual, high = robust.quantiles(
+            np.where(training.normal[:, earlier], rest[:, earlier], np.nan), 0.05, 0.5, 0.95
+        )
         shift = robust.median(np.where(training.normal, rest, np.nan)[:, middle : rows.stop]) - usual
         shift = np.where(np.abs(shift) > high - low, shift, 0)
         moved = np.flatnonzero(shift)
@@ -117,6 +127,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
         later = way_back(rest[moved, rows.start :] - usual[moved], shift[moved])
         later[:, : middle - rows.start] = np.nan
         rest[moved, rows.start :] -= later
+        later[np.isnan(rest[moved, rows.start :])] = np.nan
         stays = robust.mean(later[:, -tuning.LASTING_ROWS :] / shift[moved]) >= 0.5
         rest[moved] += shift[moved] * stays
         if training.times[-1] - training.times[rows.stop - 1] < tuning.WAY_BACK:
@@ -125,7 +136,9 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
     for k in np.unique(regime):
         rows_k = np.flatnonzero(regime == k)
         rows_k = rows_k[robust.sample(len(rows_k))]
-        levels[:, k, None] = robust.fill(robust.median(np.where(training.normal[:, rows_k], rest[:, rows_k], np.nan)), 0)
+        levels[:, k, None] = robust.fill(
+            robust.median(np.where(training.normal[:, rows_k], rest[:, rows_k], np.nan)), 0
+        )
     rest -= levels[:, regime] if regime.any() else levels[:, :1]
     return replace(baseline, centres=baseline.centres + levels, former=former), rest
 
@@ -141,8 +154,10 @@ def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) 
     low, usual, high = robust.quantiles(own[:, robust.sample(start)], 0.25, 0.5, 0.75)
     levels = np.hstack([robust.median(own[:, a:b]) for a, b in pairwise(edges)]) - usual
     far, moves = np.abs(levels[:, -1:]), np.diff(levels) * np.sign(levels[:, -1:])
-    onward = (moves > 0).all(axis=1, keepdims=True) & (moves.mean(axis=1, keepdims=True) > far * part / age / 2)
-    moving: Bools = (far > tuning.MOVING * (high - low)) & onward
+    onward = (moves > 0).all(axis=1, keepdims=True) & (
+        moves.mean(axis=1, keepdims=True) > far * part / age / 2
+    )
+    moving: Bools = (far > 2 * (high - low)) & onward
     return bool(moving[np.nan_to_num(far / (high - low + 1e-9)).argmax()].any())
 
 
@@ -158,5 +173,7 @@ def _trend(values: Floats, training: Training) -> Floats:
     gaps = np.diff(robust.block_medians(training.times[None].astype(float), block)[0])
     slopes = np.diff(medians) / np.where(gaps > 0, gaps, np.nan)
     slope = robust.median(slopes)
-    steady = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True) >= max(3, 0.7 * slopes.shape[1])
+    steady = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True) >= max(
+        3, 0.7 * slopes.shape[1]
+    )
     return np.where(steady, slope, 0).astype("f4")

@@ -62,7 +62,9 @@ def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], 
         cycle = Cycle(length, slots, round(width / 2 - int(last) % width), weekend)
         level = weeks if weekend or length > DAY else levels
         chosen = np.arange(len(values)) if features is None else features
-        found, profile, held_out = _fit(rest if features is None else rest[features], level[chosen], day, cycle, training)
+        found, profile, held_out = _fit(
+            rest if features is None else rest[features], level[chosen], day, cycle, training
+        )
         if len(found):
             rest[chosen[found]] -= held_out
             habits.append(Habit(cycle, chosen[found], profile))
@@ -75,7 +77,9 @@ def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], 
     return tuple(habits), rest
 
 
-def _fit(values: Floats, levels: Floats, day: Ints, cycle: Cycle, training: Training) -> tuple[Ints, Floats, Floats]:
+def _fit(
+    values: Floats, levels: Floats, day: Ints, cycle: Cycle, training: Training
+) -> tuple[Ints, Floats, Floats]:
     """The features that have this habit, their profiles, and their held-out values at each row."""
     turn, slot = cycle.place(training.times, training.local)
     turn = np.unique(turn, return_inverse=True)[1]
@@ -90,7 +94,9 @@ def _fit(values: Floats, levels: Floats, day: Ints, cycle: Cycle, training: Trai
     if cycle.weekend and cycle.slots >= tuning.LASTING_ROWS:
         # A level that shifted a few days ago is no habit of weekdays.
         table[:, :, 0] -= robust.median((table - usual)[:, :, 0])
-    reach = 3 * robust.spread((table - usual).reshape(len(table), -1)[:, robust.sample(size)])[..., None, None]
+    reach = (
+        3 * robust.spread((table - usual).reshape(len(table), -1)[:, robust.sample(size)])[..., None, None]
+    )
     counts = (~np.isnan(table)).astype(table.dtype)
     table = robust.fill(table.clip(usual - reach, usual + reach), 0)
 
@@ -107,7 +113,9 @@ def _fit(values: Floats, levels: Floats, day: Ints, cycle: Cycle, training: Trai
         whole, many = _widen(total, width), _widen(weight, width)
         others = (whole - sums) / np.maximum(many - weights, 1)
         whole = whole / np.maximum(many, 1)
-        if not width:  # a brief job in a flat cycle: only the slots that stand out, without the noise of the rest
+        if (
+            not width
+        ):  # a brief job in a flat cycle: only the slots that stand out, without the noise of the rest
             others, whole = others * jobs, whole * jobs
         misses = (table - others) * counts
         error = np.einsum("ftks,ftks->f", misses, misses)

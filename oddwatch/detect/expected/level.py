@@ -46,13 +46,16 @@ def usual_range(values: Floats, training: Training, least: Floats | float) -> Fl
     values, shares = training.masked(values), (tuning.RANGE_SHARE, 1 - tuning.RANGE_SHARE)
     some = values[:, robust.sample(values.shape[1])]
     low, high = robust.fill(robust.quantiles(some, *shares), 0)
-    if training.accepted and (since := training.rows_of(training.accepted[-1]).start - len(training.times)) < -1:
+    if (
+        training.accepted
+        and (since := training.rows_of(training.accepted[-1]).start - len(training.times)) < -1
+    ):
         lately = robust.quantiles(values[:, since:], *shares)
         low, high = np.fmin(low, lately[0]), np.fmax(high, lately[1])
     # A feature that drifts from one quarter of the window to the next has yet to show its range.
     quarters = np.hstack([robust.mean(part) for part in np.array_split(some.clip(low, high), 4, axis=1)])
     drift = np.ptp(quarters, axis=1, keepdims=True)
-    margin = tuning.RANGE_MARGIN * np.maximum(high - low, least) + tuning.DRIFT * drift
+    margin = tuning.RANGE_MARGIN * np.maximum(high - low, least) + drift / 2
     margin *= 1 + tuning.YOUTH / training.length
     return np.stack([low - margin, high + margin])
 
@@ -66,11 +69,15 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
 
     rows = robust.sample(residuals.shape[1])
     usable = training.normal[:, training.latest][:, rows] & (last[:, rows + 1] == residuals[:, rows])
-    a, b, target = ((part - slow[:, rows]) * usable for part in (last[:, rows], recent[:, rows], last[:, rows + 1]))
-    aa, ab, bb, at, bt = (np.vecdot(x, y).astype(float) for x, y in ((a, a), (a, b), (b, b), (a, target), (b, target)))
+    a, b, target = (
+        (part - slow[:, rows]) * usable for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
+    )
+    aa, ab, bb, at, bt = (
+        np.vecdot(x, y).astype(float) for x, y in ((a, a), (a, b), (b, b), (a, target), (b, target))
+    )
     aa, bb = aa * 1.0001 + 1e-12, bb * 1.0001 + 1e-12
-    first = ((at * bb - bt * ab) / (aa * bb - ab**2)).clip(0, tuning.MOST_LAST)
+    first = ((at * bb - bt * ab) / (aa * bb - ab**2)).clip(0, 1)
     second = ((bt - first * ab) / bb).clip(0, 1 - first)
-    second = np.minimum(1 - first, second + tuning.FORCE * (first + second - 0.1).clip(0))
+    second = np.minimum(1 - first, second + 3 * (first + second - tuning.WANDERS).clip(0))
     level = Level(limits, slow_range, np.stack([first, second])[..., None].astype("f4"))
     return level, level.mix(last, recent, slow), np.hstack([part[:, -1:] for part in (last, recent, slow)])

@@ -35,7 +35,10 @@ class Readings:
 
 def tidy(cells: Floats) -> Floats:
     cells = np.ascontiguousarray(cells)
-    if np.fmin.reduce(cells, None, initial=0) >= -LARGEST and np.fmax.reduce(cells, None, initial=0) <= LARGEST:
+    if (
+        np.fmin.reduce(cells, None, initial=0) >= -LARGEST
+        and np.fmax.reduce(cells, None, initial=0) <= LARGEST
+    ):
         return cells
     return np.where(np.isfinite(cells), cells.clip(-LARGEST, LARGEST), np.nan)
 
@@ -64,7 +67,9 @@ def read(cells: Floats, times: Ints, growth: Floats, step: int, last: Last) -> R
         values = cells.copy()
         values[rated] = change / np.where(usable, gaps / SECOND, np.nan)
     latest = when[:, -1:] if np.ptp(when[:, -1]) else when[:1, -1:]
-    return Readings(values, before, elapsed, repeats, Last(held[:, -1:].copy(), latest.copy(), repeats[:, -1:].copy()))
+    return Readings(
+        values, before, elapsed, repeats, Last(held[:, -1:].copy(), latest.copy(), repeats[:, -1:].copy())
+    )
 
 
 def find_growth(cells: Floats) -> Floats:

@@ -63,7 +63,9 @@ def find_regimes(values: Floats, training: Training, seed: int) -> Regimes:
     if found is None and training.purpose.ordered:
         found = _discover(values, training, np.random.default_rng(seed))
     width = len(values)
-    return found or Regimes((), np.zeros((width, 1), "f4"), np.ones((width, 1), "f4"), np.empty((0, width), "f4"))
+    return found or Regimes(
+        (), np.zeros((width, 1), "f4"), np.ones((width, 1), "f4"), np.empty((0, width), "f4")
+    )
 
 
 def _by_label(values: Floats, labels: NDArray[np.object_]) -> Regimes | None:
@@ -149,7 +151,9 @@ def _join(points: Floats, centres: Floats) -> Ints:
     sizes = np.bincount(cluster, minlength=len(centres)).clip(1)
     a, b = np.array(list(combinations(group, 2))).T
     lines = centres[b] - centres[a]
-    along = (lines @ points.T - np.vecdot(lines, centres[a])[:, None]) / np.vecdot(lines, lines)[:, None].clip(1e-30)
+    along = (lines @ points.T - np.vecdot(lines, centres[a])[:, None]) / np.vecdot(lines, lines)[
+        :, None
+    ].clip(1e-30)
     along[(cluster != a[:, None]) & (cluster != b[:, None])] = np.inf
     at_a, between, at_b = ((np.abs(along - place) < 1 / 6).sum(axis=1) for place in (0, 0.5, 1))
     for i in np.argsort(-between, kind="stable"):
@@ -199,7 +203,7 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
 
 
 def _axes(points: Floats, classes: Ints) -> Floats | None:
-    from oddwatch.detect.lda.solve import SolverError, solve
+    from oddwatch.detect.methods.wlda.solve import SolverError, solve
 
     try:
         return solve(points, classes, ridge=RIDGE).components

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY
@@ -45,7 +44,13 @@ def _slot(local: Ints, slots: int) -> Ints:
 
 
 def fit_spread(
-    errors: Floats, expected: Floats, level: Floats, regime: Ints, elapsed: Floats, quantum: Floats, training: Training
+    errors: Floats,
+    expected: Floats,
+    level: Floats,
+    regime: Ints,
+    elapsed: Floats,
+    quantum: Floats,
+    training: Training,
 ) -> Spread:
     """All arguments are of the latest rows."""
     every, errors, rows = errors, training.masked(errors), robust.sample(errors.shape[1])
@@ -60,24 +65,41 @@ def fit_spread(
     at_low, at_high = (robust.mean(np.where(np.isnan(end), np.nan, loads)) for end in ends)
     small, large = (np.maximum(robust.spread(end), floor) for end in ends)
     doubt = 4 / (~np.isnan(some)).sum(axis=1, keepdims=True).clip(1) ** 0.5
-    real = (np.abs(np.log(large / small)) > tuning.LOAD_MIN + doubt) & (at_high > at_low) & bool(tuning.USE_LOAD) & training.purpose.ordered & ~regime.any()
+    real = (
+        (np.abs(np.log(large / small)) > tuning.CONTRAST + doubt)
+        & (at_high > at_low)
+        & training.purpose.ordered
+        & ~regime.any()
+    )
     slope = real * (large - small) / np.where(real, at_high - at_low, 1)
     base = np.where(real, small - slope * at_low, whole)
     least = np.where(real, np.maximum(np.minimum(small, large) * 0.8, floor), whole)
     most = np.maximum(least, np.maximum(base + slope * lowest, base + slope * (2 * highest - lowest)))
     ones = np.ones((width, 1), "f4")
     gap = 3 * robust.fill(robust.quantiles(elapsed[:, rows], 0.9)[0], np.inf) * ones
-    spread = Spread(np.stack([base, slope, least, most]).astype("f4"), ones, np.zeros(0, int), ones[:0], robust.spread(level[:, rows]), gap)
+    spread = Spread(
+        np.stack([base, slope, least, most]).astype("f4"),
+        ones,
+        np.zeros(0, int),
+        ones[:0],
+        robust.spread(level[:, rows]),
+        gap,
+    )
 
     deviations = every / spread.steady(expected, regime, local)
     if regime.any():
         factors = np.ones((width, tuning.MOST_REGIMES), "f4")
-        for k in np.flatnonzero(np.bincount(regime, training.normal[:, training.latest].all(axis=0)) >= tuning.FEWEST_MOVES):
+        for k in np.flatnonzero(
+            np.bincount(regime, training.normal[:, training.latest].all(axis=0)) >= tuning.FEWEST_MOVES
+        ):
             own = np.flatnonzero(regime == k)
-            factors[:, k, None] = np.maximum(robust.spread(training.masked(deviations)[:, own[robust.sample(len(own))]]), np.maximum(floor / least, 1 / 3))
+            factors[:, k, None] = np.maximum(
+                robust.spread(training.masked(deviations)[:, own[robust.sample(len(own))]]),
+                np.maximum(floor / least, 1 / 3),
+            )
         spread = replace(spread, regimes=factors)
         deviations /= factors[:, regime]
-    if training.purpose.timed and tuning.USE_PROFILE:
+    if training.purpose.timed:
         timed, hours = _by_time_of_day(np.abs(deviations), local, training.step)
         spread = replace(spread, timed=timed, hours=np.maximum(hours, (floor / least)[timed]).astype("f4"))
         deviations[timed] /= spread.hours.take(_slot(local, hours.shape[1]), axis=1)
@@ -99,17 +121,24 @@ def _by_time_of_day(sizes: Floats, local: Ints, step: int) -> tuple[Ints, Floats
         return np.zeros(0, int), np.ones((0, 1), "f4")
     table = robust.tabulate(sizes, day * slots + _slot(local, slots), (day.max() + 1) * slots, largest=True)
     # A job may run a little early or late.
-    near = np.fmax(table, np.fmax(np.roll(table, 1, 1), np.roll(table, -1, 1))) if step <= tuning.JOB_SLOT else table
+    near = (
+        np.fmax(table, np.fmax(np.roll(table, 1, 1), np.roll(table, -1, 1)))
+        if step <= tuning.JOB_SLOT
+        else table
+    )
     logs = np.log(near + 0.5).reshape(len(sizes), -1, slots).swapaxes(1, 2)
-    usual = robust.quantiles(logs, tuning.JOB_SHARE)[0]
+    usual = robust.median(logs)
     days = (~np.isnan(logs)).sum(axis=2)
     noise = robust.spread((logs - usual).reshape(len(sizes), -1)) * 1.25
     middle = robust.median(usual[..., 0])
     usual = robust.fill(usual[..., 0] - middle, 0)
-    usual *= (np.abs(usual) > tuning.JOB_SE * noise / np.maximum(days - 1.5, 0.25) ** 0.5 + tuning.JOB_MIN) & (days >= 2)
+    usual *= (
+        np.abs(usual)
+        > np.maximum(tuning.MARGIN * noise / np.maximum(days - 1.5, 0.25) ** 0.5, tuning.CONTRAST)
+    ) & (days >= 2)
     # What has come at the same time on each of the last few days is a new job.
     latest = np.where(np.isnan(logs[..., -1:]), np.roll(logs, 1, axis=2), logs)[..., -tuning.JOB_DAYS :]
     new = robust.fill(latest.min(axis=2) - middle, 0)
-    usual = np.where(new > np.maximum(usual, 2 * noise + tuning.JOB_MIN), new, usual)
+    usual = np.where(new > np.maximum(usual, 2 * noise + tuning.CONTRAST), new, usual)
     timed = np.flatnonzero(usual.any(axis=1))
     return timed, np.exp(usual[timed])

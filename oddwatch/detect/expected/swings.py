@@ -21,14 +21,19 @@ class Swings:
         """Their stays as a share of those limits, and the stays above and below after the last row."""
         own = residuals[self.features]
         seen = (~np.isnan(own)).astype("f4")
-        above, below = robust.streak(seen, ~(own <= 0), state[:, :1]), robust.streak(seen, ~(own > 0), state[:, 1:])
+        above, below = (
+            robust.streak(seen, ~(own <= 0), state[:, :1]),
+            robust.streak(seen, ~(own > 0), state[:, 1:]),
+        )
         return seen * np.maximum(above, below) / self.limits, np.hstack([above[:, -1:], below[:, -1:]])
 
 
 def find_swings(residuals: Floats, followed: Floats, training: Training) -> tuple[Swings, Floats]:
     """Also their state after the last row. `followed` is the weight of each feature's last few values."""
     features, limits = [], []
-    for i, values in zip(found := np.flatnonzero(followed > 0.5), training.masked(residuals)[found], strict=True):
+    for i, values in zip(
+        found := np.flatnonzero(followed > 0.5), training.masked(residuals)[found], strict=True
+    ):
         values = values[~np.isnan(values)]
         # The stay that is under way counts once it has been accepted.
         accepted = any(training.names[i] in change.features for change in training.accepted)

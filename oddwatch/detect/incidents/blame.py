@@ -4,12 +4,17 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.model import Scored
-from oddwatch.detect.rows import Blame, Floats
+from oddwatch.detect.rows import Blame, Floats, Ints
 
 
-def shares(parts: Floats) -> Floats:
-    """Each feature's share in each row's oddness. It grows with a deviation, not its square, so one hides no other."""
-    sizes = np.sqrt(parts + tuning.BK**2) - tuning.BK + 1e-9
+def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
+    """Each feature's share in the oddness of `rows`, whose `parts` these are. One with no part has none.
+
+    A feature that has just been far off keeps some blame, since a fault's rows are not all equally odd.
+    """
+    lately = scored.lately[:, rows] ** 2 / tuning.SERIES.ridge * ~np.isnan(scored.cells[:, rows])
+    # Beyond a few spreads, blame grows with a deviation and not its square, so that one hides no other.
+    sizes = np.sqrt(np.maximum(parts, lately * (parts > 0)) + 1.0, dtype=float) - 1 + 1e-9
     return np.asarray(sizes / sizes.sum(axis=0))
 
 
@@ -19,9 +24,14 @@ def ranked(share: Floats) -> list[int]:
     return [int(i) for i in order if share[i] >= tuning.LEAST_SHARE * share[order[0]]]
 
 
+def named(scored: Scored, parts: Floats, rows: Ints) -> list[tuple[str, ...]]:
+    return [tuple(scored.model.names[i] for i in ranked(share)) for share in shares(scored, parts, rows).T]
+
+
 def explain(scored: Scored, row: int, features: list[int], share: Floats) -> tuple[Blame, ...]:
     seen, expected, low, high = scored.band(np.array([row]))[..., 0].tolist()
     time = int(scored.rows.times[row])
     return tuple(
-        Blame(scored.model.names[i], seen[i], expected[i], float(share[i]), low[i], high[i], time) for i in features
+        Blame(scored.model.names[i], seen[i], expected[i], float(share[i]), low[i], high[i], time)
+        for i in features
     )

@@ -20,8 +20,16 @@ class Absences:
 class Watching:
     """Takes an entity's absences through one run of scored rows."""
 
-    def __init__(self, absences: Absences, pager: Pager, scored: Scored, position: int, real: set[int]) -> None:
-        self.absences, self.pager, self.scored, self.position, self.real = absences, pager, scored, position, real
+    def __init__(
+        self, absences: Absences, pager: Pager, scored: Scored, position: int, real: set[int]
+    ) -> None:
+        self.absences, self.pager, self.scored, self.position, self.real = (
+            absences,
+            pager,
+            scored,
+            position,
+            real,
+        )
         self.changes: list[Change] = []
         self._names = np.array(scored.model.names, dtype=object)
         told = np.isin(self._names, absences.told) if absences.told else np.zeros(len(self._names), bool)
@@ -63,7 +71,9 @@ class Watching:
             return
         absent = scored.absent[:, row]
         since = absent[due].max()
-        gone = np.flatnonzero(due | (free & (absent <= 2 * since) & (absent >= min(since, tuning.LASTING_ROWS) / 2)))
+        gone = np.flatnonzero(
+            due | (free & (absent <= 2 * since) & (absent >= min(since, tuning.LASTING_ROWS) / 2))
+        )
         self.pager.count += 1
         parts = blame.explain(scored, row, gone.tolist(), np.full(len(free), 1 / len(gone)))
         time, position = int(scored.rows.times[row]), self.position + row

@@ -38,13 +38,21 @@ class Paging:
 
     def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
         """`parts` are the scored ones, less those that the operator's settings excuse."""
-        self.pager, self.scored, self.parts, self.position, self.by_row = pager, scored, parts, position, by_row
+        self.pager, self.scored, self.parts, self.position, self.by_row = (
+            pager,
+            scored,
+            parts,
+            position,
+            by_row,
+        )
         self.model = model = scored.model
         self.chi2 = scored.chi2 if parts is scored.parts else model.scorer.envelope.chi2(parts.sum(axis=0))
         self.filled = ~np.isnan(scored.cells).all(axis=0)
-        self.page_at = model.page_at
+        self.page_at = model.limit if by_row else model.page_at
         self.least_calm = min(tuning.CALM_ROWS, max(2, tuning.CALM // model.origin.step))
-        self.most_calm = min(tuning.MOST_CALM_ROWS, max(self.least_calm, tuning.MOST_CALM // model.origin.step))
+        self.most_calm = min(
+            tuning.MOST_CALM_ROWS, max(self.least_calm, tuning.MOST_CALM // model.origin.step)
+        )
         self.changes: list[Change] = []
         self._owned = {one.incident.number: np.isin(model.names, one.features) for one in pager.open}
         self._oddest: dict[int, tuple[int, Bools]] = {}
@@ -75,6 +83,9 @@ class Paging:
         usual = np.minimum(parts, envelope.usual / len(parts))
         return float(envelope.chi2(np.where(features, parts, usual).sum()))
 
+    def _shares(self, row: int, features: Bools) -> Floats:
+        return blame.shares(self.scored, (self.parts[:, row] * features)[:, None], np.array([row]))[:, 0]
+
     def _taken(self) -> Bools:
         return np.asarray(np.any(list(self._owned.values()) or [np.zeros(len(self.parts), bool)], axis=0))
 
@@ -95,7 +106,7 @@ class Paging:
             if chi2 > limit:
                 # A fault that comes and goes must stay away for longer than it has yet.
                 if chi2 >= self.page_at:
-                    one.needed = min(max(one.needed, tuning.FLAP * one.calm), self.most_calm)
+                    one.needed = min(max(one.needed, 2 * one.calm), self.most_calm)
                 one.calm = 0
                 self._note(one, row, own, chi2)
             else:
@@ -115,7 +126,7 @@ class Paging:
         excess = (parts[order] - envelope.usual / len(parts)).clip(0)
         left = envelope.usual + excess[::-1].cumsum()[::-1]
         count = max(1, (envelope.chi2(left) > self.model.limit).sum())
-        chosen = np.union1d(order[:count], blame.ranked(blame.shares(parts))).astype(int)
+        chosen = np.union1d(order[:count], blame.ranked(self._shares(row, free))).astype(int)
         chosen = chosen[free[chosen]]
         self._owned[one.incident.number][chosen] = True
         names = {self.model.names[i] for i in chosen}
@@ -141,17 +152,24 @@ class Paging:
 
     def _note(self, one: Open, row: int, own: Bools, chi2: float) -> None:
         if chi2 > (one.incident.chi2 or 0):
-            one.incident = replace(one.incident, chi2=float(chi2), p_value=float(self.model.scorer.envelope.p_value(chi2)))
+            one.incident = replace(
+                one.incident, chi2=float(chi2), p_value=float(self.model.scorer.envelope.p_value(chi2))
+            )
         # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
-        oddest = float(np.fmax.reduce(np.abs(self.scored.deviations.spreads[:, row]) * (self.parts[:, row] * own >= (self.parts[:, row] * own).max() / 2), initial=0))
+        parts = self.parts[:, row] * own
+        oddest = float(
+            np.fmax.reduce(np.abs(self.scored.deviations.spreads[parts >= parts.max() / 2, row]), initial=0)
+        )
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
 
     def _describe(self, one: Open) -> None:
         if found := self._oddest.pop(one.incident.number, None):
             row, own = found
-            share = blame.shares(self.parts[:, row] * own)
-            one.incident = replace(one.incident, blame=blame.explain(self.scored, row, blame.ranked(share), share))
+            share = self._shares(row, own)
+            one.incident = replace(
+                one.incident, blame=blame.explain(self.scored, row, blame.ranked(share), share)
+            )
 
     def _end(self, one: Open, row: int) -> None:
         pager = self.pager

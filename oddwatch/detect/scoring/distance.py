@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from oddwatch.detect import kernel, robust, tuning
-from oddwatch.detect.kernel import KernelModel
+from oddwatch.detect import robust, tuning
+from oddwatch.detect.methods.ockfd import kernel
+from oddwatch.detect.methods.ockfd.kernel import KernelModel
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.tuning import Shape
 
@@ -53,10 +54,14 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
         shape = _selected(points[:, np.sort(rows)], shape, seed)
     whole = _fit(points[:, rows], shape)
     if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, len(points)):
-        return whole, whole(points)  # with so many rows for each thing fitted, leaving some out changes nothing
+        return whole, whole(
+            points
+        )  # with so many rows for each thing fitted, leaving some out changes nothing
     held_out = np.empty(count)
     for start, end in pairwise([0, *np.sort(rows)[np.arange(1, FOLDS) * len(rows) // FOLDS], count]):
-        held_out[start:end] = _fit(points[:, rows[(rows < start) | (rows >= end)]], shape)(points[:, start:end])
+        held_out[start:end] = _fit(points[:, rows[(rows < start) | (rows >= end)]], shape)(
+            points[:, start:end]
+        )
     return whole, held_out
 
 
@@ -83,7 +88,7 @@ def _typical(white: Floats) -> float:
 
 
 def _selected(points: Floats, shape: Shape, seed: int) -> Shape:
-    from oddwatch.detect.kfd.selection import select
+    from oddwatch.detect.methods.ockfd.selection import select
 
     linear = _fit(points, shape._replace(landmarks=0))
     white = _whiten(points - linear.centre, linear.whitener).T.astype(float)

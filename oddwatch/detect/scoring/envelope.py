@@ -63,13 +63,17 @@ def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) ->
     beyond *= 1 + (2 * tuning.YOUTH / count) ** 1.5
     if rare:
         # Faults among the rows make a tail look heavier than it is, and would deafen the model.
-        beyond = np.minimum(beyond, further * max(rare[0] - start, rare[0] / 10) / (-np.log(rare[1]) - SURPRISES[knee]))
+        beyond = np.minimum(
+            beyond, further * max(rare[0] - start, rare[0] / 10) / (-np.log(rare[1]) - SURPRISES[knee])
+        )
     heavy = bool((by_tail > by_line)[SURPRISES[knee:].searchsorted(np.log(1000))])
 
     ranks = np.unique(np.geomspace(1, count, PLOTTED).round().astype(int))[::-1]
     above = (ranks - 0.5) / count
     expected = np.interp(-np.log(above), SURPRISES, _chi_square(shape))
-    density = 1e-30 + np.exp((shape / 2 - 1) * np.log(expected / 2) - expected / 2 - special.gammaln(shape / 2)) / 2
+    density = (
+        1e-30 + np.exp((shape / 2 - 1) * np.log(expected / 2) - expected / 2 - special.gammaln(shape / 2)) / 2
+    )
     error = slope * np.sqrt(above * (1 - above) / count) / density
     plot = np.stack([expected, ordered[count - ranks], intercept + slope * expected, error])
     return Envelope(df, np.concatenate([[0], seen[1:knee], start + beyond]), heavy, plot.astype("f4"))
@@ -78,7 +82,9 @@ def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) ->
 @lru_cache(256)
 def _chi_square(df: float) -> Floats:
     """At each of SURPRISES."""
-    return np.asarray(special.chdtri(df, np.exp(-np.minimum(SURPRISES, FAINTEST))) + 2 * (SURPRISES - FAINTEST).clip(0))
+    return np.asarray(
+        special.chdtri(df, np.exp(-np.minimum(SURPRISES, FAINTEST))) + 2 * (SURPRISES - FAINTEST).clip(0)
+    )
 
 
 @lru_cache

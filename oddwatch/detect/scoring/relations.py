@@ -39,7 +39,9 @@ def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relat
     # Ties would be ranked by time, and look related.
     lively = (np.diff(np.sort(few, axis=1), axis=1) > 0).mean(axis=1) > tuning.LIVELY
     # A change that was just accepted is too small a part of the rows to give a curve.
-    lively &= ~np.isin(training.names, [name for change in training.recently_accepted for name in change.features])
+    lively &= ~np.isin(
+        training.names, [name for change in training.recently_accepted for name in change.features]
+    )
     ranks -= ranks.mean(axis=1, keepdims=True)
     ranks *= lively[:, None] / np.linalg.norm(ranks, axis=1, keepdims=True)
     candidates = []
@@ -53,13 +55,17 @@ def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relat
         if -tie < tuning.RELATED or tried == tuning.MOST_PAIRS:
             break
         points = some[pair][:, ~np.isnan(some[pair]).any(axis=0)].astype(float)
-        if points.shape[1] >= tuning.YOUTH and not any(np.isin(pair, other.pair).any() for other in relations):
+        if points.shape[1] >= tuning.YOUTH and not any(
+            np.isin(pair, other.pair).any() for other in relations
+        ):
             distance, held_out = fit_distance(points, tuning.PAIR, False, seed)
             tried += 1
             # A relation that drifts fits the rows that were held out worse than its own.
-            if robust.quantiles(held_out, 0.9) > tuning.STEADY_RELATION * robust.quantiles(distance(points), 0.9):
+            if robust.quantiles(held_out, 0.9) > tuning.DRIFTING * robust.quantiles(distance(points), 0.9):
                 continue
             usual, high = (robust.quantiles(held_out, 0.5, 0.95)[:, 0] ** ROOT).tolist()
             limits = robust.quantiles(points, 0.002, 0.998)
-            relations.append(Relation(np.array(pair), limits, distance, usual, max((high - usual) / 1.64, 0.1)))
+            relations.append(
+                Relation(np.array(pair), limits, distance, usual, max((high - usual) / 1.64, 0.1))
+            )
     return tuple(relations)

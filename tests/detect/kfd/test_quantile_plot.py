@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import chi2
 
-from oddwatch.detect.kfd.envelope import huber_line, quantile_plot
+from oddwatch.detect.methods.ockfd.envelope import huber_line, quantile_plot
 
 
 def ideal(n, df=5):

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from oddwatch.detect import kernel
-from oddwatch.detect.kfd import normaliser
-from oddwatch.detect.kfd.selection import BLURS, POINTS, SIGMAS, select
+from oddwatch.detect.methods.ockfd import kernel, normaliser
+from oddwatch.detect.methods.ockfd.selection import BLURS, POINTS, SIGMAS, select
 
 
 def two_clusters(seed, rows, features):

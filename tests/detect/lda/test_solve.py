@@ -5,9 +5,9 @@ import cvxpy
 import numpy as np
 import pytest
 
-from oddwatch.detect.lda import classic, convex, lp
-from oddwatch.detect.lda.problem import pose
-from oddwatch.detect.lda.solve import SolverError, solve
+from oddwatch.detect.methods.wlda import classic, convex, lp
+from oddwatch.detect.methods.wlda.problem import pose
+from oddwatch.detect.methods.wlda.solve import SolverError, solve
 from tests.detect.lda import oracles
 
 GENERAL = ["lp", "sdp", "greedy"]
@@ -237,8 +237,8 @@ def test_clarabel_takes_over_when_scs_fails(monkeypatch):
 def test_the_plain_functions_load_neither_scikit_learn_nor_cvxpy():
     script = """
 import sys, numpy as np
-from oddwatch.detect.kfd.selection import select
-from oddwatch.detect.lda.solve import solve
+from oddwatch.detect.methods.ockfd.selection import select
+from oddwatch.detect.methods.wlda.solve import solve
 X = np.random.default_rng(0).normal(size=(60, 3))
 select(X), solve(X, np.arange(60) % 2)
 assert "scipy" not in sys.modules

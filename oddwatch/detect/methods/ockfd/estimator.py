@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from oddwatch.detect import kernel
-from oddwatch.detect.kfd.envelope import quantile_plot
-from oddwatch.detect.kfd.selection import select
+from oddwatch.detect.methods.ockfd import kernel
+from oddwatch.detect.methods.ockfd.envelope import quantile_plot
+from oddwatch.detect.methods.ockfd.selection import select
 from oddwatch.detect.rows import Floats, Ints
 
 MAX_LANDMARKS = 10_000  # a fit holds several matrices of this many squared, at 800 MB each

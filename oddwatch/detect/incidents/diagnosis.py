@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oddwatch.detect.lda.solve import solve
+from oddwatch.detect.incidents.trace import SPAN, Trace
+from oddwatch.detect.methods.wlda.solve import solve
 from oddwatch.detect.rows import Floats, Ints
-from oddwatch.detect.trace import SPAN, Trace
 
 MOST_ROWS = 200  # of an incident; later rows change nothing
 SHARED = 0.8  # the share of their features that two incidents need in common

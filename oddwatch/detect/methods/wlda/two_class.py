@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.detect.lda.problem import Problem, Relaxation
+from oddwatch.detect.methods.wlda.problem import Problem, Relaxation
 
 
 def relax(problem: Problem) -> Relaxation:

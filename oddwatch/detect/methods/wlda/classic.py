@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.detect.lda.problem import Problem, SolverError, orthonormal
+from oddwatch.detect.methods.wlda.problem import Problem, SolverError, orthonormal
 from oddwatch.detect.rows import Floats
 
 

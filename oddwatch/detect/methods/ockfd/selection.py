@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.detect import kernel
-from oddwatch.detect.kfd import normaliser
+from oddwatch.detect.methods.ockfd import kernel, normaliser
 from oddwatch.detect.rows import Floats
 
 # Times the typical squared distance between rows. Only the widest are a plain Gaussian on thin data.

@@ -6,8 +6,8 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from oddwatch.detect.lda.classic import trace_ratio
-from oddwatch.detect.lda.problem import GAP, Problem, Relaxation, SolverError
+from oddwatch.detect.methods.wlda.classic import trace_ratio
+from oddwatch.detect.methods.wlda.problem import GAP, Problem, Relaxation, SolverError
 from oddwatch.detect.rows import Floats
 
 MAX_STEPS = 50

@@ -9,8 +9,8 @@ import highspy
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.detect.lda.classic import trace_ratio
-from oddwatch.detect.lda.problem import GAP, Problem, Relaxation, SolverError
+from oddwatch.detect.methods.wlda.classic import trace_ratio
+from oddwatch.detect.methods.wlda.problem import GAP, Problem, Relaxation, SolverError
 from oddwatch.detect.rows import Floats
 
 MAX_STEPS = 3000

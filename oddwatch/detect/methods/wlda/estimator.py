@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from oddwatch.detect.lda.solve import RIDGE, solve
+from oddwatch.detect.methods.wlda.solve import RIDGE, solve
 from oddwatch.detect.rows import Floats
 
 

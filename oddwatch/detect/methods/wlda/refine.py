@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oddwatch.detect.lda.problem import GAP, Problem, Relaxation, orthonormal
+from oddwatch.detect.methods.wlda.problem import GAP, Problem, Relaxation, orthonormal
 from oddwatch.detect.rows import Floats
 
 DRAWS = 200  # random roundings of the relaxation

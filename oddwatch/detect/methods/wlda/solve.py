@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.detect.lda import classic, two_class
-from oddwatch.detect.lda.problem import GAP, Problem, Relaxation, SolverError, pose
-from oddwatch.detect.lda.refine import refine
+from oddwatch.detect.methods.wlda import classic, two_class
+from oddwatch.detect.methods.wlda.problem import GAP, Problem, Relaxation, SolverError, pose
+from oddwatch.detect.methods.wlda.refine import refine
 from oddwatch.detect.rows import Floats
 
 __all__ = ["RIDGE", "SOLVERS", "Projection", "SolverError", "solve"]
@@ -50,7 +50,7 @@ def solve(
     ]
     relaxation = _relax(problem, rank, solver, max(starts, key=problem.ratio))
     if solver == "greedy":
-        from oddwatch.detect.lda import convex
+        from oddwatch.detect.methods.wlda import convex
 
         first = convex.greedy(problem, rank, np.hstack(starts))
     else:
@@ -99,10 +99,10 @@ def _relax(problem: Problem, rank: int, solver: str, start: Floats) -> Relaxatio
     if solver == "two_class":
         return two_class.relax(problem)
     if solver == "sdp":
-        from oddwatch.detect.lda import convex
+        from oddwatch.detect.methods.wlda import convex
 
         return convex.relax(problem, rank, start)
-    from oddwatch.detect.lda import lp
+    from oddwatch.detect.methods.wlda import lp
 
     return lp.relax(problem, rank)
 

@@ -1,0 +1,1 @@
+"""The two papers, as solvers and as scikit-learn estimators."""
