@@ -64,8 +64,8 @@ JOB_DAYS = 3  # what comes at the same time on this many days in a row is a job
 SLACK = 1.0  # spreads; a smaller deviation ends a run, as two in three normal rows do
 EVIDENCE_HALF_LIFE = 4  # rows
 MEAN_CAP, RUN_CAP = 20.0, 8.0  # spreads that one row adds at most, so that a spike does not pass for a shift
-FLOORS = (4.0, 1.2, 6.0)  # of a deviation, of the mean, and of a run
-WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so sums count for less
+FLOORS = (4.0, 1.3, 7.5)  # of a deviation, of the mean, and of a run
+WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so their sums count for less
 BLOCK, BLOCK_ROWS, BLOCKS = 8 * HOUR, 120, 16  # a block is at most this long, and a window has this many
 REACH_SHARE = 0.75  # of a feature's blocks stay within its reach, which leaves room for faults in the rest
 KNEE = 12.0  # spreads; beyond, a deviation counts by its logarithm, so that several outweigh one wild one
@@ -103,13 +103,14 @@ TAIL_SHARE = 0.1  # of a series' distances is its tail
 HEAVIEST = 0.5  # the tail's Pareto shape, at most
 RARE = 10  # `page_at` aims this many times under the ceiling on false incidents,
 RAREST = 0.0002  # and is never a likelier row than this, so that the default envelope lies well below it
-PAGE_OVER_USUAL = 2.6  # a page is this many times the median block's peak,
+PAGE_OVER_USUAL = 1.5, 2.6  # a page is this many times the median block's peak, at least and at most,
+PAGE_OVER_SCATTER = 4.0  # and within that, this many times the rise to the 85% peak beyond it. It is also
 PAGE_OVER_RECURRING = 0.85  # this share of a size that keeps coming,
 LEAST_PAGE = 3.2  # and about seven spreads of one feature
 
 # Incidents
 LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
-CALM, CALM_ROWS = HOUR // 2, 5  # the shorter of these inside the envelope ends an incident,
+CALM, CALM_ROWS = HOUR, 6  # the shorter of these inside the envelope ends an incident,
 MOST_CALM, MOST_CALM_ROWS = 2 * HOUR, 48  # or up to these if it keeps coming back
 JOIN_ROWS = 6  # a fault takes this long to reach all of its features
 PATIENCE = 12 * HOUR  # a change that lasts this long is the new normal

@@ -166,7 +166,13 @@ def test_features_may_come_and_go(rng):
     frame["cache"] = np.where(during(frame, 8), rng.normal(5000, 50, len(frame)), np.nan)
     frame.loc[during(frame, 11, 1), "cache"] -= 600
     seen = watch(frame)
-    assert seen.calm(3, 11)
+    [gone] = seen.incidents(3, 8 * 24)
+    assert (gone.kind, gone.reason, [blame.feature for blame in gone.blame]) == (
+        "missing",
+        "accepted",
+        ["orders"],
+    )
+    assert "orders" not in seen.summary["features"]
     assert seen.blamed(11, 1) == "cache"
 
 

@@ -60,7 +60,7 @@ class Expectation:
     ) -> tuple[Deviations, Memory]:
         """`single` allows float32."""
         scaled = self.units.scale(read.values)
-        if single and np.fmax.reduce(np.abs(scaled), None, initial=0) < SINGLE_RANGE:
+        if single and np.fmax.reduce(np.abs(scaled), None, initial=0) < SINGLE_RANGE**1.5:
             scaled = scaled.astype("f4")
         regime = self.baseline.regimes.assign(scaled, labels)
         usual = self.baseline.usual(regime, times, local)

@@ -11,8 +11,11 @@ from oddwatch.detect.rows import Floats
 
 FAINTEST = 600.0  # -log p beyond which probabilities underflow, and chi-square grows in a straight line
 # The values of -log p at which every envelope is tabulated.
-SURPRISES = np.concatenate([np.linspace(0, 1, 20, endpoint=False), np.geomspace(1, FAINTEST, 107), [1e15]])
-BODY = slice(1, 46)  # of those, from 95% to 1%
+SURPRISES = np.concatenate(
+    [np.linspace(0, 1, 20, endpoint=False) ** 2, np.geomspace(1, FAINTEST, 107), [1e15]]
+)
+FIRST, LOW, MEDIAN, HIGH, LAST = SURPRISES.searchsorted(-np.log([0.95, 0.9, 0.5, 0.03, 0.01]))
+BODY = slice(FIRST, LAST)  # to which the line is fitted
 PLOTTED = 100
 BAND = 2.58  # standard errors: a 99% envelope
 
@@ -27,7 +30,7 @@ class Envelope:
     @property
     def usual(self) -> float:
         """The median distance."""
-        return float(self.distances[14])
+        return float(self.distances[MEDIAN])
 
     def chi2(self, distances: Floats | float) -> Floats:
         return np.interp(distances, self.distances, _chi_square(self.df))
@@ -90,11 +93,11 @@ def _chi_square(df: float) -> Floats:
 @lru_cache
 def _skews() -> tuple[Floats, Floats]:
     candidates = np.geomspace(1, 2000, 60)
-    return candidates, _skew(special.chdtri(candidates, np.exp(-SURPRISES[:42, None])))
+    return candidates, _skew(special.chdtri(candidates, np.exp(-SURPRISES[: HIGH + 1, None])))
 
 
 def _skew(table: Floats) -> Floats:
-    low, middle, high = table[[2, 14, 41]]  # 10%, 50% and 97%
+    low, middle, high = table[[LOW, MEDIAN, HIGH]]
     return np.asarray((high - middle) / (middle - low))
 
 

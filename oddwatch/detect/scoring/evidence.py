@@ -42,4 +42,4 @@ def fit_gains(evidence: Evidence, step: int) -> Floats:
     kinds = evidence.size, np.minimum(evidence.mean, evidence.run) + empty, evidence.run + empty
     reaches = np.stack([reach(kind, step) for kind in kinds])
     floors, weights = np.reshape([tuning.FLOORS, tuning.WEIGHTS], (2, 3, 1, 1))
-    return np.asarray(tuning.FLOORS[0] * weights / np.maximum(reaches, floors), "f4")
+    return np.asarray(tuning.FLOORS[0] / np.maximum(reaches / weights, floors), "f4")

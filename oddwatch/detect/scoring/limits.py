@@ -25,11 +25,12 @@ def page_distance(distances: Floats, step: int, every: float) -> float:
     peaks = np.sort(peaks[~np.isnan(peaks)])
     # The next after those that may have been faults, of which there are at most a quarter.
     recurring = peaks[-1 - min(tuning.RECURRENCES, len(peaks) // 4)]
-    size = max(
-        tuning.PAGE_OVER_USUAL * peaks[len(peaks) // 2],
-        tuning.PAGE_OVER_RECURRING * recurring,
-        tuning.LEAST_PAGE,
+    middle, upper = robust.quantiles(peaks, 0.5, 0.85)[:, 0]
+    # Plain noise has much the same peak in every block, and needs less room than a restless system.
+    beyond = np.clip(
+        middle + tuning.PAGE_OVER_SCATTER * (upper - middle), *np.multiply(tuning.PAGE_OVER_USUAL, middle)
     )
+    size = max(beyond, tuning.PAGE_OVER_RECURRING * recurring, tuning.LEAST_PAGE)
     # The largest of n squared deviations grows as log n. Those margins hold for a week of minutes.
     rarity = np.log(max(2, every / min(step / SECOND, 60))) / np.log(7 * 24 * 60)
     return usual + float(rarity * size**2 * (1 + tuning.YOUTH / np.count_nonzero(distances >= 0)))
