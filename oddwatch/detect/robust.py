@@ -30,7 +30,7 @@ def quantiles(values: Floats, *shares: float) -> Floats:
     starts = np.arange(0, ordered.size, ordered.shape[-1]).reshape(count.shape)
     low, high = ordered.take(starts + below), ordered.take(starts + below + (place > below))
     found = (low + (high - low) * (place - below)).astype(values.dtype)
-    return np.moveaxis(found, -1, 0)[..., None]
+    return np.asarray(np.moveaxis(found, -1, 0)[..., None])
 
 
 def median(values: Floats) -> Floats:

@@ -97,7 +97,8 @@ def fit_baseline(values: Floats, training: Training, seed: int) -> tuple[Baselin
     times, regimes = training.times, find_regimes(values, training, seed)
     regime, centres = regimes.assign(values, training.labels), regimes.centres
     rest = values - centres[:, regime] if regime.any() else values - centres[:, :1]
-    slope, habits = np.zeros((len(values), 1), "f4"), ()
+    slope = np.zeros((len(values), 1), "f4")
+    habits: tuple[Habit, ...] = ()
     if training.purpose.timed:
         if (slope := _trend(rest, training)).any():
             rest -= (times - times[-1]).astype("f4") * slope

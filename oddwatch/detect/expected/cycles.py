@@ -43,7 +43,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
     spectrum = np.fft.rfft(grid, 2 * GRID)
     sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:, : count // 3 + 2]
     likeness = sums / (1 - np.arange(sums.shape[1]) / count) / np.maximum(sums[:, :1], 1e-30)
-    # Above the average of the shorter lags, since a feature that merely wanders is like itself at all of them.
+    # Above the shorter lags' average, since a feature that merely wanders is like itself at all of them.
     rise = likeness[:, 1:] - np.cumsum(likeness[:, 1:], axis=1) / np.arange(1, sums.shape[1])
     rise = np.where(rise > 4 / count**0.5, rise, 0)
     tops = (likeness[:, 1:-1] >= likeness[:, 2:]) & (likeness[:, 1:-1] >= likeness[:, :-2])

@@ -100,7 +100,7 @@ def _fit(
     counts = (~np.isnan(table)).astype(table.dtype)
     table = robust.fill(table.clip(usual - reach, usual + reach), 0)
 
-    # Each candidate is judged by its error on every turn when fitted to the others. Sums over turns give that.
+    # Each candidate is judged by its error on every turn when it is fitted to the others.
     total, weight = table.sum(axis=1, keepdims=True), counts.sum(axis=1, keepdims=True)
     variance = np.einsum("ftks,ftks->f", table, table)
     best, found = (1 - tuning.HABIT_GAIN) * variance, np.zeros(len(table), bool)

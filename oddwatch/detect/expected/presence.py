@@ -47,4 +47,5 @@ def _beyond_usual(counts: Floats, normal: Bools) -> Floats:
     """Only streaks that ended outside an incident count as usual, or each would excuse a longer one."""
     least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / normal.shape[1])
     ended = (counts[:, 1:] < counts[:, :-1]) & normal[:, : counts.shape[1] - 1]
-    return np.maximum(least, tuning.MARGIN * (counts[:, :-1] * ended).max(axis=1, keepdims=True, initial=0))
+    longest: Floats = (counts[:, :-1] * ended).max(axis=1, keepdims=True, initial=0)
+    return np.asarray(np.maximum(least, tuning.MARGIN * longest))

@@ -52,7 +52,7 @@ def read(cells: Floats, times: Ints, growth: Floats, step: int, last: Last) -> R
         when = robust.hold(moments, empty, np.broadcast_to(last.time, last.value.shape))
     else:
         when = np.append(last.time, times)[None]
-    before, elapsed = held[:, :-1], times - when[:, :-1]
+    before, elapsed = held[:, :-1], np.subtract(times, when[:, :-1])
 
     same, repeats = cells == before, np.zeros(last.repeats.shape, "f4")
     if len(still := np.flatnonzero(same.any(axis=1) | (last.repeats[:, 0] > 0))):

@@ -69,7 +69,7 @@ def find_regimes(values: Floats, training: Training, seed: int) -> Regimes:
 
 
 def _by_label(values: Floats, labels: NDArray[np.object_]) -> Regimes | None:
-    names, counts = np.unique(labels[np.not_equal(labels, None)].astype(str), return_counts=True)
+    names, counts = np.unique([label for label in labels.tolist() if label is not None], return_counts=True)
     ranked = np.argsort(-counts)[: tuning.MOST_REGIMES]
     common = sorted(str(names[i]) for i in ranked if counts[i] >= tuning.FEWEST_ROWS)
     if len(common) < 2:

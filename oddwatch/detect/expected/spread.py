@@ -21,7 +21,7 @@ class Spread:
 
     def steady(self, expected: Floats, regime: Ints, local: Ints) -> Floats:
         base, slope, least, most = self.line
-        spread = expected * slope
+        spread: Floats = expected * slope
         spread += base
         spread.clip(least, most, out=spread)
         if self.regimes.shape[1] > 1:

@@ -47,7 +47,7 @@ class Paging:
         )
         self.model = model = scored.model
         self.chi2 = scored.chi2 if parts is scored.parts else model.scorer.envelope.chi2(parts.sum(axis=0))
-        self.filled = ~np.isnan(scored.cells).all(axis=0)
+        self.filled = np.asarray(~np.isnan(scored.cells).all(axis=0))
         self.page_at = model.limit if by_row else model.page_at
         self.least_calm = min(tuning.CALM_ROWS, max(2, tuning.CALM // model.origin.step))
         self.most_calm = min(

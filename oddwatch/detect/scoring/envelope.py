@@ -33,7 +33,7 @@ class Envelope:
         return float(self.distances[MEDIAN])
 
     def chi2(self, distances: Floats | float) -> Floats:
-        return np.interp(distances, self.distances, _chi_square(self.df))
+        return np.asarray(np.interp(distances, self.distances, _chi_square(self.df)))
 
     def p_value(self, chi2: Floats | float) -> Floats:
         return np.asarray(np.exp(-np.interp(chi2, _chi_square(self.df), SURPRISES)))
@@ -44,7 +44,7 @@ class Envelope:
 
 
 def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) -> Envelope:
-    """`rare` is a distance that normal rows exceed with at most that probability. Unrelated rows have none."""
+    """`rare` is a distance, and the most that normal rows exceed it. Unrelated rows have none."""
     count = len(held_out)
     # Ties, as among constant features, would give one distance many probabilities.
     ordered = np.sort(held_out).astype(float) + np.linspace(1e-6, 2e-6, count)

@@ -1,4 +1,4 @@
-"""How odd each feature is by now: its deviation, or what its last few add up to, over what it usually reaches."""
+"""How odd each feature is by now: its deviation, or its last few together, over what it usually reaches."""
 
 from typing import NamedTuple
 

@@ -19,7 +19,7 @@ def reach(sizes: Floats, step: int) -> Floats:
 
 
 def page_distance(distances: Floats, step: int, every: float) -> float:
-    """`distances` are held out, with NaN for a fault. `every` is the ceiling on false incidents, in seconds."""
+    """`distances` are held out, with NaN for a fault. `every` is `false_incident_every`, in seconds."""
     usual = robust.median(distances).item()
     peaks = _peaks(np.sqrt((distances - usual).clip(0))[None], step)[0]
     peaks = np.sort(peaks[~np.isnan(peaks)])

@@ -81,7 +81,7 @@ def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[S
     gains = fit_gains(evidence, training.step)
     gains[:, width:] *= tuning.RELATION_WEIGHT
 
-    rows, points = normal.any(axis=0), _points(evidence.oddness(gains), found, relations)
+    rows, points = np.asarray(normal.any(axis=0)), _points(evidence.oddness(gains), found, relations)
     distance, held_out = fit_distance(
         points if rows.all() else points[:, rows], tuning.SERIES, select, policy.seed
     )
