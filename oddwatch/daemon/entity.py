@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from oddwatch.daemon.lessons import Lessons, Taught
@@ -81,12 +81,35 @@ class Entity:
     def advance(self, rows: Rows, order: Ints) -> None:
         position, fit = self.stream.seen, self.fits[-1] if self.fits else None
         verdicts = self.stream.advance(rows)
+        if fit is not None and self.lessons.new_normals:
+            changes = [self._credited(change, verdicts, fit) for change in verdicts.changes]
+            verdicts = replace(verdicts, changes=changes)
         self.stretches.append(Stretch(position, rows, order, verdicts, fit))
         self.lessons.see(rows, position)
         for change in verdicts.changes:
             self.lessons.note(change.incident, position + change.row if change.event == "resolved" else None)
         if self.refit is not None:
             self.refit.recent.append(rows)
+
+    def _credited(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
+        """An anomaly that ends because a new normal has just been learnt is accepted, and has not recovered.
+
+        The tutor does the same between batches, but here the refit and the end fall within one.
+        """
+        incident, found = change.incident, self.lessons.new_normal
+        if (incident.kind, incident.reason) != (
+            "anomaly",
+            "recovered",
+        ) or incident.number in self.lessons.real:
+            return change
+        if found is None or found.id not in self.taught.feedback or self.refit_errors:
+            return change
+        odd = verdicts.anomaly[: change.row].any() or any(
+            stretch.verdicts.anomaly.any() for stretch in self.stretches if stretch.fit is fit
+        )
+        if odd or not found.covers(incident.number, incident.start):
+            return change
+        return replace(change, incident=replace(incident, reason="accepted"))
 
 
 def changes_in_order(entities: Iterable[Entity]) -> list[tuple[Entity, Stretch, Change]]:

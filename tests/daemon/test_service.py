@@ -28,7 +28,7 @@ def register_sources(register):
 
 
 def test_a_reload_does_not_disturb_an_unchanged_sink(project, receiver):
-    project.append(metrics(120, faults=[100], start="2099-01-01"))
+    project.append(metrics(120, faults=[110], start="2099-01-01"))  # still going on, or it would be backlog
     project.watch_file("", webhook(receiver))
     receiver.queue(Answer(429, headers={"Retry-After": "100"}))
     with project.daemon() as daemon:
