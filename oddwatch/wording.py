@@ -62,8 +62,6 @@ def usual(part: Blame) -> str:
 
 
 def rarity(p_value: float) -> str:
-    if p_value > 0.05:
-        return "the evidence built up over many rows"
     return f"{odds(p_value)} normal rows would be this odd"
 
 

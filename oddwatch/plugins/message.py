@@ -229,8 +229,6 @@ def _span(verb: str, moments: list[datetime]) -> str:
 
 
 def _rarity(p_value: float, how: str = "this odd") -> str:
-    if p_value > 0.05:
-        return "No single row is very odd: the evidence built up over many."
     return f"Of normal rows, {odds(p_value)} would be {how}."
 
 

@@ -67,7 +67,7 @@ def test_a_resolution_says_why_and_how_long(kind, reason, title, why):
 
 @pytest.mark.parametrize(
     ("p_value", "words"),
-    [(0.0, "under 1 in a billion"), (5e-324, "billion"), (0.00104, "1 in 1,000 "), (0.4, "built up")],
+    [(0.0, "under 1 in a billion"), (5e-324, "billion"), (0.00104, "1 in 1,000 "), (0.2, "1 in 5 ")],
 )
 def test_rarity(p_value, words):
     assert words in compose(opened(incident(p_value=p_value))).body
