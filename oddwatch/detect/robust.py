@@ -74,10 +74,10 @@ def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
 
 def streak(amounts: Floats, goes_on: Bools, first: Floats) -> Floats:
     """The sum of `amounts`, none negative, since the last row at which the streak did not go on."""
-    sums = np.cumsum(amounts, axis=1)
+    sums = np.cumsum(amounts, axis=1, dtype=float)  # float32 would lose the small difference below
     sums += first
     sums -= np.maximum.accumulate(sums * ~goes_on, axis=1)
-    return sums
+    return sums.astype(amounts.dtype, copy=False)
 
 
 def average(values: Floats, half_life: float) -> Floats:

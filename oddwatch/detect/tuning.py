@@ -50,7 +50,7 @@ MOST_CYCLES = 3  # besides the day and the week; each costs a pass over the wind
 
 # The recent level
 RECENT_HALF_LIFE, SLOW_HALF_LIFE = 6, 64  # rows; with the last value, they span most kinds of wandering
-WANDERS = 0.1  # a feature whose last rows predict more than this share of the next is followed closely
+WANDERS = 0.15  # a feature is followed in full once its last rows explain this share of its variance
 RANGE_SHARE = 0.1  # at each end is left out of the usual range, so that a slow departure cannot stretch it
 RANGE_MARGIN = 1.5  # of that range is added on each side: five spreads from the middle, for Gaussian noise
 WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no news
@@ -64,6 +64,7 @@ JOB_DAYS = 3  # what comes at the same time on this many days in a row is a job
 SLACK = 1.0  # spreads; a smaller deviation ends a run, as two in three normal rows do
 EVIDENCE_HALF_LIFE = 4  # rows
 MEAN_CAP, RUN_CAP = 20.0, 8.0  # spreads that one row adds at most, so that a spike does not pass for a shift
+ECHO = 0.6  # the mean counts up to this share of the run, so that noise after a fault cannot revive it
 FLOORS = (4.0, 1.3, 7.5)  # of a deviation, of the mean, and of a run
 WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so their sums count for less
 BLOCK, BLOCK_ROWS, BLOCKS = 8 * HOUR, 120, 16  # a block is at most this long, and a window has this many

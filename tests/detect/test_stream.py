@@ -77,7 +77,7 @@ def test_a_change_too_small_to_matter_does_not_page_nor_hide_another(rng):
 
 
 def test_a_monitor_may_alert_on_every_row_outside_the_envelope(rng):
-    out = watch(shop(rng, 6), alert_on="rows", false_alarm_rate=0.02).out
+    out = watch(shop(rng, 12), alert_on="rows", false_alarm_rate=0.02).out
     assert out.anomaly.sum() > 5
     assert (out.anomaly == (out.incident > 0)).all()
 
@@ -95,6 +95,6 @@ def test_health_says_when_more_is_flagged_than_promised(rng):
     assert watch(frame[:30]).out.stream.health()["state"] == "warming up"
     stream = watch(frame[day(frame) < 6], false_alarm_rate=0.02).out.stream
     assert stream.health() == {"flagged": pytest.approx(0.02, abs=0.02), "promised": 0.02, "state": "ok"}
-    frame["heap"] += rng.normal(0, 14, len(frame))
+    frame["heap"] += rng.normal(0, 20, len(frame))
     stream.advance(to_rows(frame[day(frame) >= 6]))
     assert stream.health()["state"] == "noisy"

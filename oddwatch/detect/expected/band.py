@@ -43,8 +43,8 @@ class Deviations:
     # The rest is for the band, which is worked out only when asked for.
     level: Floats
     added: Floats
-    back: Floats
-    before: Memory
+    back: Floats  # as Memory has it before each row
+    before: int  # the regime before the first row
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,31 +64,33 @@ class Expectation:
             scaled = scaled.astype("f4")
         regime = self.baseline.regimes.assign(scaled, labels)
         usual = self.baseline.usual(regime, times, local)
-        residuals, back = scaled - usual, self.baseline.former
+        residuals, back, gaps = scaled - usual, self.baseline.former, read.elapsed > self.spread.gap
+        switched = np.zeros((1, 1), bool)
         if back.any():
-            back = way_back(residuals, back)
-            residuals -= back
+            own = way_back(residuals, back)
+            residuals -= own
+            back = robust.hold(own, np.isnan(scaled), memory.back)
+            switched = np.diff(back) != 0  # after which the recent level is unknown, as after a gap
         level, state = self.level.follow(residuals, memory.level)
-        added, lost = self.spread.after_gaps(read.elapsed, memory.lost)
+        added, lost = self.spread.after_gaps(gaps | switched if switched.any() else gaps, memory.lost)
+        added = added + self.baseline.doubt(times, local)
         spreads = self.spread.steady(usual + level, regime, local)
         spreads += added
         np.divide(residuals - level, spreads, out=spreads)
-        last = robust.hold(back, np.isnan(scaled), memory.back)[:, -1:] if back.any() else back[:, :1]
-        return Deviations(spreads, residuals, scaled, regime, level, added, back, memory), Memory(
-            state, lost, int(regime[-1]), last
-        )
+        found = Deviations(spreads, residuals, scaled, regime, level, added * ~switched, back, memory.regime)
+        return found, Memory(state, lost, int(regime[-1]), back[:, -1:].copy())
 
     def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
         """Expected, low and high at `rows`, as readings. None of them uses the cell that it is for."""
         regime = found.regime[rows]
         if self.baseline.centres.shape[1] > 1:
-            before = np.append(found.before.regime, found.regime)[rows]
+            before = np.append(found.before, found.regime)[rows]
             regime = self.baseline.regimes.foresee(found.scaled[:, rows], labels[rows], before)
         expected = self.baseline.usual(regime, times[rows], local[rows]) + found.level[:, rows]
         spread = self.spread.steady(expected, regime, local[rows])
         spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
         if self.baseline.former.any():
-            expected += robust.hold(found.back, np.isnan(found.scaled), found.before.back)[:, rows]
+            expected += found.back[:, rows]
         return np.asarray(
             self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)])
         )
@@ -122,10 +124,11 @@ def fit_expectation(
     expected = baseline.usual(regime, times, local) + levels
     spread = fit_spread(residuals - levels, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
-    added, lost = spread.after_gaps(elapsed, nothing)
+    added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
+    added = added + baseline.doubt(times, local)
     spreads = (residuals - levels) / (spread.steady(expected, regime, local) + added)
     memory = Memory(state, lost, int(regime[-1]), nothing)
-    found = Deviations(spreads.astype("f4"), residuals, scaled, regime, levels, added, nothing, memory)
+    found = Deviations(spreads.astype("f4"), residuals, scaled, regime, levels, added, nothing, 0)
 
     some = training.masked(found.spreads)[:, robust.sample(len(times))]
     edges = robust.fill(robust.quantiles(some, 0.002, 0.998), 0) * [[[-1]], [[1]]]

@@ -58,6 +58,15 @@ class Baseline:
             usual[habit.features] += habit.profile.take(habit.cycle.place(times, local)[1], axis=1)
         return usual
 
+    def doubt(self, times: Ints, local: Ints) -> Floats:
+        """What is added to the spread at the steep parts of cycles that do not keep in step with the rows."""
+        doubt = np.zeros((len(self.centres), 1), "f4")
+        for habit in self.habits:
+            if habit.edges.size:
+                doubt = doubt + np.zeros(len(times), "f4")
+                doubt[habit.features] += habit.edges.take(habit.cycle.place(times, local)[1], axis=1)
+        return doubt
+
 
 def way_back(residuals: Floats, former: Floats) -> Floats:
     """`former` in the cells that are nearer to it than to 0."""
@@ -112,7 +121,10 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
     rest, former = rest.copy(), np.zeros_like(baseline.former)
     for change in training.accepted:
         rows = training.rows_of(change)
-        middle = (rows.start + rows.stop) // 2
+        middle = max(
+            (rows.start + rows.stop) // 2,
+            rows.stop - max(tuning.LASTING_ROWS, tuning.PATIENCE // training.step // 2),
+        )
         if rows.start < tuning.FEWEST_ROWS or rows.stop - middle < 2:
             continue
         earlier = robust.sample(rows.start)
@@ -145,7 +157,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
 
 
 def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) -> bool:
-    """Whether a lasting departure is still under way, at half the pace that brought it here or more."""
+    """Whether a lasting departure is still under way, at a quarter of the pace that brought it here or more."""
     age, start = change.end - change.first, training.rows_of(change).start
     part = max(patience, age // 3) // 4
     edges = np.searchsorted(training.positions, change.end - part * np.arange(4, -1, -1))
@@ -154,9 +166,10 @@ def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) 
         return False
     low, usual, high = robust.quantiles(own[:, robust.sample(start)], 0.25, 0.5, 0.75)
     levels = np.hstack([robust.median(own[:, a:b]) for a, b in pairwise(edges)]) - usual
-    far, moves = np.abs(levels[:, -1:]), np.diff(levels) * np.sign(levels[:, -1:])
-    onward = (moves > 0).all(axis=1, keepdims=True) & (
-        moves.mean(axis=1, keepdims=True) > far * part / age / 2
+    levels *= np.sign(levels[:, -1:])
+    far, early, late = levels[:, -1:], levels[:, :2], levels[:, 2:]
+    onward = (late.min(axis=1, keepdims=True) > early.max(axis=1, keepdims=True)) & (
+        far - levels[:, :1] > np.maximum(high - low, far * 3 * part / age / tuning.MARGIN)
     )
     moving: Bools = (far > 2 * (high - low)) & onward
     return bool(moving[np.nan_to_num(far / (high - low + 1e-9)).argmax()].any())

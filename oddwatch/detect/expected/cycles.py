@@ -40,6 +40,8 @@ def find_cycles(values: Floats, training: Training) -> list[tuple[float, Ints]]:
 def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
     """For each feature, the first lag at which it repeats itself about as well as at any, and how well."""
     count = grid.shape[1]
+    if count < 3:
+        return np.ones(len(grid), int), np.zeros(len(grid))
     spectrum = np.fft.rfft(grid, 2 * GRID)
     sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:, : count // 3 + 2]
     likeness = sums / (1 - np.arange(sums.shape[1]) / count) / np.maximum(sums[:, :1], 1e-30)
@@ -56,7 +58,7 @@ def _exact(values: Floats, ages: Ints, length: float, doubt: float, step: int) -
     """The length near this one at which the turns line up best, over ever more of them."""
     seen = ~np.isnan(values)
     values, ages = values[seen], ages[seen]
-    slots, reach = min(32, max(2, round(length / step))), 0.0
+    slots, reach = min(tuning.SLOTS // 2, max(2, round(length / step))), 0.0
     while reach < ages.max():
         reach = max(4 * length, length**2 / doubt)
         rows = np.flatnonzero(ages <= reach)

@@ -42,6 +42,7 @@ class Habit:
     cycle: Cycle
     features: Ints
     profile: Floats  # features x slots
+    edges: Floats  # a spread that covers being a slot early or late; empty if that cannot happen
 
 
 def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], Floats]:
@@ -67,7 +68,10 @@ def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], 
         )
         if len(found):
             rest[chosen[found]] -= held_out
-            habits.append(Habit(cycle, chosen[found], profile))
+            steps = np.abs(profile - np.roll(profile, 1, axis=1))
+            edges = np.maximum(steps, np.roll(steps, -1, axis=1)) / tuning.MARGIN
+            exact = cycle.by_the_clock or length == slots * training.step
+            habits.append(Habit(cycle, chosen[found], profile, edges[:0] if exact else edges))
 
     learn(DAY)
     for length, features in find_cycles(rest, training):

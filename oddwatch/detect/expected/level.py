@@ -78,6 +78,9 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     aa, bb = aa * 1.0001 + 1e-12, bb * 1.0001 + 1e-12
     first = ((at * bb - bt * ab) / (aa * bb - ab**2)).clip(0, 1)
     second = ((bt - first * ab) / bb).clip(0, 1 - first)
-    second = np.minimum(1 - first, second + 3 * (first + second - tuning.WANDERS).clip(0))
+    # Plain noise is not followed at all, and a feature that plainly wanders is followed in full.
+    explained = (first * at + second * bt) / (np.vecdot(target, target) + 1e-12) - tuning.MARGIN / len(rows)
+    following = (explained / tuning.WANDERS).clip(0, 1)
+    second = following * (second + following * (1 - first - second))
     level = Level(limits, slow_range, np.stack([first, second])[..., None].astype("f4"))
     return level, level.mix(last, recent, slow), np.hstack([part[:, -1:] for part in (last, recent, slow)])

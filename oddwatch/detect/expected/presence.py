@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddwatch.detect import clock, robust, tuning
-from oddwatch.detect.rows import Bools, Floats
+from oddwatch.detect.rows import Floats
 from oddwatch.detect.training import Training
 
 
@@ -22,7 +22,7 @@ def find_stillness(repeats: Floats, training: Training) -> Floats:
     share = robust.mean(np.where(training.normal[:, rows], still[:, rows], np.nan))
     for change in training.accepted[-1:]:
         share = np.maximum(share, still[:, training.rows_of(change).start :].mean(axis=1, keepdims=True))
-    return np.where(share < tuning.LIVELY, _beyond_usual(repeats, training.normal), np.inf)
+    return np.where(share < tuning.LIVELY, _beyond_usual(repeats, training), np.inf)
 
 
 def find_absence(absent: Floats, training: Training) -> tuple[Floats, bool]:
@@ -31,7 +31,7 @@ def find_absence(absent: Floats, training: Training) -> tuple[Floats, bool]:
     It is never for a feature that is sparse, or that has not plainly outlived those that come and go.
     """
     count, seen = len(training.times), ~np.isnan(training.cells)
-    limit = _beyond_usual(absent, training.normal)[:, 0]
+    limit = _beyond_usual(absent, training)[:, 0]
     first, end = seen.argmax(axis=1), count - seen[:, ::-1].argmax(axis=1)
     lives, left = end - first, count - end >= limit
     moments = np.concatenate([first[first >= limit], end[left]]) // tuning.LASTING_ROWS
@@ -43,9 +43,10 @@ def find_absence(absent: Floats, training: Training) -> tuple[Floats, bool]:
     return np.where(steady, limit, np.inf)[:, None], churn
 
 
-def _beyond_usual(counts: Floats, normal: Bools) -> Floats:
+def _beyond_usual(counts: Floats, training: Training) -> Floats:
     """Only streaks that ended outside an incident count as usual, or each would excuse a longer one."""
-    least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / normal.shape[1])
-    ended = (counts[:, 1:] < counts[:, :-1]) & normal[:, : counts.shape[1] - 1]
+    least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / len(training.times))
+    witnessed = training.calm[:-1] & (np.diff(training.positions) == 1)
+    ended = (counts[:, 1:] < counts[:, :-1]) & witnessed[: counts.shape[1] - 1]
     longest: Floats = (counts[:, :-1] * ended).max(axis=1, keepdims=True, initial=0)
     return np.asarray(np.maximum(least, tuning.MARGIN * longest))

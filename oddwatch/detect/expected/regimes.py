@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY
+from oddwatch.detect.expected.cycles import find_cycles
 from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
@@ -99,7 +100,7 @@ def _discover(values: Floats, training: Training, rng: np.random.Generator) -> R
     cluster = groups[_nearest(scaled(values), centres)]
     real = _real(cluster, training)
     keep = real[cluster]
-    if real.sum() < 2 or keep.mean() < 0.8 or _follows_clock(cluster[keep], training.times[keep]):
+    if real.sum() < 2 or keep.mean() < 0.8 or _follows_clock(cluster, training):
         return None
     return _separate([values[:, cluster == k] for k in np.flatnonzero(real)], ())
 
@@ -165,10 +166,11 @@ def _join(points: Floats, centres: Floats) -> Ints:
     return group
 
 
-def _follows_clock(cluster: Ints, times: Ints) -> bool:
-    """Regimes that seldom differ from those of a day or a week before are a habit."""
+def _follows_clock(cluster: Ints, training: Training) -> bool:
+    """Regimes that seldom differ from those of a cycle before are a habit."""
+    times, cycles = training.times, find_cycles(cluster[None].astype("f4"), training)
     chance = 1 - ((np.bincount(cluster) / len(cluster)) ** 2).sum()
-    for lag in (DAY, 7 * DAY):
+    for lag in (DAY, 7 * DAY, *(length for length, _ in cycles)):
         earlier = np.searchsorted(times, times - lag).clip(0, len(times) - 1)
         paired = np.abs(times - lag - times[earlier]) < tuning.JOB_SLOT
         whole_turn = paired.any() and np.ptp(times[paired]) >= 0.9 * lag

@@ -6,7 +6,7 @@ import numpy as np
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY
-from oddwatch.detect.rows import Floats, Ints
+from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
 
@@ -30,9 +30,9 @@ class Spread:
             spread[self.timed] *= self.hours.take(_slot(local, self.hours.shape[1]), axis=1)
         return spread
 
-    def after_gaps(self, elapsed: Floats, state: Floats) -> tuple[Floats, Floats]:
+    def after_gaps(self, gaps: Bools, state: Floats) -> tuple[Floats, Floats]:
         """What gaps add to the spread, until the recent level is known again. Then the state."""
-        if not ((gaps := elapsed > self.gap).any() or state.any()):
+        if not (gaps.any() or state.any()):
             return state, state
         keep = 0.5 ** (1 / tuning.RECENT_HALF_LIFE)
         lost = robust.average(np.hstack([state, gaps / (1 - keep)]), tuning.RECENT_HALF_LIFE)[:, 1:]

@@ -96,12 +96,13 @@ class Paging:
         rest = self._score(row, ~taken) if odd else 0.0
         for one in pager.open:
             own = self._owned[one.incident.number]
-            # What is odd, but too slight for an incident of its own, counts for the newest.
-            if one is pager.open[-1] and (rest < self.page_at or self._joins(row)):
-                if rest >= self.page_at:
+            if one is pager.open[-1]:
+                if rest > limit and self._joins(row):
                     self._own(one, row, ~taken)
                     rest = 0.0
-                own = own | ~taken
+                # What is odd, but too slight for an incident of its own, counts for the newest.
+                if rest < self.page_at:
+                    own = own | ~taken
             chi2 = self.chi2[row] if own.all() or not odd else self._score(row, own)
             if chi2 > limit:
                 # A fault that comes and goes must stay away for longer than it has yet.

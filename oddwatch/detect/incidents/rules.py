@@ -19,9 +19,11 @@ def without_excused(scored: Scored, policy: Policy) -> Floats:
     )
     if not rules:
         return scored.parts
-    parts, (seen, expected, _, _) = scored.parts.copy(), scored.band(np.arange(len(scored.rows)))
+    parts, (seen, expected, low, high) = scored.parts.copy(), scored.band(np.arange(len(scored.rows)))
     for i, rule in rules:
         change, sign = seen[i] - expected[i], SIGNS[rule.direction]
         matters = (sign * change if sign else np.abs(change)) >= rule.min_change
+        # After a move the harmless way, its average lingers, and a value within the band is mere noise.
+        matters &= (sign * scored.lately[i] >= 0) | (seen[i] < low[i]) | (seen[i] > high[i])
         parts[i] *= matters | scored.frozen[i]
     return parts

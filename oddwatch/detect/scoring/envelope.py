@@ -66,9 +66,8 @@ def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) ->
     beyond *= 1 + (2 * tuning.YOUTH / count) ** 1.5
     if rare:
         # Faults among the rows make a tail look heavier than it is, and would deafen the model.
-        beyond = np.minimum(
-            beyond, further * max(rare[0] - start, rare[0] / 10) / (-np.log(rare[1]) - SURPRISES[knee])
-        )
+        ratio = further / (-np.log(rare[1]) - SURPRISES[knee])
+        beyond = np.minimum(beyond, max(rare[0] - start, rare[0] / 10) * np.minimum(ratio, np.sqrt(ratio)))
     heavy = bool((by_tail > by_line)[SURPRISES[knee:].searchsorted(np.log(1000))])
 
     ranks = np.unique(np.geomspace(1, count, PLOTTED).round().astype(int))[::-1]

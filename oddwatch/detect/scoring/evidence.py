@@ -13,16 +13,15 @@ class Evidence(NamedTuple):
     """Each is features x rows, with NaN for an empty cell."""
 
     size: Floats  # of the deviation
-    mean: Floats  # the size of their moving average
+    mean: Floats  # their moving average
+    held: Floats  # its size, as far as this row or the last bears it out, so that a fault leaves no echo
     run: Floats  # the root of their sum of squares, since one was last small
     state: Floats  # after the last row
 
     def oddness(self, gains: Floats) -> Floats:
         """The strongest of the three, in spreads of a Gaussian feature; 0 for an empty cell."""
-        oddness = np.minimum(self.mean, self.run)  # so that a fault leaves no echo
-        oddness *= gains[1]
+        oddness = np.maximum(self.held * gains[1], self.run * gains[2])
         np.maximum(oddness, self.size * gains[0], out=oddness)
-        np.maximum(oddness, self.run * gains[2], out=oddness)
         return robust.fill(oddness, 0)
 
 
@@ -33,13 +32,15 @@ def gather(deviations: Floats, state: Floats) -> Evidence:
     means = robust.average(robust.fill(capped, 0), tuning.EVIDENCE_HALF_LIFE)[:, 1:]
     excess = np.minimum(size, tuning.RUN_CAP) ** 2 - tuning.SLACK**2
     runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[:, 1:])
-    return Evidence(size, np.abs(means), np.sqrt(runs), np.hstack([means[:, -1:], runs[:, -1:]]))
+    roots = np.sqrt(np.concatenate([state[:, 1:], runs], axis=1, dtype=runs.dtype))
+    held = np.minimum(np.abs(means), tuning.ECHO * np.maximum(roots[:, 1:], roots[:, :-1]))
+    return Evidence(size, means, held, roots[:, 1:], np.hstack([means[:, -1:], runs[:, -1:]]))
 
 
 def fit_gains(evidence: Evidence, step: int) -> Floats:
     """3 x features x 1. A feature with heavy tails gets small gains, and so flattens no other's score."""
     empty = 0 * evidence.size
-    kinds = evidence.size, np.minimum(evidence.mean, evidence.run) + empty, evidence.run + empty
+    kinds = evidence.size, evidence.held + empty, evidence.run + empty
     reaches = np.stack([reach(kind, step) for kind in kinds])
     floors, weights = np.reshape([tuning.FLOORS, tuning.WEIGHTS], (2, 3, 1, 1))
     return np.asarray(tuning.FLOORS[0] / np.maximum(reaches / weights, floors), "f4")
