@@ -21,7 +21,7 @@ def find_stillness(repeats: Floats, training: Training) -> Floats:
     rows = robust.sample(still.shape[1])
     share = robust.mean(np.where(training.normal[:, rows], still[:, rows], np.nan))
     for change in training.accepted[-1:]:
-        share = np.maximum(share, still[:, training.rows_of(change).start :].mean(axis=1, keepdims=True))
+        share = np.maximum(share, robust.mean(still[:, training.rows_of(change).start :].astype("f4")))
     return np.where(share < tuning.LIVELY, _beyond_usual(repeats, training), np.inf)
 
 

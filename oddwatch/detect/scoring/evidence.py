@@ -33,7 +33,9 @@ def gather(deviations: Floats, state: Floats) -> Evidence:
     excess = np.minimum(size, tuning.RUN_CAP) ** 2 - tuning.SLACK**2
     runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[:, 1:])
     roots = np.sqrt(np.concatenate([state[:, 1:], runs], axis=1, dtype=runs.dtype))
-    held = np.minimum(np.abs(means), tuning.ECHO * np.maximum(roots[:, 1:], roots[:, :-1]))
+    # The further the mean is above what the run bears out, the more of it is the echo of a fault.
+    held, borne = np.abs(means), tuning.ECHO * np.maximum(roots[:, 1:], roots[:, :-1])
+    np.minimum(held, borne * borne / (held + 1e-6), out=held)
     return Evidence(size, means, held, roots[:, 1:], np.hstack([means[:, -1:], runs[:, -1:]]))
 
 
