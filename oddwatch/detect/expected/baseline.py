@@ -157,7 +157,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
 
 
 def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) -> bool:
-    """Whether a lasting departure is still under way, at a quarter of the pace that brought it here or more."""
+    """Whether a lasting departure is still under way, at a quarter of its pace so far or more."""
     age, start = change.end - change.first, training.rows_of(change).start
     part = max(patience, age // 3) // 4
     edges = np.searchsorted(training.positions, change.end - part * np.arange(4, -1, -1))

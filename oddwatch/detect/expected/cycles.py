@@ -57,7 +57,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
 def _exact(values: Floats, ages: Ints, length: float, doubt: float, step: int) -> float:
     """The length near this one at which the turns line up best, over ever more of them."""
     seen = ~np.isnan(values)
-    values, ages = values[seen], ages[seen]
+    values, ages = values[seen], ages[seen] - ages[seen].min()
     slots, reach = min(tuning.SLOTS // 2, max(2, round(length / step))), 0.0
     while reach < ages.max():
         reach = max(4 * length, length**2 / doubt)

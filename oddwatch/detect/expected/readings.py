@@ -51,8 +51,8 @@ def read(cells: Floats, times: Ints, growth: Floats, step: int, last: Last) -> R
         moments = np.broadcast_to(times.astype(float), cells.shape)
         when = robust.hold(moments, empty, np.broadcast_to(last.time, last.value.shape))
     else:
-        when = np.append(last.time, times)[None]
-    before, elapsed = held[:, :-1], np.subtract(times, when[:, :-1])
+        when = np.append(last.time, times.astype(float))[None]
+    before, elapsed = held[:, :-1], np.asarray(times - when[:, :-1], float)
 
     same, repeats = cells == before, np.zeros(last.repeats.shape, "f4")
     if len(still := np.flatnonzero(same.any(axis=1) | (last.repeats[:, 0] > 0))):
