@@ -9,14 +9,15 @@ import numpy as np
 from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected import readings
 from oddwatch.detect.expected.band import Deviations, Expectation, Memory, fit_expectation
-from oddwatch.detect.expected.baseline import Baseline, Units
+from oddwatch.detect.expected.baseline import Baseline
 from oddwatch.detect.expected.habits import Cycle, Habit
-from oddwatch.detect.expected.level import Level
+from oddwatch.detect.expected.level import Level, Range
 from oddwatch.detect.expected.presence import count_absent, find_absence, find_stillness
 from oddwatch.detect.expected.readings import Last, Readings
 from oddwatch.detect.expected.regimes import Regimes
 from oddwatch.detect.expected.spread import Spread
 from oddwatch.detect.expected.swings import Swings, find_swings
+from oddwatch.detect.expected.units import Units
 from oddwatch.detect.methods.ockfd.kernel import KernelModel
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
@@ -166,7 +167,7 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Spread, Swings)
+        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Range, Spread, Swings)
         model = unpack(
             data,
             FORMAT,

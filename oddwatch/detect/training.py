@@ -129,5 +129,6 @@ def _faults(marked: Bools, anomaly: Bools, positions: Ints, step: int) -> Bools:
     faults, longest = np.zeros(len(marked), bool), max(tuning.LASTING_ROWS, tuning.LASTING // step)
     for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
         share, rows = anomaly[start:end].mean(), positions[min(end, len(marked) - 1)] - positions[start]
-        faults[start:end] = end == len(marked) or (share > 0.5 and share * rows > longest)
+        if end == len(marked) or (share > 0.5 and share * rows > longest):
+            faults[max(0, start - tuning.LASTING_ROWS) : end] = True  # it began before it paged
     return faults

@@ -52,7 +52,16 @@ MOST_CYCLES = 3  # besides the day and the week; each costs a pass over the wind
 RECENT_HALF_LIFE, SLOW_HALF_LIFE = 6, 64  # rows; with the last value, they span most kinds of wandering
 WANDERS = 0.15  # a feature is followed in full once its last rows explain this share of its variance
 RANGE_SHARE = 0.1  # at each end is left out of the usual range, so that a slow departure cannot stretch it
-RANGE_MARGIN = 1.5  # of that range is added on each side: five spreads from the middle, for Gaussian noise
+TREND_BLOCKS = 8
+LEAST_WIDTH = 3
+BAND_SHARE = 0.002
+WANDER_DOUBT = 0.15
+LASTING_MARGIN = 0.5
+UNDER_WAY = 2 * DAY
+BEYOND = 1.0
+AGE = 7
+SLOW_MARGIN = 1.5
+BRIEF_MARGIN = 3.0  # of that range is added on each side: five spreads from the middle, for Gaussian noise
 WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no news
 
 # The spread
@@ -69,6 +78,20 @@ FLOORS = (4.0, 1.3, 7.5)  # of a deviation, of the mean, and of a run
 WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so their sums count for less
 BLOCK, BLOCK_ROWS, BLOCKS = 8 * HOUR, 120, 16  # a block is at most this long, and a window has this many
 REACH_SHARE = 0.75  # of a feature's blocks stay within its reach, which leaves room for faults in the rest
+PAGE_SHARE=.85
+STEEP = 0.
+SP=6
+FAR = 100.0
+ONSET = 3.0
+JUMP=2.
+JUMP_SHARE=.999
+REPEATS = 5
+RECURRING=.45
+MOST_SPIKES = 30
+SC = 0.85
+FAMILIAR=.2
+LOADC = 0.8
+HOURC = 0.8
 KNEE = 12.0  # spreads; beyond, a deviation counts by its logarithm, so that several outweigh one wild one
 
 # Relations
@@ -91,7 +114,7 @@ class Shape(NamedTuple):
 
 LANDMARKS = 24
 # A large ridge, since deviations that usually move together often part harmlessly.
-SERIES = Shape(ridge=4.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=0.3, linear=0.5)
+SERIES = Shape(ridge=20.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=1.0, linear=0.5)
 # A wide kernel with little blur follows a smooth curve closely.
 PAIR = Shape(ridge=1e-4, rows=1000, landmarks=32, width=16.0, blur=1e-4, linear=0.0)
 # Unrelated records have clusters and holes, which need a narrow kernel.
@@ -104,10 +127,10 @@ TAIL_SHARE = 0.1  # of a series' distances is its tail
 HEAVIEST = 0.5  # the tail's Pareto shape, at most
 RARE = 10  # `page_at` aims this many times under the ceiling on false incidents,
 RAREST = 0.0002  # and is never a likelier row than this, so that the default envelope lies well below it
-PAGE_OVER_USUAL = 1.5, 2.6  # a page is this many times the median block's peak, at least and at most,
-PAGE_OVER_SCATTER = 4.0  # and within that, this many times the rise to the 85% peak beyond it. It is also
-PAGE_OVER_RECURRING = 0.85  # this share of a size that keeps coming,
-LEAST_PAGE = 3.2  # and about seven spreads of one feature
+PAGE_OVER_USUAL = 2.5, 5.5  # a page is this many times the median block's peak, at least and at most,
+PAGE_OVER_SCATTER = 8.0  # and within that, this many times the rise to the 85% peak beyond it. It is also
+PAGE_OVER_RECURRING = 0.0  # this share of a size that keeps coming,
+LEAST_PAGE = 4.2  # and about seven spreads of one feature
 
 # Incidents
 LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
@@ -117,3 +140,5 @@ JOIN_ROWS = 6  # a fault takes this long to reach all of its features
 PATIENCE = 12 * HOUR  # a change that lasts this long is the new normal
 MOST_NAMED = 5  # features in a blame,
 LEAST_SHARE = 0.3  # each with this share of the first one's, or more
+PY=1
+YD=0

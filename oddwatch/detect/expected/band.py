@@ -5,19 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.expected.baseline import (
-    SINGLE_RANGE,
-    Baseline,
-    Units,
-    find_units,
-    fit_baseline,
-    is_moving,
-    settle,
-    way_back,
-)
+from oddwatch.detect.expected.baseline import Baseline, fit_baseline
+from oddwatch.detect.expected.changes import is_moving, settle, way_back
 from oddwatch.detect.expected.level import Level, fit_level
 from oddwatch.detect.expected.readings import Readings
 from oddwatch.detect.expected.spread import Spread, fit_spread
+from oddwatch.detect.expected.units import SINGLE_RANGE, Units, find_units
 from oddwatch.detect.rows import Floats, Ints, Labels, Lasting
 from oddwatch.detect.training import Training
 
@@ -29,7 +22,7 @@ class Memory:
     level: Floats
     lost: Floats  # how much of the level a gap has made unknown
     regime: int
-    back: Floats  # `former`, where a feature has gone back to it
+    back: Floats  # how far a feature has gone back on an accepted change
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +35,7 @@ class Deviations:
     regime: Ints
     # The rest is for the band, which is worked out only when asked for.
     level: Floats
-    added: Floats
+    added: Floats  # to the spread
     back: Floats  # as Memory has it before each row
     before: int  # the regime before the first row
 
@@ -65,19 +58,21 @@ class Expectation:
         regime = self.baseline.regimes.assign(scaled, labels)
         usual = self.baseline.usual(regime, times, local)
         residuals, back, gaps = scaled - usual, self.baseline.former, read.elapsed > self.spread.gap
-        switched = np.zeros((1, 1), bool)
+        leapt = np.zeros((1, 1), bool)
         if back.any():
             own = way_back(residuals, back)
             residuals -= own
             back = robust.hold(own, np.isnan(scaled), memory.back)
-            switched = np.diff(back) != 0  # after which the recent level is unknown, as after a gap
-        level, state = self.level.follow(residuals, memory.level)
-        added, lost = self.spread.after_gaps(gaps | switched if switched.any() else gaps, memory.lost)
-        added = added + self.baseline.doubt(times, local)
+            # After a leap back the recent level is unknown, as after a gap.
+            leapt = np.abs(np.diff(back)) > np.abs(self.baseline.former) / tuning.MARGIN
+            gaps = gaps | leapt
+        level, doubt, state = self.level.follow(residuals, memory.level)
+        added, lost = self.spread.after_gaps(gaps, memory.lost)
+        added = added + doubt + self.baseline.doubt(times, local)
         spreads = self.spread.steady(usual + level, regime, local)
         spreads += added
         np.divide(residuals - level, spreads, out=spreads)
-        found = Deviations(spreads, residuals, scaled, regime, level, added * ~switched, back, memory.regime)
+        found = Deviations(spreads, residuals, scaled, regime, level, added * ~leapt, back, memory.regime)
         return found, Memory(state, lost, int(regime[-1]), back[:, -1:].copy())
 
     def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
@@ -89,8 +84,10 @@ class Expectation:
         expected = self.baseline.usual(regime, times[rows], local[rows]) + found.level[:, rows]
         spread = self.spread.steady(expected, regime, local[rows])
         spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
-        if self.baseline.former.any():
-            expected += found.back[:, rows]
+        if (former := self.baseline.former).any():
+            # Near either level, how far back the last row was is mere noise.
+            back, near = found.back[:, rows], tuning.LEAST_WIDTH * spread
+            expected += np.select([np.abs(back) < near, np.abs(back - former) < near], [0, former], back)
         return np.asarray(
             self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)])
         )
@@ -110,27 +107,28 @@ def fit_expectation(
     units = find_units(read.values, training)
     scaled = units.scale(read.values).clip(-SINGLE_RANGE, SINGLE_RANGE).astype("f4")
     baseline, rest, regime = fit_baseline(scaled, training, seed)
-    if still := [change for change in lasting if is_moving(rest, training, change, patience)]:
-        lasting = tuple(change for change in lasting if change not in still)
+    if moving := [change for change in lasting if is_moving(rest, training, change, patience)]:
+        # Their rows were taken as normal, so the fit starts again without them.
+        lasting = tuple(change for change in lasting if change not in moving)
         return fit_expectation(read, training, earlier, lasting, patience, seed)
     baseline, residuals = settle(baseline, rest, regime, training)
+    level, (levels, doubt, state) = fit_level(residuals, units.quantum, training)
 
     latest = training.latest
-    level, levels, state = fit_level(residuals, units.quantum, training)
-    if not training.purpose.ordered:
-        level, levels = Level(0 * level.range, 0 * level.range, 0 * level.weights), 0 * levels
     scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
     times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
-    expected = baseline.usual(regime, times, local) + levels
-    spread = fit_spread(residuals - levels, expected, levels, regime, elapsed, units.quantum, training)
+    expected, errors = baseline.usual(regime, times, local) + levels, residuals - levels
+    spread = fit_spread(errors, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
     added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
-    added = added + baseline.doubt(times, local)
-    spreads = (residuals - levels) / (spread.steady(expected, regime, local) + added)
-    memory = Memory(state, lost, int(regime[-1]), nothing)
-    found = Deviations(spreads.astype("f4"), residuals, scaled, regime, levels, added, nothing, 0)
+    added = added + doubt + baseline.doubt(times, local)
+    errors /= spread.steady(expected, regime, local) + added
+    found = Deviations(errors, residuals, scaled, regime, levels, added, nothing, 0)
+    expectation = Expectation(units, baseline, level, spread, _width(training.masked(errors)))
+    return expectation, training, found, Memory(state, lost, int(regime[-1]), nothing)
 
-    some = training.masked(found.spreads)[:, robust.sample(len(times))]
-    edges = robust.fill(robust.quantiles(some, 0.002, 0.998), 0) * [[[-1]], [[1]]]
-    width = np.maximum(edges, 3) * (1 + 0.2 * tuning.YOUTH / len(times)) * [[[-1]], [[1]]]
-    return Expectation(units, baseline, level, spread, width), training, found, memory
+
+def _width(deviations: Floats) -> Floats:
+    count, signs = deviations.shape[1], np.array([[[-1]], [[1]]])
+    edges = robust.quantiles(deviations[:, robust.sample(count)], tuning.BAND_SHARE, 1 - tuning.BAND_SHARE)
+    return np.asarray(signs * np.fmax(signs * edges, tuning.LEAST_WIDTH) * (1 + tuning.YOUTH / 5 / count))

@@ -1,76 +1,123 @@
 """The recent level: how far each feature has wandered from its baseline, as earlier rows show.
 
-Only wandering within the feature's usual range is followed, so the level does not chase a fault.
+A feature is followed a long way for a short time, but not for long beyond where it has ever stayed.
+So the level chases neither a large fault nor a slow one.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from oddwatch.detect import robust, tuning
-from oddwatch.detect.rows import Floats
+from oddwatch.detect import clock, robust, tuning
+from oddwatch.detect.rows import Bools, Floats
 from oddwatch.detect.training import Training
+
+
+class Followed(NamedTuple):
+    level: Floats  # before each row
+    doubt: Floats  # what is added to the spread where the level is held back
+    state: Floats  # after the last row
+
+
+@dataclass(frozen=True, eq=False)
+class Range:
+    """Which residuals are followed. The ranges are 2 x features x 1."""
+
+    usual: Floats
+    widest: Floats  # a feature is followed this far, unless it has jumped since it left the usual range
+    jump: Floats
+
+    def averages(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """The last value followed, and its recent and slow averages, before each row. Then the state."""
+        empty, inside = np.isnan(residuals), _within(residuals, self.usual)
+        seen, jumps = robust.hold(residuals, empty, state[:, 3:4]), 0 * state[:, 4:]
+        jumped = (np.abs(np.diff(seen)) > self.jump) & ~inside
+        followed = _within(residuals, self.widest)
+        if len(away := np.flatnonzero(jumped.any(axis=1) | (state[:, 4] > 0))):
+            counts = robust.streak(jumped[away].astype("f4"), ~inside[away], state[away, 4:])
+            followed[away] &= counts == 0
+            jumps[away] = counts[:, -1:]
+        last = robust.hold(residuals, ~followed, state[:, 1:2])
+        recent = robust.average(last, tuning.RECENT_HALF_LIFE)
+        last[:, 0] = state[:, 2]
+        slow = robust.average(last, tuning.SLOW_HALF_LIFE)
+        last[:, 0] = state[:, 0]
+        state = np.hstack([part[:, -1:] for part in (last, recent, slow, seen, jumps)])
+        return last[:, :-1], recent[:, :-1], slow[:, :-1], state
 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    range: Floats  # 2 x features x 1: residuals beyond it are not followed
-    slow_range: Floats  # the same for the slow average
-    weights: Floats  # 2 x features x 1: of the last value and the recent average. The slow one has the rest.
+    range: Range
+    lasting: Floats  # a range; once the slow average is beyond it, the level is held back to it
+    slow_range: Floats  # the most that the slow average adds
+    weights: Floats  # of the last value and the recent average. The slow one has the rest.
 
-    def follow(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats]:
-        """The level before each row, and the state after the last."""
-        parts = _averages(residuals, self.range, state)
-        return self.mix(*parts), np.hstack([part[:, -1:] for part in parts])
+    def follow(self, residuals: Floats, state: Floats) -> Followed:
+        return self.mix(*self.range.averages(residuals, state))
 
-    def mix(self, last: Floats, recent: Floats, slow: Floats) -> Floats:
-        level = slow[:, :-1].clip(*self.slow_range)
+    def mix(self, last: Floats, recent: Floats, slow: Floats, state: Floats) -> Followed:
+        level = slow.clip(*self.slow_range)
         level *= 1 - self.weights[0] - self.weights[1]
-        level += self.weights[0] * last[:, :-1]
-        level += self.weights[1] * recent[:, :-1]
-        return level
+        level += self.weights[0] * last
+        level += self.weights[1] * recent
+        below, above = slow < self.lasting[0], slow > self.lasting[1]
+        if not (below.any() or above.any()):
+            return Followed(level, 0 * state[:, :1], state)
+        held = level.clip(np.where(below, self.lasting[0], -np.inf), np.where(above, self.lasting[1], np.inf))
+        return Followed(held, np.minimum(np.abs(level - held), tuning.WANDER_DOUBT * np.abs(held)), state)
 
 
-def _averages(residuals: Floats, limits: Floats, state: Floats) -> tuple[Floats, Floats, Floats]:
-    last = robust.hold(residuals, ~((residuals >= limits[0]) & (residuals <= limits[1])), state[:, :1])
-    last[:, 0] = state[:, 1]
-    recent = robust.average(last, tuning.RECENT_HALF_LIFE)
-    last[:, 0] = state[:, 2]
-    slow = robust.average(last, tuning.SLOW_HALF_LIFE)
-    last[:, 0] = state[:, 0]
-    return last, recent, slow
+def _within(values: Floats, limits: Floats) -> Bools:
+    return np.asarray((values >= limits[0]) & (values <= limits[1]))
 
 
-def usual_range(values: Floats, training: Training, least: Floats | float) -> Floats:
-    """Where each feature has been, and a margin. `values` end at the window's last row."""
+def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[Level, Followed]:
+    """The level, and what it was over the latest rows."""
+    if not training.purpose.ordered:
+        zeros = np.zeros((2, len(residuals), 1), "f4")
+        level, start = Level(Range(zeros, zeros, zeros[0]), zeros, zeros, zeros), zeros[0].repeat(5, axis=1)
+        return level, level.follow(residuals[:, training.latest], start)
+    widest, usual = _ranges(residuals, training, 2 * quantum, tuning.BRIEF_MARGIN, tuning.LASTING_MARGIN)
+    residuals = training.masked(residuals[:, training.latest])
+    start = robust.fill(robust.median(residuals[:, : tuning.FEWEST_ROWS]), 0).clip(*widest)
+    pairs = robust.sample(residuals.shape[1] - 1)
+    moves = robust.quantiles(np.abs(residuals[:, pairs + 1] - residuals[:, pairs]), tuning.JUMP_SHARE)[0]
+    limits = Range(usual, widest, tuning.JUMP * np.fmax(moves, quantum))
+    last, recent, slow, state = limits.averages(residuals, start * np.array([1, 1, 1, 1, 0], "f4"))
+    [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)
+    # The last days are left out, since a slow departure may have begun in them.
+    known = slow[:, : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[1] // 4))]
+    lasting = np.stack([np.minimum(usual[0], known.min(axis=1)[:, None]), np.maximum(usual[1], known.max(axis=1)[:, None])])
+    # A young model has yet to see a weekend.
+    lasting *= 1 + (tuning.AGE * clock.DAY / training.step / training.length) ** 2
+    level = Level(limits, lasting, slow_range, _weights(residuals, last, recent, slow, usual))
+    return level, level.mix(last, recent, slow, state)
+
+
+def _ranges(values: Floats, training: Training, least: Floats, *margins: float) -> list[Floats]:
+    """Where each feature has been, with each of these margins. `values` end at the window's last row."""
     values, shares = training.masked(values), (tuning.RANGE_SHARE, 1 - tuning.RANGE_SHARE)
     some = values[:, robust.sample(values.shape[1])]
     low, high = robust.fill(robust.quantiles(some, *shares), 0)
-    if (
-        training.accepted
-        and (since := training.rows_of(training.accepted[-1]).start - len(training.times)) < -1
-    ):
-        lately = robust.quantiles(values[:, since:], *shares)
-        low, high = np.fmin(low, lately[0]), np.fmax(high, lately[1])
+    for change in training.accepted[-1:]:
+        if (since := training.rows_of(change).start - len(training.times)) < -1:
+            lately = robust.quantiles(values[:, since:], *shares)
+            low, high = np.fmin(low, lately[0]), np.fmax(high, lately[1])
     # A feature that drifts from one quarter of the window to the next has yet to show its range.
     quarters = np.hstack([robust.mean(part) for part in np.array_split(some.clip(low, high), 4, axis=1)])
-    drift = np.ptp(quarters, axis=1, keepdims=True)
-    margin = tuning.RANGE_MARGIN * np.maximum(high - low, least) + drift / 2
-    margin *= 1 + tuning.YOUTH / training.length
-    return np.stack([low - margin, high + margin])
+    drift, width = np.ptp(quarters, axis=1, keepdims=True), np.maximum(high - low, least)
+    sides = [(margin * width + drift / 2) * (1 + tuning.YOUTH / training.length) for margin in margins]
+    return [np.stack([low - side, high + side]) for side in sides]
 
 
-def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[Level, Floats, Floats]:
-    """The level, what it was before each of the latest rows, and its state after them."""
-    limits, residuals = usual_range(residuals, training, 2 * quantum), residuals[:, training.latest]
-    start = robust.fill(robust.median(residuals[:, : tuning.FEWEST_ROWS]), 0).clip(*limits)
-    last, recent, slow = _averages(residuals, limits, start.repeat(3, axis=1))
-    slow_range = usual_range(slow[:, 1:], training, quantum)
-
-    rows = robust.sample(residuals.shape[1])
-    usable = training.normal[:, training.latest][:, rows] & (last[:, rows + 1] == residuals[:, rows])
+def _weights(residuals: Floats, last: Floats, recent: Floats, slow: Floats, usual: Floats) -> Floats:
+    """By least squares, on the rows that were followed. Each counts within the usual range, so that no fault outweighs the rest."""
+    rows = robust.sample(residuals.shape[1] - 1)
+    usable = last[:, rows + 1] == residuals[:, rows]
     a, b, target = (
-        (part - slow[:, rows]) * usable for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
+        (part.clip(*usual) - slow[:, rows].clip(*usual)) * usable for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
     )
     aa, ab, bb, at, bt = (
         np.vecdot(x, y).astype(float) for x, y in ((a, a), (a, b), (b, b), (a, target), (b, target))
@@ -82,5 +129,4 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     explained = (first * at + second * bt) / (np.vecdot(target, target) + 1e-12) - tuning.MARGIN / len(rows)
     following = (explained / tuning.WANDERS).clip(0, 1)
     second = following * (second + following * (1 - first - second))
-    level = Level(limits, slow_range, np.stack([first, second])[..., None].astype("f4"))
-    return level, level.mix(last, recent, slow), np.hstack([part[:, -1:] for part in (last, recent, slow)])
+    return np.stack([first, second])[..., None].astype("f4")

@@ -5,6 +5,7 @@ import numpy as np
 from oddwatch.detect import tuning
 from oddwatch.detect.model import Scored
 from oddwatch.detect.rows import Blame, Floats, Ints
+from oddwatch.detect.scoring.scorer import weigh
 
 
 def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
@@ -12,9 +13,8 @@ def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
 
     A feature that has just been far off keeps some blame, since a fault's rows are not all equally odd.
     """
-    lately = scored.lately[:, rows] ** 2 / tuning.SERIES.ridge * ~np.isnan(scored.cells[:, rows])
-    # Beyond a few spreads, blame grows with a deviation and not its square, so that one hides no other.
-    sizes = np.sqrt(np.maximum(parts, lately * (parts > 0)) + 1.0, dtype=float) - 1 + 1e-9
+    lately = weigh(np.abs(scored.lately[:, rows])) * ~np.isnan(scored.cells[:, rows])
+    sizes = np.maximum(parts, lately * (parts > 0), dtype=float) + 1e-9
     return np.asarray(sizes / sizes.sum(axis=0))
 
 

@@ -43,6 +43,8 @@ def fit_gains(evidence: Evidence, step: int) -> Floats:
     """3 x features x 1. A feature with heavy tails gets small gains, and so flattens no other's score."""
     empty = 0 * evidence.size
     kinds = evidence.size, evidence.held + empty, evidence.run + empty
-    reaches = np.stack([reach(kind, step) for kind in kinds])
-    floors, weights = np.reshape([tuning.FLOORS, tuning.WEIGHTS], (2, 3, 1, 1))
-    return np.asarray(tuning.FLOORS[0] / np.maximum(reaches / weights, floors), "f4")
+    reaches = [
+        reach(kind / weight, step, floor)
+        for kind, floor, weight in zip(kinds, tuning.FLOORS, tuning.WEIGHTS, strict=True)
+    ]
+    return np.asarray(tuning.FLOORS[0] / np.stack(reaches), "f4")

@@ -11,7 +11,7 @@ from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.scoring.distance import Distance, fit_distance
 from oddwatch.detect.scoring.envelope import Envelope, fit_envelope
-from oddwatch.detect.scoring.evidence import fit_gains, gather
+from oddwatch.detect.scoring.evidence import Evidence, fit_gains, gather
 from oddwatch.detect.scoring.limits import page_distance
 from oddwatch.detect.scoring.relations import Relation, find_relations
 from oddwatch.detect.training import Training
@@ -29,11 +29,11 @@ class Scorer:
     def measure(self, found: Deviations, state: Floats) -> tuple[Floats, Floats, Floats]:
         """Each feature's part of each row's distance; its mean deviation of late; and the state."""
         if self.gains is None:
-            points = _compress(robust.fill(found.spreads, 0))
+            points = _compress(robust.fill(found.spreads, 0), tuning.KNEE)
             lately = 0 * points
         else:
             evidence = gather(_with_relations(found, self.relations), state)
-            points, state = _points(evidence.oddness(self.gains), found, self.relations), evidence.state
+            points, state = _points(evidence, self.gains, found, self.relations), evidence.state
             lately = (evidence.mean * self.gains[1])[: len(points)]
         parts = points * points + 1e-9
         parts *= self.distance(points) / parts.sum(axis=0)
@@ -48,17 +48,28 @@ def _with_relations(found: Deviations, relations: tuple[Relation, ...]) -> Float
     )
 
 
-def _points(oddness: Floats, found: Deviations, relations: tuple[Relation, ...]) -> Floats:
+def _points(evidence: Evidence, gains: Floats, found: Deviations, relations: tuple[Relation, ...]) -> Floats:
     """A signed deviation for each feature. A broken relation goes to whichever of its two is odder itself."""
-    width = len(found.spreads)
+    width, oddness = len(found.spreads), evidence.oddness(gains)
     for relation, broken in zip(relations, oddness[width:], strict=True):
         own = oddness[relation.pair]
         oddness[relation.pair] = np.where(own == own.max(axis=0), np.maximum(own, broken), own)
-    return np.copysign(_compress(oddness[:width]), robust.fill(found.spreads, 0))
+    return np.copysign(np.sqrt(weigh(oddness[:width], tuning.STEEP * gains[0, :width] ** tuning.SP)), robust.fill(found.spreads, 0))
 
 
-def _compress(deviations: Floats) -> Floats:
-    return tuning.KNEE * np.arcsinh(deviations / tuning.KNEE)
+def weigh(oddness: Floats, steep: Floats | float = 0) -> Floats:
+    """What a feature adds to the distance. It grows as the oddness, not as its square, and noise adds little."""
+    size = _compress(oddness, tuning.FAR)
+    squares = size * size
+    return np.asarray((size + steep * squares) * squares / (squares + tuning.ONSET**2))
+
+
+def _compress(values: Floats, knee: float) -> Floats:
+    """Beyond the knee, a value counts by its logarithm."""
+    if (far := np.abs(values) > knee).any():
+        values = values.copy()
+        values[far] = np.copysign(knee * (1 + np.log(np.abs(values[far]) / knee)), values[far])
+    return values
 
 
 def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[Scorer, Floats]:
@@ -66,7 +77,7 @@ def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[S
     width, select = len(found.spreads), policy.selection == "likelihood"
     if not training.purpose.ordered:
         distance, held_out = fit_distance(
-            _compress(robust.fill(found.spreads, 0)), tuning.TABLE, select, policy.seed
+            _compress(robust.fill(found.spreads, 0), tuning.KNEE), tuning.TABLE, select, policy.seed
         )
         envelope = fit_envelope(held_out, width, None)
         outside = envelope.limit(policy.false_alarm_rate)
@@ -81,14 +92,14 @@ def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[S
     gains = fit_gains(evidence, training.step)
     gains[:, width:] *= tuning.RELATION_WEIGHT
 
-    rows, points = np.asarray(normal.any(axis=0)), _points(evidence.oddness(gains), found, relations)
+    rows, points = np.asarray(normal.any(axis=0)), _points(evidence, gains, found, relations)
     distance, held_out = fit_distance(
         points if rows.all() else points[:, rows], tuning.SERIES, select, policy.seed
     )
     distances = np.full(len(rows), np.nan)
     distances[rows] = held_out
     page = page_distance(distances, training.step, policy.false_incident_every)
-    rare = min(training.step / SECOND / policy.false_incident_every / tuning.RARE, tuning.RAREST)
+    rare = tuning.RAREST
     # Spikes that paged count towards what pages next, and not towards what is flagged.
     calm = training.calm[training.latest][rows]
     envelope = fit_envelope(

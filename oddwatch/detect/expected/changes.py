@@ -1,0 +1,69 @@
+"""Lasting changes: whether one has come to rest, and the baseline once it is accepted."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from oddwatch.detect import robust, tuning
+from oddwatch.detect.expected.baseline import Baseline
+from oddwatch.detect.rows import Bools, Floats, Ints, Lasting
+from oddwatch.detect.training import Training
+
+
+def way_back(residuals: Floats, former: Floats) -> Floats:
+    """The part of each residual that lies on the way to `former`."""
+    return residuals.clip(np.minimum(former, 0), np.maximum(former, 0))
+
+
+def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -> tuple[Baseline, Floats]:
+    """Both measured from the level that holds now, as if accepted changes had always been so."""
+    former = np.zeros_like(baseline.former)
+    for change in training.accepted:
+        rows = training.rows_of(change)
+        lately = max(tuning.LASTING_ROWS, tuning.PATIENCE // training.step // 2)
+        middle = max((rows.start + rows.stop) // 2, rows.stop - lately)
+        if rows.start < tuning.FEWEST_ROWS or rows.stop - middle < 2:
+            continue
+        normal = training.masked(rest)
+        low, usual, high = robust.quantiles(normal[:, robust.sample(rows.start)], 0.05, 0.5, 0.95)
+        shift = robust.median(normal[:, middle : rows.stop]) - usual
+        if not len(moved := np.flatnonzero(np.abs(shift) > high - low)):
+            continue
+        # Each later row is at the new level or the old one. Those on the way between say nothing.
+        later, shift, near = rest[moved, rows.start :] - usual[moved], shift[moved], (high - low)[moved]
+        there = np.where(np.isnan(later), later, later / shift > 0.5)
+        stays = robust.mean(there[:, -tuning.LASTING_ROWS :]) >= 0.5
+        between = (way_back(later, shift) == later) & (np.abs(later - there * shift) > near)
+        there[between], there[:, : middle - rows.start] = np.nan, np.nan
+        rest[moved, rows.start :] -= there * shift
+        rest[moved] += shift * stays
+        if training.times[-1] - training.times[rows.stop - 1] < tuning.WAY_BACK:
+            former[moved] = -shift * stays
+    levels = np.zeros_like(baseline.centres)
+    for k in np.unique(regime):
+        own = np.flatnonzero(regime == k)
+        own = own[robust.sample(len(own))]
+        normal = np.where(training.normal[:, own], rest[:, own], np.nan)
+        levels[:, k, None] = robust.fill(robust.median(normal), 0)
+    rest -= levels[:, regime] if regime.any() else levels[:, :1]
+    return replace(baseline, centres=baseline.centres + levels, former=former), rest
+
+
+def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) -> bool:
+    """Whether a lasting departure is still under way, at a quarter of its pace so far or more."""
+    age, start = change.end - change.first, training.rows_of(change).start
+    part = max(patience, age // 3) // 4
+    edges = np.searchsorted(training.positions, change.end - part * np.arange(4, -1, -1))
+    own = rest[np.isin(training.names, change.features)]
+    if start < tuning.FEWEST_ROWS or not np.diff(edges).all() or not len(own):
+        return False
+    low, usual, high = robust.quantiles(own[:, robust.sample(start)], 0.25, 0.5, 0.75)
+    levels = np.hstack([robust.median(own[:, a:b]) for a, b in pairwise(edges)]) - usual
+    levels *= np.sign(levels[:, -1:])
+    far, early, late = levels[:, -1:], levels[:, :2], levels[:, 2:]
+    onward = (late.min(axis=1, keepdims=True) > early.max(axis=1, keepdims=True)) & (
+        far - levels[:, :1] > np.maximum(high - low, far * 3 * part / age / tuning.MARGIN)
+    )
+    moving: Bools = (far > 2 * (high - low)) & onward
+    return bool(moving[np.nan_to_num(far / (high - low + 1e-9)).argmax()].any())
