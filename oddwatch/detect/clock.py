@@ -11,6 +11,7 @@ from oddwatch.detect.rows import Ints
 SECOND = 1_000_000
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+WEEK = 7 * DAY
 EARLIEST = -62_135_596_800 * SECOND  # the year 1
 VOTES = 5  # the clock is the median of this many times, so a stray date or two cannot move it
 

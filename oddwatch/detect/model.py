@@ -167,7 +167,20 @@ class Model:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        parts = (Origin, Lasting, Expectation, Units, Baseline, Regimes, Habit, Cycle, Level, Range, Spread, Swings)
+        parts = (
+            Origin,
+            Lasting,
+            Expectation,
+            Units,
+            Baseline,
+            Regimes,
+            Habit,
+            Cycle,
+            Level,
+            Range,
+            Spread,
+            Swings,
+        )
         model = unpack(
             data,
             FORMAT,

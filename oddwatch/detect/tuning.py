@@ -42,7 +42,8 @@ VALLEY = 0.1  # two clusters are apart when rows are this much thinner between t
 PRESENCE = 0.4  # visits times share of the rows, the longest visit left out, so that one shift is no regime
 YOUTH_SPAN = 3 * DAY  # a state that first comes later than this, and pages, is an outage
 
-# Habits
+# Trends and habits
+TREND_BLOCKS = 8  # a trend must show in most of these parts of the window
 SLOTS = 288  # in a cycle: five minutes of a day
 HABIT_GAIN = 0.1  # a habit must explain this share of the variance of turns that it was not fitted on
 CYCLE_PEAK = 0.25  # of autocorrelation, for a length to be worth trying
@@ -51,20 +52,19 @@ MOST_CYCLES = 3  # besides the day and the week; each costs a pass over the wind
 # The recent level
 RECENT_HALF_LIFE, SLOW_HALF_LIFE = 6, 64  # rows; with the last value, they span most kinds of wandering
 WANDERS = 0.15  # a feature is followed in full once its last rows explain this share of its variance
-RANGE_SHARE = 0.1  # at each end is left out of the usual range, so that a slow departure cannot stretch it
-TREND_BLOCKS = 8
-LEAST_WIDTH = 3
-BAND_SHARE = 0.002
-WANDER_DOUBT = 0.15
-LASTING_MARGIN = 0.5
-UNDER_WAY = 2 * DAY
-BEYOND = 1.0
-AGE = 7
-SLOW_MARGIN = 1.5
-BRIEF_MARGIN = 3.0  # of that range is added on each side: five spreads from the middle, for Gaussian noise
+RANGE_SHARE = 0.1  # at each end is left out of a range, so that a slow departure cannot stretch it
+# Margins, as shares of that range. For Gaussian noise they end 2.6, 5 and 9 spreads from the middle.
+USUAL_MARGIN = 0.5  # beyond it, a jump is not followed
+SLOW_MARGIN = 1.5  # for the slow average
+WIDEST_MARGIN = 3.0  # beyond it, nothing is: real features stray much further than noise does
+JUMP, JUMP_SHARE = 2.0, 0.999  # a jump is this many times the move that this share of rows stay within
+UNDER_WAY = 2 * DAY  # a slow departure may have gone on this long unseen
+HELD_DOUBT = 0.15  # of a level that is held back is added to the spread, so that a score grows gently
 WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no news
 
-# The spread
+# The spread and the band
+LEAST_WIDTH = 3.0  # spreads from the expected value to the band's edge,
+BAND_SHARE = 0.002  # or more, to leave only this share of values outside it
 CONTRAST = 0.8  # spreads differ by load or hour only where their logs do by this; less is mostly chance
 JOB_SLOT = HOUR // 4  # a job may run this early or late
 JOB_DAYS = 3  # what comes at the same time on this many days in a row is a job
@@ -78,21 +78,10 @@ FLOORS = (4.0, 1.3, 7.5)  # of a deviation, of the mean, and of a run
 WEIGHTS = (1.0, 0.7, 0.55)  # real features drift more than noise does, so their sums count for less
 BLOCK, BLOCK_ROWS, BLOCKS = 8 * HOUR, 120, 16  # a block is at most this long, and a window has this many
 REACH_SHARE = 0.75  # of a feature's blocks stay within its reach, which leaves room for faults in the rest
-PAGE_SHARE=.85
-STEEP = 0.
-SP=6
-FAR = 100.0
-ONSET = 3.0
-JUMP=2.
-JUMP_SHARE=.999
-REPEATS = 5
-RECURRING=.45
-MOST_SPIKES = 30
-SC = 0.85
-FAMILIAR=.2
-LOADC = 0.8
-HOURC = 0.8
-KNEE = 12.0  # spreads; beyond, a deviation counts by its logarithm, so that several outweigh one wild one
+FAMILIAR, WILDEST = 0.2, 30.0  # a reach grows by this power of the largest spike, so it doubles at most
+RECURRING = 0.45  # of a spike that keeps coming is within reach, so it pages, but only just
+ONSET = 3.0  # spreads, at which a feature has half its weight in the distance
+FAR, TABLE_FAR = 100.0, 12.0  # spreads; beyond, a deviation counts by its logarithm, and stays finite
 
 # Relations
 RELATED = 0.85  # the least rank correlation of a pair
@@ -124,13 +113,12 @@ MOST_JOINT = 128  # with more features, each is whitened alone, so that cost gro
 
 # The envelope, and what pages
 TAIL_SHARE = 0.1  # of a series' distances is its tail
-HEAVIEST = 0.5  # the tail's Pareto shape, at most
-RARE = 10  # `page_at` aims this many times under the ceiling on false incidents,
-RAREST = 0.0002  # and is never a likelier row than this, so that the default envelope lies well below it
+TAIL_SHAPES = -0.1, 0.5  # its Pareto shape lies between these
+LINE_SHARE = 0.85  # and it rises at least this share as fast as the chi-square line
+RAREST = 0.0002  # `page_at` is never a likelier row than this, so that the default envelope lies below it
 PAGE_OVER_USUAL = 2.5, 5.5  # a page is this many times the median block's peak, at least and at most,
-PAGE_OVER_SCATTER = 8.0  # and within that, this many times the rise to the 85% peak beyond it. It is also
-PAGE_OVER_RECURRING = 0.0  # this share of a size that keeps coming,
-LEAST_PAGE = 4.2  # and about seven spreads of one feature
+PAGE_SHARE = 0.85  # as the peaks scatter up to this quantile,
+LEAST_PAGE = 4.2  # and no less than about six spreads of one feature
 
 # Incidents
 LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
@@ -140,5 +128,3 @@ JOIN_ROWS = 6  # a fault takes this long to reach all of its features
 PATIENCE = 12 * HOUR  # a change that lasts this long is the new normal
 MOST_NAMED = 5  # features in a blame,
 LEAST_SHARE = 0.3  # each with this share of the first one's, or more
-PY=1
-YD=0

@@ -35,6 +35,7 @@ class Deviations:
     regime: Ints
     # The rest is for the band, which is worked out only when asked for.
     level: Floats
+    home: Floats
     added: Floats  # to the spread
     back: Floats  # as Memory has it before each row
     before: int  # the regime before the first row
@@ -66,13 +67,15 @@ class Expectation:
             # After a leap back the recent level is unknown, as after a gap.
             leapt = np.abs(np.diff(back)) > np.abs(self.baseline.former) / tuning.MARGIN
             gaps = gaps | leapt
-        level, doubt, state = self.level.follow(residuals, memory.level)
+        level, doubt, home, state = self.level.follow(residuals, memory.level)
         added, lost = self.spread.after_gaps(gaps, memory.lost)
         added = added + doubt + self.baseline.doubt(times, local)
         spreads = self.spread.steady(usual + level, regime, local)
         spreads += added
-        np.divide(residuals - level, spreads, out=spreads)
-        found = Deviations(spreads, residuals, scaled, regime, level, added * ~leapt, back, memory.regime)
+        np.divide(_beyond(residuals - level, home), spreads, out=spreads)
+        found = Deviations(
+            spreads, residuals, scaled, regime, level, home, added * ~leapt, back, memory.regime
+        )
         return found, Memory(state, lost, int(regime[-1]), back[:, -1:].copy())
 
     def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
@@ -88,9 +91,14 @@ class Expectation:
             # Near either level, how far back the last row was is mere noise.
             back, near = found.back[:, rows], tuning.LEAST_WIDTH * spread
             expected += np.select([np.abs(back) < near, np.abs(back - former) < near], [0, former], back)
-        return np.asarray(
-            self.units.origin + self.units.size * np.stack([expected, *(expected + self.width * spread)])
-        )
+        home = np.broadcast_to(found.home, found.level.shape)[:, rows]
+        low, high = expected + self.width * spread
+        band = np.stack([expected, low + np.minimum(home, 0), high + np.maximum(home, 0)])
+        return np.asarray(self.units.origin + self.units.size * band)
+
+
+def _beyond(errors: Floats, home: Floats) -> Floats:
+    return errors - way_back(errors, home) if home.any() else errors
 
 
 def fit_expectation(
@@ -112,18 +120,18 @@ def fit_expectation(
         lasting = tuple(change for change in lasting if change not in moving)
         return fit_expectation(read, training, earlier, lasting, patience, seed)
     baseline, residuals = settle(baseline, rest, regime, training)
-    level, (levels, doubt, state) = fit_level(residuals, units.quantum, training)
+    level, (levels, doubt, home, state) = fit_level(residuals, units.quantum, training)
 
     latest = training.latest
     scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
     times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
-    expected, errors = baseline.usual(regime, times, local) + levels, residuals - levels
+    expected, errors = baseline.usual(regime, times, local) + levels, _beyond(residuals - levels, home)
     spread = fit_spread(errors, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
     added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
     added = added + doubt + baseline.doubt(times, local)
     errors /= spread.steady(expected, regime, local) + added
-    found = Deviations(errors, residuals, scaled, regime, levels, added, nothing, 0)
+    found = Deviations(errors, residuals, scaled, regime, levels, home, added, nothing, 0)
     expectation = Expectation(units, baseline, level, spread, _width(training.masked(errors)))
     return expectation, training, found, Memory(state, lost, int(regime[-1]), nothing)
 

@@ -32,7 +32,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
             continue
         # Each later row is at the new level or the old one. Those on the way between say nothing.
         later, shift, near = rest[moved, rows.start :] - usual[moved], shift[moved], (high - low)[moved]
-        there = np.where(np.isnan(later), later, later / shift > 0.5)
+        there = np.where(np.isnan(later), later, np.abs(later - shift) < np.abs(later))
         stays = robust.mean(there[:, -tuning.LASTING_ROWS :]) >= 0.5
         between = (way_back(later, shift) == later) & (np.abs(later - there * shift) > near)
         there[between], there[:, : middle - rows.start] = np.nan, np.nan

@@ -7,12 +7,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.clock import DAY
+from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
 from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.training import Training
-
-WEEK = 7 * DAY
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from oddwatch.detect.training import Training
 class Followed(NamedTuple):
     level: Floats  # before each row
     doubt: Floats  # what is added to the spread where the level is held back
+    home: Floats  # the way to the baseline, where a feature has long been away; coming back is no news
     state: Floats  # after the last row
 
 
@@ -38,7 +39,8 @@ class Range:
             counts = robust.streak(jumped[away].astype("f4"), ~inside[away], state[away, 4:])
             followed[away] &= counts == 0
             jumps[away] = counts[:, -1:]
-        last = robust.hold(residuals, ~followed, state[:, 1:2])
+        last = robust.hold(residuals, ~followed, state[:, :1])
+        last[:, 0] = state[:, 1]  # an average starts from its first column
         recent = robust.average(last, tuning.RECENT_HALF_LIFE)
         last[:, 0] = state[:, 2]
         slow = robust.average(last, tuning.SLOW_HALF_LIFE)
@@ -62,11 +64,12 @@ class Level:
         level *= 1 - self.weights[0] - self.weights[1]
         level += self.weights[0] * last
         level += self.weights[1] * recent
-        below, above = slow < self.lasting[0], slow > self.lasting[1]
-        if not (below.any() or above.any()):
-            return Followed(level, 0 * state[:, :1], state)
-        held = level.clip(np.where(below, self.lasting[0], -np.inf), np.where(above, self.lasting[1], np.inf))
-        return Followed(held, np.minimum(np.abs(level - held), tuning.WANDER_DOUBT * np.abs(held)), state)
+        if (within := _within(slow, self.range.usual)).all():
+            return Followed(level, 0 * state[:, :1], 0 * state[:, :1], state)
+        low, high = self.lasting
+        held = level.clip(np.where(slow < low, low, -np.inf), np.where(slow > high, high, np.inf))
+        doubt = np.minimum(np.abs(level - held), tuning.HELD_DOUBT * np.abs(held))
+        return Followed(held, doubt, -held * ~within, state)
 
 
 def _within(values: Floats, limits: Floats) -> Bools:
@@ -79,7 +82,7 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
         zeros = np.zeros((2, len(residuals), 1), "f4")
         level, start = Level(Range(zeros, zeros, zeros[0]), zeros, zeros, zeros), zeros[0].repeat(5, axis=1)
         return level, level.follow(residuals[:, training.latest], start)
-    widest, usual = _ranges(residuals, training, 2 * quantum, tuning.BRIEF_MARGIN, tuning.LASTING_MARGIN)
+    widest, usual = _ranges(residuals, training, 2 * quantum, tuning.WIDEST_MARGIN, tuning.USUAL_MARGIN)
     residuals = training.masked(residuals[:, training.latest])
     start = robust.fill(robust.median(residuals[:, : tuning.FEWEST_ROWS]), 0).clip(*widest)
     pairs = robust.sample(residuals.shape[1] - 1)
@@ -89,9 +92,11 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)
     # The last days are left out, since a slow departure may have begun in them.
     known = slow[:, : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[1] // 4))]
-    lasting = np.stack([np.minimum(usual[0], known.min(axis=1)[:, None]), np.maximum(usual[1], known.max(axis=1)[:, None])])
+    lasting = np.stack(
+        [np.minimum(usual[0], known.min(axis=1)[:, None]), np.maximum(usual[1], known.max(axis=1)[:, None])]
+    )
     # A young model has yet to see a weekend.
-    lasting *= 1 + (tuning.AGE * clock.DAY / training.step / training.length) ** 2
+    lasting *= 1 + (clock.WEEK / training.step / training.length) ** 2
     level = Level(limits, lasting, slow_range, _weights(residuals, last, recent, slow, usual))
     return level, level.mix(last, recent, slow, state)
 
@@ -113,11 +118,12 @@ def _ranges(values: Floats, training: Training, least: Floats, *margins: float) 
 
 
 def _weights(residuals: Floats, last: Floats, recent: Floats, slow: Floats, usual: Floats) -> Floats:
-    """By least squares, on the rows that were followed. Each counts within the usual range, so that no fault outweighs the rest."""
+    """By least squares. Values count within the usual range only, so that no fault outweighs the rest."""
     rows = robust.sample(residuals.shape[1] - 1)
     usable = last[:, rows + 1] == residuals[:, rows]
     a, b, target = (
-        (part.clip(*usual) - slow[:, rows].clip(*usual)) * usable for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
+        (part.clip(*usual) - slow[:, rows].clip(*usual)) * usable
+        for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
     )
     aa, ab, bb, at, bt = (
         np.vecdot(x, y).astype(float) for x, y in ((a, a), (a, b), (b, b), (a, target), (b, target))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.clock import DAY
+from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
 from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
@@ -170,7 +170,7 @@ def _follows_clock(cluster: Ints, training: Training) -> bool:
     """Regimes that seldom differ from those of a cycle before are a habit."""
     times, cycles = training.times, find_cycles(cluster[None].astype("f4"), training)
     chance = 1 - ((np.bincount(cluster) / len(cluster)) ** 2).sum()
-    for lag in (DAY, 7 * DAY, *(length for length, _ in cycles)):
+    for lag in (DAY, WEEK, *(length for length, _ in cycles)):
         earlier = np.searchsorted(times, times - lag).clip(0, len(times) - 1)
         paired = np.abs(times - lag - times[earlier]) < tuning.JOB_SLOT
         whole_turn = paired.any() and np.ptp(times[paired]) >= 0.9 * lag

@@ -66,7 +66,7 @@ def fit_spread(
     small, large = (np.maximum(robust.spread(end), floor) for end in ends)
     doubt = 4 / (~np.isnan(some)).sum(axis=1, keepdims=True).clip(1) ** 0.5
     real = (
-        (np.abs(np.log(large / small)) > tuning.LOADC + doubt)
+        (np.abs(np.log(large / small)) > tuning.CONTRAST + doubt)
         & (at_high > at_low)
         & training.purpose.ordered
         & ~regime.any()
@@ -133,7 +133,8 @@ def _by_time_of_day(sizes: Floats, local: Ints, step: int) -> tuple[Ints, Floats
     middle = robust.median(usual[..., 0])
     usual = robust.fill(usual[..., 0] - middle, 0)
     usual *= (
-        np.abs(usual) > np.maximum(tuning.MARGIN * noise / np.maximum(days - 1.5, 0.25) ** 0.5, tuning.HOURC)
+        np.abs(usual)
+        > np.maximum(tuning.MARGIN * noise / np.maximum(days - 1.5, 0.25) ** 0.5, tuning.CONTRAST)
     ) & (days >= 2)
     # What has come at the same time on each of the last few days is a new job.
     latest = np.where(np.isnan(logs[..., -1:]), np.roll(logs, 1, axis=2), logs)[..., -tuning.JOB_DAYS :]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.detect import tuning
+from oddwatch.detect import robust, tuning
 from oddwatch.detect.model import Scored
 from oddwatch.detect.rows import Blame, Floats, Ints
 from oddwatch.detect.scoring.scorer import weigh
@@ -11,10 +11,11 @@ from oddwatch.detect.scoring.scorer import weigh
 def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
     """Each feature's share in the oddness of `rows`, whose `parts` these are. One with no part has none.
 
-    A feature that has just been far off keeps some blame, since a fault's rows are not all equally odd.
+    One that is far outside its band, or has just been, shares the blame even if it often goes that far.
     """
-    lately = weigh(np.abs(scored.lately[:, rows])) * ~np.isnan(scored.cells[:, rows])
-    sizes = np.maximum(parts, lately * (parts > 0), dtype=float) + 1e-9
+    lately = np.abs(scored.lately[:, rows]) * (tuning.FLOORS[0] / tuning.FLOORS[1])
+    off = robust.fill(np.maximum(np.abs(scored.deviations.spreads[:, rows]), lately), 0)
+    sizes = np.maximum(parts, weigh(off) * (parts > 0), dtype=float) + 1e-9
     return np.asarray(sizes / sizes.sum(axis=0))
 
 

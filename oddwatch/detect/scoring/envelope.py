@@ -43,8 +43,8 @@ class Envelope:
         return float(np.interp(-np.log(rate), SURPRISES, self.distances))
 
 
-def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) -> Envelope:
-    """`rare` is a distance, and the most that normal rows exceed it. Unrelated rows have none."""
+def fit_envelope(held_out: Floats, df: int, page: float | None) -> Envelope:
+    """`page` is the distance that opens an incident. Unrelated rows have none."""
     count = len(held_out)
     # Ties, as among constant features, would give one distance many probabilities.
     ordered = np.sort(held_out).astype(float) + np.linspace(1e-6, 2e-6, count)
@@ -53,7 +53,7 @@ def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) ->
     slope, intercept = _huber_line(_chi_square(shape)[BODY], seen[BODY])
 
     # Unrelated rows are taken as they are, nearly to the top. In a series, the top rows are a few events.
-    share = tuning.TAIL_SHARE if rare else min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count)
+    share = tuning.TAIL_SHARE if page else min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count)
     knee = int(SURPRISES.searchsorted(-np.log(min(0.5, max(share, tuning.FEWEST_ROWS / count))))) - 1
     start, further = seen[knee], SURPRISES[knee:] - SURPRISES[knee]
     scale, weight = _pareto(ordered[ordered > start] - start)
@@ -61,13 +61,13 @@ def fit_envelope(held_out: Floats, df: int, rare: tuple[float, float] | None) ->
     by_tail = scale * (np.expm1(weight * sure) / weight + np.exp(weight * sure) * (further - sure))
     by_line = slope * (_chi_square(shape)[knee:] - _chi_square(shape)[knee])
     # A table's narrow kernel levels off, so its distances never come near the line.
-    beyond = np.maximum(by_tail, by_line) if rare else by_tail
+    beyond = np.maximum(by_tail, tuning.LINE_SHARE * by_line) if page else by_tail
     # Few rows say little about the tail, and less about what is still to come.
     beyond *= 1 + (2 * tuning.YOUTH / count) ** 1.5
-    if rare:
+    if page:
         # Faults among the rows make a tail look heavier than it is, and would deafen the model.
-        ratio = further / (-np.log(rare[1]) - SURPRISES[knee])
-        beyond = np.minimum(beyond, max(rare[0] - start, rare[0] / 10) * np.minimum(ratio, np.sqrt(ratio)))
+        ratio = further / (-np.log(tuning.RAREST) - SURPRISES[knee])
+        beyond = np.minimum(beyond, max(page - start, page / 10) * np.minimum(ratio, np.sqrt(ratio)))
     heavy = bool((by_tail > by_line)[SURPRISES[knee:].searchsorted(np.log(1000))])
 
     ranks = np.unique(np.geomspace(1, count, PLOTTED).round().astype(int))[::-1]
@@ -121,7 +121,7 @@ def _huber_line(x: Floats, y: Floats) -> tuple[float, float]:
 def _pareto(excess: Floats) -> tuple[float, float]:
     """The scale and shape that best fit some quantiles of the excesses, which a few wild rows cannot move."""
     shares = np.array([0.6, 0.4, 0.25, 0.15, 0.08, 0.04])
-    shapes = np.linspace(0.001, tuning.HEAVIEST, 50)[:, None]
+    shapes = np.linspace(*tuning.TAIL_SHAPES, 50)[:, None]
     scales = np.log(robust.quantiles(excess, *(1 - shares))[:, 0] * shapes / (shares**-shapes - 1))
     best = np.argmin(scales.var(axis=1))
     return float(np.exp(np.average(scales[best], weights=-np.log(shares)))), float(shapes[best, 0])

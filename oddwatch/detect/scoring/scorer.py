@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.clock import SECOND
 from oddwatch.detect.expected.band import Deviations
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
@@ -29,12 +28,12 @@ class Scorer:
     def measure(self, found: Deviations, state: Floats) -> tuple[Floats, Floats, Floats]:
         """Each feature's part of each row's distance; its mean deviation of late; and the state."""
         if self.gains is None:
-            points = _compress(robust.fill(found.spreads, 0), tuning.KNEE)
+            points = _compress(robust.fill(found.spreads, 0), tuning.TABLE_FAR)
             lately = 0 * points
         else:
             evidence = gather(_with_relations(found, self.relations), state)
             points, state = _points(evidence, self.gains, found, self.relations), evidence.state
-            lately = (evidence.mean * self.gains[1])[: len(points)]
+            lately = evidence.mean[: len(points)]
         parts = points * points + 1e-9
         parts *= self.distance(points) / parts.sum(axis=0)
         return parts, lately, state
@@ -54,14 +53,18 @@ def _points(evidence: Evidence, gains: Floats, found: Deviations, relations: tup
     for relation, broken in zip(relations, oddness[width:], strict=True):
         own = oddness[relation.pair]
         oddness[relation.pair] = np.where(own == own.max(axis=0), np.maximum(own, broken), own)
-    return np.copysign(np.sqrt(weigh(oddness[:width], tuning.STEEP * gains[0, :width] ** tuning.SP)), robust.fill(found.spreads, 0))
+    return np.copysign(np.sqrt(weigh(oddness[:width])), robust.fill(found.spreads, 0))
 
 
-def weigh(oddness: Floats, steep: Floats | float = 0) -> Floats:
-    """What a feature adds to the distance. It grows as the oddness, not as its square, and noise adds little."""
+def weigh(oddness: Floats) -> Floats:
+    """What a feature adds to the distance.
+
+    Noise adds little. Beyond that it grows as the oddness, not as its square, so that several odd features
+    outweigh one wild one.
+    """
     size = _compress(oddness, tuning.FAR)
     squares = size * size
-    return np.asarray((size + steep * squares) * squares / (squares + tuning.ONSET**2))
+    return np.asarray(size * squares / (squares + tuning.ONSET**2))
 
 
 def _compress(values: Floats, knee: float) -> Floats:
@@ -77,7 +80,7 @@ def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[S
     width, select = len(found.spreads), policy.selection == "likelihood"
     if not training.purpose.ordered:
         distance, held_out = fit_distance(
-            _compress(robust.fill(found.spreads, 0), tuning.KNEE), tuning.TABLE, select, policy.seed
+            _compress(robust.fill(found.spreads, 0), tuning.TABLE_FAR), tuning.TABLE, select, policy.seed
         )
         envelope = fit_envelope(held_out, width, None)
         outside = envelope.limit(policy.false_alarm_rate)
@@ -99,12 +102,9 @@ def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[S
     distances = np.full(len(rows), np.nan)
     distances[rows] = held_out
     page = page_distance(distances, training.step, policy.false_incident_every)
-    rare = tuning.RAREST
     # Spikes that paged count towards what pages next, and not towards what is flagged.
     calm = training.calm[training.latest][rows]
-    envelope = fit_envelope(
-        held_out[calm] if calm.sum() >= tuning.FEWEST_ROWS else held_out, width, (page, rare)
-    )
+    envelope = fit_envelope(held_out[calm] if calm.sum() >= tuning.FEWEST_ROWS else held_out, width, page)
     outside = envelope.limit(policy.false_alarm_rate)
     page = max(page * (policy.alert_on != "rows"), outside * (1 + 1e-9))
     return Scorer(relations, gains, distance, envelope, outside, page), evidence.state
