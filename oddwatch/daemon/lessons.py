@@ -7,7 +7,7 @@ import numpy as np
 
 from oddwatch.detect.incidents.trace import CALM_ROWS, FEWEST_VALUES, NOISE, make_trace
 from oddwatch.detect.rows import Bools, Incident, Ints, Rows, Window
-from oddwatch.detect.stream import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN
+from oddwatch.detect.tuning import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN
 
 RECENT_ROWS = 200  # enough for a stream's moving averages to settle
 

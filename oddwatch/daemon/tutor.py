@@ -21,7 +21,8 @@ from oddwatch.daemon.lessons import RECENT_ROWS, Lessons, NewNormal
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
-from oddwatch.detect.stream import FIRST_ROWS, Stream
+from oddwatch.detect.stream import Stream
+from oddwatch.detect.tuning import FIRST_ROWS
 from oddwatch.store import lessons as stored
 from oddwatch.store.database import Database
 from oddwatch.store.rows import earliest_from

@@ -10,6 +10,7 @@ from oddwatch.detect.rows import Bools, Floats, Ints
 
 GOLDEN = (5**0.5 - 1) / 2
 FADE_ROWS = 32  # that one matrix product averages
+HUBER = 1.345 / 0.6745  # median residuals past which one loses weight; 95% efficient on Gaussian noise
 
 
 def quantiles(values: Floats, *shares: float) -> Floats:
@@ -47,6 +48,26 @@ def spread(errors: Floats) -> Floats:
     """The root mean square, with the wildest few reined in."""
     size = np.abs(errors)
     return np.sqrt(mean(np.minimum(size, 2 * quantiles(size, 0.95)[0]) ** 2))
+
+
+def huber_line(x: Floats, y: Floats, rounds: int = 100) -> tuple[float, float]:
+    """Intercept and slope by reweighted least squares, with the median absolute residual as the scale."""
+    # A start through the quartiles, because outliers sit at the end where they would tilt a plain fit.
+    (x0, y0), (x1, y1) = quantiles(np.stack([x, y]), 0.25, 0.75)[..., 0]
+    slope = (y1 - y0) / (x1 - x0) if x1 > x0 else 0.0
+    intercept = median(y - slope * x).item()
+    for _ in range(rounds):
+        residuals = np.abs(y - intercept - slope * x)
+        if (knee := HUBER * median(residuals).item()) == 0:
+            break
+        weights = 1 / np.maximum(residuals / knee, 1)
+        weights /= weights.sum()
+        centred, previous = x - weights @ x, slope
+        slope = (weights * centred) @ y / ((weights * centred) @ centred)
+        intercept = float(weights @ (y - slope * x))
+        if abs(slope - previous) <= 1e-9 * abs(slope):
+            break
+    return float(intercept), max(float(slope), 0.0)
 
 
 def sample(count: int, most: int = 0) -> Ints:

@@ -1,7 +1,7 @@
 """The arrays that pass between the engine and detection."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -63,6 +63,9 @@ class Incident:
     reason: Literal["recovered", "accepted"] | None = None
     kind: Literal["anomaly", "missing"] = "anomaly"
     position: int = 0  # of its first row
+
+    def ended(self, time: int, accepted: bool) -> "Incident":
+        return replace(self, end=max(time, self.start), reason="accepted" if accepted else "recovered")
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from oddwatch.detect import clock, tuning
+from oddwatch.detect import clock
 from oddwatch.detect.expected.band import Memory
 from oddwatch.detect.expected.readings import Last
-from oddwatch.detect.incidents import blame
-from oddwatch.detect.incidents.missing import Absences, Watching
-from oddwatch.detect.incidents.pager import Open, Pager, Paging
-from oddwatch.detect.incidents.rules import without_excused
+from oddwatch.detect.incidents.missing import Absences
+from oddwatch.detect.incidents.pager import Open, Pager
+from oddwatch.detect.incidents.tracker import Tracker
 from oddwatch.detect.model import Carry, Model, settings_of
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Blame, Bools, Incident, Lasting, Rows, Verdicts
 from oddwatch.detect.schedule import Schedule
-from oddwatch.detect.tuning import FIRST_ROWS, SLOW_ROWS, SLOW_SPAN, WINDOW_ROWS
-
-__all__ = ["FIRST_ROWS", "SLOW_ROWS", "SLOW_SPAN", "WINDOW_ROWS", "Stream"]
+from oddwatch.detect.tuning import FIRST_ROWS, WINDOW_ROWS
 
 FORMAT = 2
 HEALTH_MEMORY = 20  # health looks back over the rows in which this many flags are promised
@@ -30,8 +27,7 @@ CELLS = 50_000  # scored at a time
 @dataclass
 class State:
     schedule: Schedule
-    pager: Pager
-    absences: Absences
+    incidents: Tracker
     carry: Carry | None = None
     model: tuple[int, ...] = ()  # tells which model `carry` belongs to
     flagged: float = 0.0  # fading counts of rows outside incidents
@@ -63,16 +59,12 @@ class Stream:
             if now:
                 schedule.times, schedule.now, schedule.fitted_time = (now,) * clock.VOTES, now, now
             schedule.due = model is None and seen >= FIRST_ROWS
-            going = tuple(
-                Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in resumed
-            )
-            anomalies, missing = (
-                tuple(one for one in going if one.incident.kind == kind) for kind in ("anomaly", "missing")
-            )
-            self._state = State(schedule, Pager(incidents, anomalies), Absences(missing))
+            self._state = State(schedule, Tracker.resume(incidents, resumed))
         else:
             self._state = unpack(
-                state, FORMAT, (State, Schedule, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory)
+                state,
+                FORMAT,
+                (State, Schedule, Tracker, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory),
             )
             if not isinstance(self._state, State):
                 raise ValueError("the stored bytes are not a stream's state")
@@ -96,28 +88,28 @@ class Stream:
     @property
     def refit_due(self) -> bool:
         # While a real fault lasts there is nothing new to learn.
-        held = self.model and any(one.incident.number in self.real for one in self._state.pager.open)
+        held = self.model and any(
+            one.incident.number in self.real for one in self._state.incidents.pager.open
+        )
         return (self._state.schedule.due and not held) or bool(self.lasting)
 
     @property
     def open_incidents(self) -> tuple[Incident, ...]:
         """Oldest first."""
-        both = (*self._state.pager.open, *self._state.absences.open)
-        return tuple(sorted((one.incident for one in both), key=lambda incident: incident.number))
+        return self._state.incidents.open
 
     @property
     def lasting(self) -> tuple[Lasting, ...]:
         """The incidents that a refit may accept now. One that is ebbing may be over, and waits."""
         return tuple(
             Lasting(one.incident.number, one.incident.position, self.seen, one.features, one.others)
-            for one in self._state.pager.open
+            for one in self._state.incidents.pager.open
             if not one.calm and self._waits(one) <= 0
         )
 
     def dismiss(self, number: int) -> None:
         """Drop an open incident, so that whatever comes next opens one of its own."""
-        for kind in (self._state.pager, self._state.absences):
-            kind.open = tuple(one for one in kind.open if one.incident.number != number)
+        self._state.incidents.dismiss(number)
 
     def _waits(self, one: Open) -> float:
         """Rows until a refit may accept it."""
@@ -163,7 +155,7 @@ class Stream:
         if self.refit_due or not len(rows):
             return 0
         if self.model and len(rows) > 1:
-            waits = [self.model.origin.patience, *map(self._waits, self._state.pager.open)]
+            waits = [self.model.origin.patience, *map(self._waits, self._state.incidents.pager.open)]
             rows = rows[: max(1, int(min(waits)))]
         return (
             1
@@ -179,7 +171,7 @@ class Stream:
         if count:
             own.schedule.advance(rows, self.model, self.policy)
         if self.model is None:
-            verdicts.incident[:] = self._newest
+            verdicts.incident[:] = own.incidents.newest
             return verdicts
         size = max(64, CELLS // len(self.model.names))
         for start in range(0, count, size):
@@ -203,59 +195,22 @@ class Stream:
 
     def _tried(self, ago: int) -> None:
         """A refit that began this many rows ago has weighed the incidents that were lasting then."""
-        for one in self._state.pager.open:
+        for one in self._state.incidents.pager.open:
             if self._waits(one) + ago <= 0 and (ago or not one.calm):
                 one.tried = self.seen
-
-    @property
-    def _newest(self) -> int:
-        return max((incident.number for incident in self.open_incidents), default=0)
 
     def _judge(self, model: Model, rows: Rows, position: int, verdicts: Verdicts, start: int) -> None:
         """Fill in the verdicts from `start` on."""
         own = self._state
         scored = model.score(rows, own.carry or model.carry)
         own.carry = scored.carry
-        parts = without_excused(scored, self.policy)
-        paging = Paging(own.pager, scored, parts, position, self.policy.alert_on == "rows")
-        watching = Watching(own.absences, own.pager, scored, position, self.real)
-        anomaly, numbers = scored.chi2 > model.limit, np.zeros(len(rows), np.int64)
-        # While all is calm, only the rows that could change that are visited.
-        stops, row = np.union1d(np.flatnonzero(anomaly), [*watching.rows, len(rows)]), 0
-        away: dict[int, tuple[str, ...]] = {}
-        while row < len(rows):
-            if (
-                own.pager.open
-                or own.pager.outside
-                or own.absences.open
-                or row == stops[stops.searchsorted(row)]
-            ):
-                paging.step(row)
-                watching.step(row)
-                numbers[row] = self._newest
-                for one in own.absences.open:
-                    if one.incident.number == numbers[row]:
-                        away[start + row] = one.features[: tuning.MOST_NAMED]
-                row += 1
-            else:
-                row = int(stops[stops.searchsorted(row)])
-        paging.finish()
-        watching.finish()
-        changes = sorted(paging.changes + watching.changes, key=lambda change: change.row)
-
-        part = slice(start, start + len(rows))
+        numbers, features, changes = own.incidents.track(scored, position, self.policy, self.real)
+        part, anomaly = slice(start, start + len(rows)), scored.chi2 > model.limit
         verdicts.chi2[part], verdicts.p_value[part] = scored.chi2, scored.p_value
         verdicts.anomaly[part], verdicts.incident[part] = anomaly, numbers
         verdicts.envelope[part], verdicts.page_at[part] = model.limit, model.page_at
         verdicts.changes.extend(replace(change, row=start + change.row) for change in changes)
-        named = (anomaly | (numbers > 0)).nonzero()[0]
-        if len(named):
-            # A page names what it is about. A row that is merely odd names what is odd.
-            blamed = np.where(numbers[named] > 0, parts[:, named], scored.parts[:, named])
-            verdicts.features.update(
-                zip((start + named).tolist(), blame.named(scored, blamed, named), strict=True)
-            )
-        verdicts.features.update(away)
+        verdicts.features.update((start + row, names) for row, names in features.items())
         self._tally(anomaly[numbers == 0])
 
     def _tally(self, flags: Bools) -> None:

@@ -116,7 +116,7 @@ TAIL_SHARE = 0.1  # of a series' distances is its tail
 TAIL_SHAPES = -0.1, 0.5  # its Pareto shape lies between these
 LINE_SHARE = 0.85  # and it rises at least this share as fast as the chi-square line
 RAREST = 0.0002  # `page_at` is never a likelier row than this, so that the default envelope lies below it
-PAGE_OVER_USUAL = 2.5, 5.5  # a page is this many times the median block's peak, at least and at most,
+PAGE_OVER_USUAL = 2.5, 4.5  # a page is this many times the median block's peak, at least and at most,
 PAGE_SHARE = 0.85  # as the peaks scatter up to this quantile,
 LEAST_PAGE = 4.2  # and no less than about six spreads of one feature
 

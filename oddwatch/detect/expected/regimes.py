@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
+from oddwatch.detect.expected.units import ROUNDING
 from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
@@ -185,7 +186,7 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
     centres = robust.fill(np.hstack([robust.median(part) for part in classes]), 0)
     within = np.hstack(classes) - centres[:, which]
     units = np.maximum(robust.spread(within), np.ptp(centres, axis=1, keepdims=True) / 100)
-    units = np.where(units > 0, units, np.inf)
+    units = np.where(units > ROUNDING, units, np.inf)
     means = ((centres - centres[:, :1]) / units).T.astype(float)
 
     # WLDA has no answer when two classes share a mean, so such classes count as one.

@@ -1,6 +1,6 @@
 """Features that stop arriving while others go on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,13 +23,8 @@ class Watching:
     def __init__(
         self, absences: Absences, pager: Pager, scored: Scored, position: int, real: set[int]
     ) -> None:
-        self.absences, self.pager, self.scored, self.position, self.real = (
-            absences,
-            pager,
-            scored,
-            position,
-            real,
-        )
+        self.absences, self.pager, self.scored = absences, pager, scored
+        self.position, self.real = position, real
         self.changes: list[Change] = []
         self._names = np.array(scored.model.names, dtype=object)
         told = np.isin(self._names, absences.told) if absences.told else np.zeros(len(self._names), bool)
@@ -51,8 +46,7 @@ class Watching:
             lasted = self.position + row - one.incident.position >= self.scored.model.origin.patience
             if not one.features or (lasted and one.incident.number not in self.real):
                 absences.open = tuple(other for other in absences.open if other is not one)
-                end = max(int(rows.times[row]), one.incident.start)
-                ended = replace(one.incident, end=end, reason="accepted" if one.features else "recovered")
+                ended = one.incident.ended(int(rows.times[row]), accepted=bool(one.features))
                 self.changes.append(Change(row, "resolved", ended))
         if self._overdue.shape[1] > row and self._overdue[:, row].any():
             self._open(row)

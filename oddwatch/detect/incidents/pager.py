@@ -38,13 +38,8 @@ class Paging:
 
     def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
         """`parts` are the scored ones, less those that the operator's settings excuse."""
-        self.pager, self.scored, self.parts, self.position, self.by_row = (
-            pager,
-            scored,
-            parts,
-            position,
-            by_row,
-        )
+        self.pager, self.scored, self.parts = pager, scored, parts
+        self.position, self.by_row = position, by_row
         self.model = model = scored.model
         self.chi2 = scored.chi2 if parts is scored.parts else model.scorer.envelope.chi2(parts.sum(axis=0))
         self.filled = np.asarray(~np.isnan(scored.cells).all(axis=0))
@@ -180,6 +175,6 @@ class Paging:
         pager.ended, pager.needed = self.position + row, one.needed
         del self._owned[incident.number]
         accepted = any(change.number == incident.number for change in self.model.origin.accepted)
-        end = max(int(self.scored.rows.times[row]), incident.start)
-        ended = replace(incident, end=end, reason="accepted" if accepted else "recovered")
-        self.changes.append(Change(row, "resolved", ended))
+        self.changes.append(
+            Change(row, "resolved", incident.ended(int(self.scored.rows.times[row]), accepted))
+        )

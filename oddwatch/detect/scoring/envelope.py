@@ -50,7 +50,8 @@ def fit_envelope(held_out: Floats, df: int, page: float | None) -> Envelope:
     ordered = np.sort(held_out).astype(float) + np.linspace(1e-6, 2e-6, count)
     seen = np.interp((1 - np.exp(-SURPRISES)) * (count - 1), np.arange(count), ordered)
     shape = _match_df(seen)
-    slope, intercept = _huber_line(_chi_square(shape)[BODY], seen[BODY])
+    intercept, slope = robust.huber_line(_chi_square(shape)[BODY], seen[BODY], rounds=6)
+    slope = max(slope, 1e-3)
 
     # Unrelated rows are taken as they are, nearly to the top. In a series, the top rows are a few events.
     share = tuning.TAIL_SHARE if page else min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count)
@@ -104,18 +105,6 @@ def _match_df(seen: Floats) -> float:
     """The degrees of freedom at which chi-square is as skewed as the distances."""
     candidates, skews = _skews()
     return float(candidates[np.abs(skews - _skew(seen)).argmin()])
-
-
-def _huber_line(x: Floats, y: Floats) -> tuple[float, float]:
-    weights = np.ones(len(x))
-    for _ in range(6):
-        weights /= weights.sum()
-        centred = x - weights @ x
-        slope = (weights * centred) @ y / ((weights * centred) @ centred)
-        intercept = weights @ (y - slope * x)
-        misses = np.abs(y - intercept - slope * x) + 1e-12
-        weights = np.minimum(1, 2 * np.sort(misses)[len(x) // 2] / misses)
-    return max(float(slope), 1e-3), float(intercept)
 
 
 def _pareto(excess: Floats) -> tuple[float, float]:

@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import chi2
 
-from oddwatch.detect.methods.ockfd.envelope import huber_line, quantile_plot
+from oddwatch.detect.methods.ockfd.envelope import quantile_plot
+from oddwatch.detect.robust import huber_line
 
 
 def ideal(n, df=5):

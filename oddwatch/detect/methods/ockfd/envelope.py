@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import chi2, norm
 
+from oddwatch.detect.robust import huber_line
 from oddwatch.detect.rows import Floats, Ints
 
 MAX_POINTS = 2000
-HUBER = 1.345  # residuals past this many deviations lose weight; 95% efficient on Gaussian noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,24 +69,3 @@ def quantile_plot(ordered: Floats, df: float, confidence: float) -> QuantilePlot
     skipped = (np.linspace(0, 1, points) ** 4 * (n - points)).round().astype(np.int64)
     shown = (n - 1 - np.arange(points) - skipped)[::-1]
     return QuantilePlot(quantiles(shown), ordered[shown], *band(shown), intercept, slope, float(limit))
-
-
-def huber_line(x: Floats, y: Floats) -> tuple[float, float]:
-    """Intercept and slope by reweighted least squares, with the median absolute residual as the scale."""
-    # A start through the quartiles, because outliers sit at the end where they would tilt a plain fit.
-    (x0, x1), (y0, y1) = np.quantile(x, [0.25, 0.75]), np.quantile(y, [0.25, 0.75])
-    slope = (y1 - y0) / (x1 - x0) if x1 > x0 else 0.0
-    intercept = np.median(y - slope * x)
-    for _ in range(100):
-        residuals = np.abs(y - intercept - slope * x)
-        knee = HUBER * np.median(residuals) / norm.ppf(0.75)
-        if knee == 0:
-            break
-        weights = knee / np.maximum(residuals, knee)
-        centre = np.average(x, weights=weights)
-        previous = slope
-        slope = np.average((x - centre) * y, weights=weights) / np.average((x - centre) ** 2, weights=weights)
-        intercept = np.average(y - slope * x, weights=weights)
-        if abs(slope - previous) <= 1e-9 * abs(slope):
-            break
-    return float(intercept), max(float(slope), 0.0)

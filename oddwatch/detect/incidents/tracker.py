@@ -1,0 +1,86 @@
+"""An entity's incidents of every kind, taken through a run of scored rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oddwatch.detect import tuning
+from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents.missing import Absences, Watching
+from oddwatch.detect.incidents.pager import Open, Pager, Paging
+from oddwatch.detect.incidents.rules import without_excused
+from oddwatch.detect.model import Scored
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Change, Incident, Ints
+
+
+class Tracked(NamedTuple):
+    numbers: Ints  # of the newest incident open at each row, or 0
+    features: dict[int, tuple[str, ...]]  # those that each odd row names
+    changes: list[Change]
+
+
+@dataclass
+class Tracker:
+    pager: Pager
+    absences: Absences
+
+    @classmethod
+    def resume(cls, count: int, incidents: Sequence[Incident]) -> "Tracker":
+        """After `count` incidents, of which these are still open."""
+        going = [
+            Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in incidents
+        ]
+        anomalies = tuple(one for one in going if one.incident.kind == "anomaly")
+        missing = tuple(one for one in going if one.incident.kind == "missing")
+        return cls(Pager(count, anomalies), Absences(missing))
+
+    @property
+    def open(self) -> tuple[Incident, ...]:
+        """Oldest first."""
+        both = (one.incident for one in (*self.pager.open, *self.absences.open))
+        return tuple(sorted(both, key=lambda incident: incident.number))
+
+    @property
+    def newest(self) -> int:
+        return max((one.incident.number for one in (*self.pager.open, *self.absences.open)), default=0)
+
+    @property
+    def _busy(self) -> bool:
+        return bool(self.pager.open or self.pager.outside or self.absences.open)
+
+    def dismiss(self, number: int) -> None:
+        for kind in (self.pager, self.absences):
+            kind.open = tuple(one for one in kind.open if one.incident.number != number)
+
+    def track(self, scored: Scored, position: int, policy: Policy, real: set[int]) -> Tracked:
+        """`position` is that of the first row. Incidents in `real` are never accepted."""
+        anomaly, count = scored.chi2 > scored.model.limit, len(scored.rows)
+        numbers = np.zeros(count, np.int64)
+        if not (self._busy or self.absences.told or anomaly.any() or scored.absent.any()):
+            return Tracked(numbers, {}, [])
+        parts = without_excused(scored, policy)
+        paging = Paging(self.pager, scored, parts, position, policy.alert_on == "rows")
+        watching = Watching(self.absences, self.pager, scored, position, real)
+        # While all is calm, only the rows that could change that are visited.
+        stops = np.union1d(np.flatnonzero(anomaly), [*watching.rows, count])
+        row, away = 0, {}
+        while (row := row if self._busy else int(stops[stops.searchsorted(row)])) < count:
+            paging.step(row)
+            watching.step(row)
+            numbers[row] = self.newest
+            for one in self.absences.open:
+                if one.incident.number == numbers[row]:
+                    away[row] = one.features[: tuning.MOST_NAMED]
+            row += 1
+        paging.finish()
+        watching.finish()
+
+        # A page names what it is about. A row that is merely odd names what is odd.
+        named = np.flatnonzero(anomaly | (numbers > 0))
+        blamed = np.where(numbers[named] > 0, parts[:, named], scored.parts[:, named])
+        features = dict(zip(named.tolist(), blame.named(scored, blamed, named), strict=True))
+        changes = sorted(paging.changes + watching.changes, key=lambda change: change.row)
+        return Tracked(numbers, features | away, changes)
