@@ -13,7 +13,7 @@ from oddwatch.clock import SECOND, Clock
 from oddwatch.daemon.ages import Ages
 from oddwatch.daemon.service import Daemon
 from oddwatch.detect.clock import usual_step
-from oddwatch.detect.stream import WINDOW_ROWS
+from oddwatch.detect.tuning import WINDOW_ROWS
 from oddwatch.store import pruning, sweeps
 
 LONGEST_PAUSE = 3_600 * SECOND  # between a monitor's sweeps

@@ -126,7 +126,7 @@ def prepare(window: Window, timezone: str, purpose: Purpose) -> Training:
 
 def _faults(marked: Bools, anomaly: Bools, positions: Ints, step: int) -> Bools:
     """The incidents that have yet to end, or in which rows stayed odd for too long to be spikes."""
-    faults, longest = np.zeros(len(marked), bool), max(tuning.LASTING_ROWS, tuning.LASTING // step)
+    faults, longest = np.zeros(len(marked), bool), max(tuning.SPIKE_ROWS, tuning.LASTING // step)
     for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
         share, rows = anomaly[start:end].mean(), positions[min(end, len(marked) - 1)] - positions[start]
         if end == len(marked) or (share > 0.5 and share * rows > longest):

@@ -81,13 +81,14 @@ REACH_SHARE = 0.75  # of a feature's blocks stay within its reach, which leaves 
 FAMILIAR, WILDEST = 0.2, 30.0  # a reach grows by this power of the largest spike, so it doubles at most
 RECURRING = 0.45  # of a spike that keeps coming is within reach, so it pages, but only just
 ONSET = 3.0  # spreads, at which a feature has half its weight in the distance
+CROWD, MOST_DISCOUNT = 40, 2.5  # beyond so many features, each counts this much less, lest noise drown one
 FAR, TABLE_FAR = 100.0, 12.0  # spreads; beyond, a deviation counts by its logarithm, and stays finite
 
 # Relations
 RELATED = 0.85  # the least rank correlation of a pair
 MOST_PAIRS = 3  # each costs as much to score as twenty features
+RELATION_WEIGHT = 0.7  # many relations break harmlessly
 DRIFTING = 1.4  # a pair is dropped if its held-out distances are this many times its own
-RELATION_WEIGHT = 0.55  # many relations break harmlessly
 
 
 class Shape(NamedTuple):
@@ -103,7 +104,7 @@ class Shape(NamedTuple):
 
 LANDMARKS = 24
 # A large ridge, since deviations that usually move together often part harmlessly.
-SERIES = Shape(ridge=20.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=1.0, linear=0.5)
+SERIES = Shape(ridge=4.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=1.0, linear=0.5)
 # A wide kernel with little blur follows a smooth curve closely.
 PAIR = Shape(ridge=1e-4, rows=1000, landmarks=32, width=16.0, blur=1e-4, linear=0.0)
 # Unrelated records have clusters and holes, which need a narrow kernel.
@@ -116,12 +117,13 @@ TAIL_SHARE = 0.1  # of a series' distances is its tail
 TAIL_SHAPES = -0.1, 0.5  # its Pareto shape lies between these
 LINE_SHARE = 0.85  # and it rises at least this share as fast as the chi-square line
 RAREST = 0.0002  # `page_at` is never a likelier row than this, so that the default envelope lies below it
-PAGE_OVER_USUAL = 2.5, 4.5  # a page is this many times the median block's peak, at least and at most,
+PAGE_OVER_USUAL = 2.5, 5.5  # a page is this many times the median block's peak, at least and at most,
 PAGE_SHARE = 0.85  # as the peaks scatter up to this quantile,
-LEAST_PAGE = 4.2  # and no less than about six spreads of one feature
+LEAST_PAGE = 4.0  # and no less than about six spreads of one feature
 
 # Incidents
 LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
+SPIKE_ROWS = 2  # refits take what goes on for that hour, and more rows than this, as a fault
 CALM, CALM_ROWS = HOUR, 6  # the shorter of these inside the envelope ends an incident,
 MOST_CALM, MOST_CALM_ROWS = 2 * HOUR, 48  # or up to these if it keeps coming back
 JOIN_ROWS = 6  # a fault takes this long to reach all of its features

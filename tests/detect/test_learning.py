@@ -193,3 +193,12 @@ def test_an_outage_is_not_accepted_for_the_length_of_its_echo(rng, step, hours):
     seen = watch(frame)
     assert [incident.reason for incident in seen.incidents(12)] == ["recovered"] * 2
     assert seen.blamed(17.4, 1) == "heap"
+
+
+@pytest.mark.parametrize(("step", "hours"), [("1h", 6), ("10min", 3)])
+def test_an_outage_that_keeps_returning_pages_each_time(rng, step, hours):
+    frame, starts = shop(rng, 30, step), (8.1, 10.6, 13.3, 15.8, 18.45, 21.2, 24.9, 27.55)
+    for start in starts:
+        frame.loc[during(frame, start, hours), "heap"] += 400
+    seen = watch(frame)
+    assert [seen.blamed(start, hours) for start in starts] == ["heap"] * len(starts)

@@ -1,11 +1,11 @@
 """Lasting changes: whether one has come to rest, and the baseline once it is accepted."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from oddwatch.detect import robust, tuning
+from oddwatch.detect.clock import DAY
 from oddwatch.detect.expected.baseline import Baseline
 from oddwatch.detect.rows import Bools, Floats, Ints, Lasting
 from oddwatch.detect.training import Training
@@ -33,7 +33,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
         # Each later row is at the new level or the old one. Those on the way between say nothing.
         later, shift, near = rest[moved, rows.start :] - usual[moved], shift[moved], (high - low)[moved]
         there = np.where(np.isnan(later), later, np.abs(later - shift) < np.abs(later))
-        stays = robust.mean(there[:, -tuning.LASTING_ROWS :]) >= 0.5
+        stays = np.abs(robust.median(way_back(later[:, -tuning.LASTING_ROWS :], shift))) > near / 2
         between = (way_back(later, shift) == later) & (np.abs(later - there * shift) > near)
         there[between], there[:, : middle - rows.start] = np.nan, np.nan
         rest[moved, rows.start :] -= there * shift
@@ -53,17 +53,26 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
 def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) -> bool:
     """Whether a lasting departure is still under way, at a quarter of its pace so far or more."""
     age, start = change.end - change.first, training.rows_of(change).start
-    part = max(patience, age // 3) // 4
-    edges = np.searchsorted(training.positions, change.end - part * np.arange(4, -1, -1))
-    own = rest[np.isin(training.names, change.features)]
-    if start < tuning.FEWEST_ROWS or not np.diff(edges).all() or not len(own):
+    part, chosen = max(patience, age // 3) // 4, np.flatnonzero(np.isin(training.names, change.features))
+    if start < tuning.FEWEST_ROWS or not len(chosen):
         return False
+    own = rest[chosen]
     low, usual, high = robust.quantiles(own[:, robust.sample(start)], 0.25, 0.5, 0.75)
-    levels = np.hstack([robust.median(own[:, a:b]) for a, b in pairwise(edges)]) - usual
-    levels *= np.sign(levels[:, -1:])
+
+    def level(end: int, rows: int = part) -> Floats:
+        a, b = np.searchsorted(training.positions, [end - rows, end])
+        return robust.median(own[:, a:b]) - usual if b > a else usual * np.nan
+
+    levels = np.hstack([level(change.end - part * back) for back in (3, 2, 1, 0)])
+    side, noise = np.sign(levels[:, -1:]), high - low
+    levels *= side
     far, early, late = levels[:, -1:], levels[:, :2], levels[:, 2:]
-    onward = (late.min(axis=1, keepdims=True) > early.max(axis=1, keepdims=True)) & (
-        far - levels[:, :1] > np.maximum(high - low, far * 3 * part / age / tuning.MARGIN)
-    )
-    moving: Bools = (far > 2 * (high - low)) & onward
-    return bool(moving[np.nan_to_num(far / (high - low + 1e-9)).argmax()].any())
+    pace = far / age / tuning.MARGIN
+    onward = late.min(axis=1, keepdims=True) > early.max(axis=1, keepdims=True)
+    onward &= far - levels[:, :1] > np.maximum(noise, 3 * part * pace)
+    # Wandering, or a daily cycle, can hide a few hours' progress. So one that crept in must match a day ago.
+    day, few = DAY // training.step, tuning.LASTING_ROWS
+    crept = side * level(change.first, few) > side * level(change.first + few, few) / 2
+    onward |= crept & (far - side * level(change.end - day) > np.maximum(noise, day * pace))
+    moving: Bools = (far > noise) & onward
+    return bool(moving[np.nan_to_num(far / (noise + 1e-9)).argmax()].any())

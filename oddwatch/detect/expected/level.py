@@ -83,12 +83,14 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
         level, start = Level(Range(zeros, zeros, zeros[0]), zeros, zeros, zeros), zeros[0].repeat(5, axis=1)
         return level, level.follow(residuals[:, training.latest], start)
     widest, usual = _ranges(residuals, training, 2 * quantum, tuning.WIDEST_MARGIN, tuning.USUAL_MARGIN)
-    residuals = training.masked(residuals[:, training.latest])
+    every = residuals[:, training.latest]
+    residuals = training.masked(every)
     start = robust.fill(robust.median(residuals[:, : tuning.FEWEST_ROWS]), 0).clip(*widest)
     pairs = robust.sample(residuals.shape[1] - 1)
     moves = robust.quantiles(np.abs(residuals[:, pairs + 1] - residuals[:, pairs]), tuning.JUMP_SHARE)[0]
     limits = Range(usual, widest, tuning.JUMP * np.fmax(moves, quantum))
-    last, recent, slow, state = limits.averages(residuals, start * np.array([1, 1, 1, 1, 0], "f4"))
+    start = start * np.array([1, 1, 1, 1, 0], "f4")
+    last, recent, slow, state = limits.averages(residuals, start)
     [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)
     # The last days are left out, since a slow departure may have begun in them.
     known = slow[:, : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[1] // 4))]
@@ -98,7 +100,7 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     # A young model has yet to see a weekend.
     lasting *= 1 + (clock.WEEK / training.step / training.length) ** 2
     level = Level(limits, lasting, slow_range, _weights(residuals, last, recent, slow, usual))
-    return level, level.mix(last, recent, slow, state)
+    return level, level.mix(last, recent, slow, state) if residuals is every else level.follow(every, start)
 
 
 def _ranges(values: Floats, training: Training, least: Floats, *margins: float) -> list[Floats]:

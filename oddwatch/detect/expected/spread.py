@@ -55,7 +55,7 @@ def fit_spread(
     """All arguments are of the latest rows."""
     every, errors, rows = errors, training.masked(errors), robust.sample(errors.shape[1])
     local, width = training.local[training.latest], len(errors)
-    some, loads = errors[:, rows], expected[:, rows]
+    some, loads = errors[:, rows], training.masked(expected)[:, rows]
     floor = np.maximum(tuning.QUANTUM * quantum, 1e-4)
     whole = np.maximum(robust.spread(some), floor)
 

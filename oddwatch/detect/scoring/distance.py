@@ -75,7 +75,7 @@ def _fit(points: Floats, shape: Shape) -> Distance:
         # Few rows for many features give chance correlations, which the last term drowns.
         floor = shape.ridge + variances * min(1, width / count) * (width > 2)
         whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.T / count + np.diag(floor)))
-    whitener *= (1 + shape.ridge) ** 0.5  # so that distances stay in spreads
+    whitener *= max(1, shape.ridge) ** 0.5  # so that a large ridge leaves distances in spreads
     model = None
     if shape.landmarks:
         white = _whiten(centred, whitener).T

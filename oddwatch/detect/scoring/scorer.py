@@ -1,5 +1,6 @@
 """From each feature's deviation to the one score: evidence, relations, OC-KFD and the envelope."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +64,8 @@ def weigh(oddness: Floats) -> Floats:
     outweigh one wild one.
     """
     size = _compress(oddness, tuning.FAR)
+    if len(size) > tuning.CROWD:
+        size = (size - min(math.log(len(size) / tuning.CROWD), tuning.MOST_DISCOUNT)).clip(0)
     squares = size * size
     return np.asarray(size * squares / (squares + tuning.ONSET**2))
 
