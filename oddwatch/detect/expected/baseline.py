@@ -74,4 +74,6 @@ def _trend(values: Floats, training: Training) -> Floats:
     steady = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True) >= max(
         3, 0.7 * slopes.shape[1]
     )
+    # Most steps may agree by chance, while the others undo them.
+    steady &= (medians[:, -1:] - medians[:, :1]) * slope > slope**2 * gaps.sum() / 2
     return np.where(steady, slope, 0).astype("f4")

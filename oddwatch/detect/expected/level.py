@@ -26,17 +26,17 @@ class Range:
     """Which residuals are followed. The ranges are 2 x features x 1."""
 
     usual: Floats
-    widest: Floats  # a feature is followed this far, unless it has jumped since it left the usual range
+    widest: Floats  # a feature is followed this far, unless it left the usual range by a jump
     jump: Floats
 
     def averages(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The last value followed, and its recent and slow averages, before each row. Then the state."""
-        empty, inside = np.isnan(residuals), _within(residuals, self.usual)
-        seen, jumps = robust.hold(residuals, empty, state[:, 3:4]), 0 * state[:, 4:]
-        jumped = (np.abs(np.diff(seen)) > self.jump) & ~inside
+        seen, jumps = robust.hold(residuals, np.isnan(residuals), state[:, 3:4]), 0 * state[:, 4:]
+        inside = _within(seen, self.usual)
+        jumped = (np.abs(np.diff(seen)) > self.jump) & inside[:, :-1] & ~inside[:, 1:]
         followed = _within(residuals, self.widest)
         if len(away := np.flatnonzero(jumped.any(axis=1) | (state[:, 4] > 0))):
-            counts = robust.streak(jumped[away].astype("f4"), ~inside[away], state[away, 4:])
+            counts = robust.streak(jumped[away].astype("f4"), ~inside[away, 1:], state[away, 4:])
             followed[away] &= counts == 0
             jumps[away] = counts[:, -1:]
         last = robust.hold(residuals, ~followed, state[:, :1])
