@@ -74,5 +74,5 @@ def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) 
     day, few = DAY // training.step, tuning.LASTING_ROWS
     crept = side * level(change.first, few) > side * level(change.first + few, few) / 2
     onward |= crept & (far - side * level(change.end - day) > np.maximum(noise, day * pace))
-    moving: Bools = (far > noise) & onward
+    moving: Bools = (far > 2 * noise) & onward
     return bool(moving[np.nan_to_num(far / (noise + 1e-9)).argmax()].any())
