@@ -139,7 +139,7 @@ class Model:
             overdue[self.swings.features] = np.maximum(overdue[self.swings.features], stopped)
         if (frozen := overdue >= 1).any():
             frozen = frozen & ~np.isnan(cells)
-            parts += frozen * self.scorer.page * (1.5 + np.log(overdue.clip(1)))
+            parts += frozen * self.scorer.page * (tuning.FROZEN + np.log(overdue.clip(1)))
         chi2 = self.scorer.envelope.chi2(parts.sum(axis=0))
         after = Carry(read.last, memory, evidence, absent[:, -1:].copy(), stays)
         return Scored(

@@ -8,9 +8,7 @@ from oddwatch.detect import clock
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
-from oddwatch.detect.tuning import FIRST_ROWS, GROWTH, MOST_REGIMES, SLOW_ROWS, SLOW_SPAN
-
-SET_BACK_ROWS = 200  # after this many rows from before the last refit, the clock has been set back
+from oddwatch.detect.tuning import FIRST_ROWS, GROWTH, MOST_REGIMES, SET_BACK_ROWS, SLOW_ROWS, SLOW_SPAN
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Every number that shapes what the detector learns and pages for, beside its reason.
+"""The numbers that shape what the detector learns and pages for, each beside its reason.
 
 Times are microseconds. A spread is a feature's usual error, as a root mean square.
 """
@@ -11,6 +11,7 @@ from oddwatch.detect.clock import DAY, HOUR
 FIRST_ROWS = 60  # the first model needs this many rows,
 SLOW_ROWS, SLOW_SPAN = 20, 18 * HOUR  # or, from a slow source, this many over this long
 GROWTH = 0.4  # a young model is soon outgrown, so a refit is due once the rows have grown by this share
+SET_BACK_ROWS = 200  # after this many rows from before the last refit, the clock has been set back
 WINDOW_ROWS = 200  # however short `window` is, a fit gets this many steps
 MOST_ROWS, MOST_CELLS = 20_000, 4_000_000  # these bound the cost of a fit,
 WIDE_ROWS = 2000  # though no window is thinned below this
@@ -32,6 +33,7 @@ FIRST_MOVE = 5.0  # spreads, for any move of a constant: one alone is odd, and a
 QUANTUM = 0.35  # the least spread of a feature that moves in steps, so that a single step is normal
 LIVELY = 0.3  # a feature that repeats itself more often than this cannot be called frozen
 STEADY = 0.8  # nor one that is in a smaller share of the rows be called missing
+FROZEN = 1.5  # times the page distance is what a frozen feature adds, so that it pages at once
 CHURN = 2  # features come and go if they have done so at this many moments
 REGULAR = 2.5  # a sawtooth's longest stay on one side is at most this many times its usual one
 
@@ -40,13 +42,22 @@ MOST_REGIMES = 12
 CLUSTERS = 8  # more than there are likely to be regimes; those that touch are joined
 VALLEY = 0.1  # two clusters are apart when rows are this much thinner between them than at either
 PRESENCE = 0.4  # visits times share of the rows, the longest visit left out, so that one shift is no regime
+COVERED = 0.8  # of the rows must be in a regime, or there are none
+SAME = 0.5  # spreads; regimes nearer than this cannot be parted
+MOST_PARTING, WLDA_RIDGE = 64, 0.01  # features that WLDA is given, and a ridge that keeps its ratio finite
 YOUTH_SPAN = 3 * DAY  # a state that first comes later than this, and pages, is an outage
 
 # Trends and habits
-TREND_BLOCKS = 8  # a trend must show in most of these parts of the window
+TREND_BLOCKS, TREND_SHARE = 8, 0.7  # a trend must show in this share of these parts of the window,
+TREND_DAYS = 4  # which needs this many days, so that three steps can agree
 SLOTS = 288  # in a cycle: five minutes of a day
+FEWEST_TURNS = 1.9  # one to fit and one to check, give or take a gap
+SMOOTHING = 1, 5, 15  # slots that a profile may be averaged over
+TURN_REACH = 3  # spreads that one turn may pull away from the rest
+JOB_REACH = 1.2  # times that reach, for a slot to stand out by itself
 HABIT_GAIN = 0.1  # a habit must explain this share of the variance of turns that it was not fitted on
 CYCLE_PEAK = 0.25  # of autocorrelation, for a length to be worth trying
+FIRST_PEAK = 0.8  # a shorter length wins with this share of the best peak, which may be its multiple
 MOST_CYCLES = 3  # besides the day and the week; each costs a pass over the window
 
 # The recent level
@@ -66,6 +77,15 @@ WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no n
 LEAST_WIDTH = 3.0  # spreads from the expected value to the band's edge,
 BAND_SHARE = 0.002  # or more, to leave only this share of values outside it
 CONTRAST = 0.8  # spreads differ by load or hour only where their logs do by this; less is mostly chance
+LOADS = (
+    0.01,
+    0.3,
+    0.7,
+    0.99,
+)  # quantiles: spreads are taken below and above the inner two, and end at the outer
+QUIETEST, QUIETEST_REGIME = 0.8, 1 / 3  # least shares of the quiet end's spread, and of that of all regimes
+NOISIER = 1.5  # times the spread since an accepted change is more than chance, and is adopted
+GAP, GAP_SHARE = 3, 0.9  # a gap is this many times the wait that this share of values stay within
 JOB_SLOT = HOUR // 4  # a job may run this early or late
 JOB_DAYS = 3  # what comes at the same time on this many days in a row is a job
 
@@ -109,6 +129,7 @@ SERIES = Shape(ridge=4.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=1.0, l
 PAIR = Shape(ridge=1e-4, rows=1000, landmarks=32, width=16.0, blur=1e-4, linear=0.0)
 # Unrelated records have clusters and holes, which need a narrow kernel.
 TABLE = Shape(ridge=0.3, rows=4000, landmarks=768, width=0.25, blur=0.001, linear=0.05)
+FOLDS = 3  # runs of rows held out in turn; neighbours in time would give one another away
 WILD = 12.0  # a row with a deviation this large would swamp a covariance
 MOST_JOINT = 128  # with more features, each is whitened alone, so that cost grows linearly
 

@@ -62,7 +62,7 @@ def fit_baseline(values: Floats, training: Training, seed: int) -> tuple[Baselin
 def _trend(values: Floats, training: Training) -> Floats:
     """The slope of each feature that moves the same way, at much the same pace, all through the window."""
     days = int(training.days[0]) + 1
-    if days < 4:
+    if days < tuning.TREND_DAYS:
         return np.zeros((len(values), 1), "f4")
     # Blocks of whole days, so that daily habits cancel.
     size = max(1, days // tuning.TREND_BLOCKS)
@@ -72,7 +72,7 @@ def _trend(values: Floats, training: Training) -> Floats:
     slopes = np.diff(medians) / np.where(gaps > 0, gaps, np.nan)
     slope = robust.median(slopes)
     steady = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True) >= max(
-        3, 0.7 * slopes.shape[1]
+        3, tuning.TREND_SHARE * slopes.shape[1]
     )
     # Most steps may agree by chance, while the others undo them.
     steady &= (medians[:, -1:] - medians[:, :1]) * slope > slope**2 * gaps.sum() / 2

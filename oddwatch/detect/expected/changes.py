@@ -61,7 +61,7 @@ def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) 
 
     def level(end: int, rows: int = part) -> Floats:
         a, b = np.searchsorted(training.positions, [end - rows, end])
-        return robust.median(own[:, a:b]) - usual if b > a else usual * np.nan
+        return np.asarray(robust.median(own[:, a:b]) - usual if b > a else usual * np.nan)
 
     levels = np.hstack([level(change.end - part * back) for back in (3, 2, 1, 0)])
     side, noise = np.sign(levels[:, -1:]), high - low

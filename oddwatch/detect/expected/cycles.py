@@ -51,7 +51,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
     tops = (likeness[:, 1:-1] >= likeness[:, 2:]) & (likeness[:, 1:-1] >= likeness[:, :-2])
     peaks = rise[:, :-1] * tops
     best = peaks.max(axis=1, initial=0)
-    return (peaks >= 0.8 * best[:, None]).argmax(axis=1) + 1, best
+    return (peaks >= tuning.FIRST_PEAK * best[:, None]).argmax(axis=1) + 1, best
 
 
 def _exact(values: Floats, ages: Ints, length: float, doubt: float, step: int) -> float:

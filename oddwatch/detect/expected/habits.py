@@ -54,7 +54,7 @@ def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], 
 
     def learn(length: float, weekend: bool = False, features: Ints | None = None) -> None:
         slots = min(round(length / training.step), tuning.SLOTS * (7 if length == WEEK else 1))
-        if slots < (1 if weekend else 2) or span < (WEEK if weekend else 1.9 * length):
+        if slots < (1 if weekend else 2) or span < (WEEK if weekend else tuning.FEWEST_TURNS * length):
             return
         last = (training.local if length in (DAY, WEEK) else training.times)[-1]
         width = min(length / slots, training.step)
@@ -97,7 +97,8 @@ def _fit(
         # A level that shifted a few days ago is no habit of weekdays.
         table[:, :, 0] -= robust.median((table - usual)[:, :, 0])
     reach = (
-        3 * robust.spread((table - usual).reshape(len(table), -1)[:, robust.sample(size)])[..., None, None]
+        tuning.TURN_REACH
+        * robust.spread((table - usual).reshape(len(table), -1)[:, robust.sample(size)])[..., None, None]
     )
     counts = (~np.isnan(table)).astype(table.dtype)
     table = robust.fill(table.clip(usual - reach, usual + reach), 0)
@@ -107,17 +108,16 @@ def _fit(
     variance = np.einsum("ftks,ftks->f", table, table)
     best, found = (1 - tuning.HABIT_GAIN) * variance, np.zeros(len(table), bool)
     profile, held_out = np.zeros_like(total), np.zeros_like(table)
-    jobs = np.abs(total) > 1.2 * reach * weight
-    for width in (0, 1, 5, 15):
+    jobs = np.abs(total) > tuning.JOB_REACH * reach * weight
+    for width in (0, *tuning.SMOOTHING):
         if width > max(1, cycle.slots / 4):
             break
         sums, weights = (_widen(part, width) for part in (table, counts))
         whole, many = _widen(total, width), _widen(weight, width)
         others = (whole - sums) / np.maximum(many - weights, 1)
         whole = whole / np.maximum(many, 1)
-        if (
-            not width
-        ):  # a brief job in a flat cycle: only the slots that stand out, without the noise of the rest
+        if not width:
+            # A brief job in a flat cycle: only the slots that stand out, without the noise of the rest.
             others, whole = others * jobs, whole * jobs
         misses = (table - others) * counts
         error = np.einsum("ftks,ftks->f", misses, misses)

@@ -30,7 +30,10 @@ class Range:
     jump: Floats
 
     def averages(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The last value followed, and its recent and slow averages, before each row. Then the state."""
+        """The last value followed, and its recent and slow averages, before each row. Then the state.
+
+        The state's columns are those three, the last value seen, and the jumps since it was last usual.
+        """
         seen, jumps = robust.hold(residuals, np.isnan(residuals), state[:, 3:4]), 0 * state[:, 4:]
         inside = _within(seen, self.usual)
         jumped = (np.abs(np.diff(seen)) > self.jump) & inside[:, :-1] & ~inside[:, 1:]

@@ -13,7 +13,6 @@ from oddwatch.detect.expected.units import ROUNDING
 from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
-RIDGE = 0.01
 PLOTTED_ROWS = 300
 FAR = 1e3  # spreads from a centre, beyond which a cell counts no more against it
 
@@ -101,7 +100,7 @@ def _discover(values: Floats, training: Training, rng: np.random.Generator) -> R
     cluster = groups[_nearest(scaled(values), centres)]
     real = _real(cluster, training)
     keep = real[cluster]
-    if real.sum() < 2 or keep.mean() < 0.8 or _follows_clock(cluster, training):
+    if real.sum() < 2 or keep.mean() < tuning.COVERED or _follows_clock(cluster, training):
         return None
     return _separate([values[:, cluster == k] for k in np.flatnonzero(real)], ())
 
@@ -191,15 +190,15 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
 
     # WLDA has no answer when two classes share a mean, so such classes count as one.
     gaps = np.linalg.norm(means[:, None] - means, axis=2)
-    merged = np.argmax(gaps < 0.5, axis=1)[which]
+    merged = np.argmax(gaps < tuning.SAME, axis=1)[which]
     points = means[which] + robust.fill(within / units, 0).clip(-5, 5).T
     # It is given the features that differ most, so that its cost does not grow with their number.
-    chosen = np.argsort(-np.ptp(means, axis=0), kind="stable")[:64]
+    chosen = np.argsort(-np.ptp(means, axis=0), kind="stable")[: tuning.MOST_PARTING]
     axes = _axes(points[:, chosen], merged)
     if axes is None:
         # One class is left, or none has any spread: the line through each pair of centres serves.
         _, sizes, axes = np.linalg.svd(means[:, chosen], full_matrices=False)
-        axes = axes[sizes > 0.5]
+        axes = axes[sizes > tuning.SAME]
     projection = np.zeros((len(axes), len(units)), "f4")
     projection[:, chosen] = axes
     return Regimes(labels, centres, units, projection)
@@ -209,6 +208,6 @@ def _axes(points: Floats, classes: Ints) -> Floats | None:
     from oddwatch.detect.methods.wlda.solve import SolverError, solve
 
     try:
-        return solve(points, classes, ridge=RIDGE).components
+        return solve(points, classes, ridge=tuning.WLDA_RIDGE).components
     except (ValueError, SolverError):
         return None

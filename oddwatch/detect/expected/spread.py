@@ -60,7 +60,7 @@ def fit_spread(
     whole = np.maximum(robust.spread(some), floor)
 
     # A line through the spreads at low and at high load, as far as they differ by more than chance.
-    lowest, low, high, highest = robust.quantiles(loads, 0.01, 0.3, 0.7, 0.99)
+    lowest, low, high, highest = robust.quantiles(loads, *tuning.LOADS)
     ends = [np.where(side, some, np.nan) for side in (loads <= low, loads >= high)]
     at_low, at_high = (robust.mean(np.where(np.isnan(end), np.nan, loads)) for end in ends)
     small, large = (np.maximum(robust.spread(end), floor) for end in ends)
@@ -73,10 +73,10 @@ def fit_spread(
     )
     slope = real * (large - small) / np.where(real, at_high - at_low, 1)
     base = np.where(real, small - slope * at_low, whole)
-    least = np.where(real, np.maximum(np.minimum(small, large) * 0.8, floor), whole)
+    least = np.where(real, np.maximum(np.minimum(small, large) * tuning.QUIETEST, floor), whole)
     most = np.maximum(least, np.maximum(base + slope * lowest, base + slope * (2 * highest - lowest)))
     ones = np.ones((width, 1), "f4")
-    gap = 3 * robust.fill(robust.quantiles(elapsed[:, rows], 0.9)[0], np.inf) * ones
+    gap = tuning.GAP * robust.fill(robust.quantiles(elapsed[:, rows], tuning.GAP_SHARE)[0], np.inf) * ones
     spread = Spread(
         np.stack([base, slope, least, most]).astype("f4"),
         ones,
@@ -95,7 +95,7 @@ def fit_spread(
             own = np.flatnonzero(regime == k)
             factors[:, k, None] = np.maximum(
                 robust.spread(training.masked(deviations)[:, own[robust.sample(len(own))]]),
-                np.maximum(floor / least, 1 / 3),
+                np.maximum(floor / least, tuning.QUIETEST_REGIME),
             )
         spread = replace(spread, regimes=factors)
         deviations /= factors[:, regime]
@@ -109,7 +109,7 @@ def fit_spread(
         # It may have brought more noise, and is too small a part of the rows to show that.
         since = deviations[:, training.rows_of(change).start - len(training.times) :]
         lately = robust.spread(since) / np.maximum(robust.spread(deviations[:, rows]), 1)
-        spread = replace(spread, line=spread.line * np.where(lately > 1.5, lately, 1))
+        spread = replace(spread, line=spread.line * np.where(lately > tuning.NOISIER, lately, 1))
     return spread
 
 

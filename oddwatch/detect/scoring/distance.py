@@ -12,8 +12,6 @@ from oddwatch.detect.methods.ockfd.kernel import KernelModel
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.tuning import Shape
 
-FOLDS = 3
-
 
 @dataclass(frozen=True, eq=False)
 class Distance:
@@ -58,7 +56,9 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
             points
         )  # with so many rows for each thing fitted, leaving some out changes nothing
     held_out = np.empty(count)
-    for start, end in pairwise([0, *np.sort(rows)[np.arange(1, FOLDS) * len(rows) // FOLDS], count]):
+    for start, end in pairwise(
+        [0, *np.sort(rows)[np.arange(1, tuning.FOLDS) * len(rows) // tuning.FOLDS], count]
+    ):
         held_out[start:end] = _fit(points[:, rows[(rows < start) | (rows >= end)]], shape)(
             points[:, start:end]
         )
