@@ -51,6 +51,7 @@ YOUTH_SPAN = 3 * DAY  # a state that first comes later than this, and pages, is 
 TREND_BLOCKS, TREND_SHARE = 8, 0.7  # a trend must show in this share of these parts of the window,
 TREND_DAYS = 4  # which needs this many days, so that three steps can agree
 SLOTS = 288  # in a cycle: five minutes of a day
+RESTING = 0.05  # of rows lie at a floor or a ceiling, four times as thickly as over the range
 FEWEST_TURNS = 1.9  # one to fit and one to check, give or take a gap
 SMOOTHING = 1, 5, 15  # slots that a profile may be averaged over
 TURN_REACH = 3  # spreads that one turn may pull away from the rest

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
+from oddwatch import Detector
 from tests.detect.shop import day, during, shop, watch
 
 
@@ -69,3 +70,14 @@ def test_a_refit_during_an_incident_upsets_no_other_feature(seed):
     frame["heap"] += 600 * np.interp(day(frame), [12, 20, 20.001], [0, 1, 0])
     incidents = watch(frame).incidents(12)
     assert {incident.blame[0].feature for incident in incidents} == {"heap"}
+
+
+def test_a_quiet_day_expects_nothing_below_the_floor(rng):
+    frame = shop(rng, 15)
+    hour = frame.index.hour
+    working = (hour >= 8) & (hour < 18) & (hour != 12)
+    load = np.interp(day(frame) // 1, np.arange(15), [*rng.uniform(40, 100, 14), 0])
+    frame["power"] = 3 + rng.uniform(0, 0.5, len(frame)) + working * load
+    detector = Detector().fit(frame[day(frame) < 14])
+    expected = detector.score(frame[day(frame) >= 14], explain=True).expected[:, -1]
+    assert expected.min() == pytest.approx(3, abs=0.01)

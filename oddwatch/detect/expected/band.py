@@ -68,6 +68,7 @@ class Expectation:
             leapt = np.abs(np.diff(back)) > np.abs(self.baseline.former) / tuning.MARGIN
             gaps = gaps | leapt
         level, doubt, home, state = self.level.follow(residuals, memory.level)
+        level = self.baseline.bounded(usual, level)
         added, lost = self.spread.after_gaps(gaps, memory.lost)
         added = added + doubt + self.baseline.doubt(times, local)
         spreads = self.spread.steady(usual + level, regime, local)
@@ -125,7 +126,9 @@ def fit_expectation(
     latest = training.latest
     scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
     times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
-    expected, errors = baseline.usual(regime, times, local) + levels, _beyond(residuals - levels, home)
+    usual = baseline.usual(regime, times, local)
+    levels = baseline.bounded(usual, levels)
+    expected, errors = usual + levels, _beyond(residuals - levels, home)
     spread = fit_spread(errors, expected, levels, regime, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
     added, lost = spread.after_gaps(elapsed > spread.gap, nothing)

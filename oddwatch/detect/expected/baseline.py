@@ -18,7 +18,14 @@ class Baseline:
     habits: tuple[Habit, ...]
     slope: Floats  # per microsecond
     span: tuple[int, int]  # of the rows fitted; a trend is followed for as long again
+    bounds: Floats  # 2 x features x 1: a floor or a ceiling that a feature rests on, such as 0 or 100%
     former: Floats  # the way back to the level before an accepted change, which is no anomaly; or 0
+
+    def bounded(self, usual: Floats, level: Floats) -> Floats:
+        """The level, as far as it expects nothing beyond a floor or a ceiling."""
+        if np.isinf(self.bounds).all():
+            return level
+        return level.clip(self.bounds[0] - usual, self.bounds[1] - usual)
 
     def usual(self, regime: Ints, times: Ints, local: Ints) -> Floats:
         """`regime` is that of each row, or of each cell."""
@@ -56,7 +63,15 @@ def fit_baseline(values: Floats, training: Training, seed: int) -> tuple[Baselin
             rest -= (times - times[-1]).astype("f4") * slope
         habits, rest = find_habits(rest, training)
     span = (int(times.min()), int(times[-1]))
-    return Baseline(regimes, centres, habits, slope, span, 0 * slope), rest, regime
+    return Baseline(regimes, centres, habits, slope, span, _bounds(values, slope), 0 * slope), rest, regime
+
+
+def _bounds(values: Floats, slope: Floats) -> Floats:
+    ends = np.stack([np.fmin.reduce(values, 1, keepdims=True), np.fmax.reduce(values, 1, keepdims=True)])
+    some = values[:, robust.sample(values.shape[1])]
+    inner = robust.quantiles(some, tuning.RESTING, 1 - tuning.RESTING)
+    rests = np.abs(ends - inner) < tuning.RESTING / tuning.MARGIN * (inner[1] - inner[0])
+    return np.where(rests & (slope == 0), ends, np.array([[[-np.inf]], [[np.inf]]], "f4"))
 
 
 def _trend(values: Floats, training: Training) -> Floats:

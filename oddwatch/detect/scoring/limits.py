@@ -22,7 +22,7 @@ def reach(sizes: Floats, step: int, floor: float) -> Floats:
     # Peaks that scatter will scatter further, and a spike like an earlier one is less of a surprise.
     scatter = np.minimum(upper / middle, tuning.MARGIN)
     familiar = np.minimum(top / upper, tuning.WILDEST) ** tuning.FAMILIAR
-    return np.asarray(np.maximum(upper * scatter * familiar, tuning.RECURRING * recurring))
+    return np.asarray((upper * scatter * familiar).clip(tuning.RECURRING * recurring, top))
 
 
 def page_distance(distances: Floats, step: int, every: float) -> float:
