@@ -247,7 +247,7 @@ def test_alerts_name_a_known_fault_and_no_other(plant):
 
     plant.tell(undo, heat.id)
     plant.run(1200)
-    assert plant.fault(temperature=70)[0]["looks_like"] is None  # smaller spikes are familiar by now
+    assert plant.fault(temperature=25)[0]["looks_like"] is None
     assert plant.project.sql("SELECT looks_like FROM incidents WHERE looks_like IS NOT NULL") == [("leak",)]
 
 

@@ -16,8 +16,8 @@ def _peaks(sizes: Floats, step: int) -> Floats:
 def reach(sizes: Floats, step: int, floor: float) -> Floats:
     """How far each feature goes when nothing is wrong. This allows it its usual spikes."""
     peaks = _peaks(sizes, step)[:, :-1]  # a fault that has yet to page may have begun in the last
-    often = max(1 - tuning.RECURRENCES / peaks.shape[1], tuning.REACH_SHARE)
-    found = robust.quantiles(peaks, 0.5, tuning.REACH_SHARE, often, 1)
+    often = max(1 - tuning.RECURRENCES / max(1, peaks.shape[1] - 1), 0.5)
+    found = robust.quantiles(peaks, 0.5, min(tuning.REACH_SHARE, often), often, 1)
     middle, upper, recurring, top = np.fmax(found, floor)
     # Peaks that scatter will scatter further, and a spike like an earlier one is less of a surprise.
     scatter = np.minimum(upper / middle, tuning.MARGIN)
