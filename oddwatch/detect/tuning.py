@@ -78,12 +78,8 @@ WAY_BACK = 7 * DAY  # for this long after an accepted change, undoing it is no n
 LEAST_WIDTH = 3.0  # spreads from the expected value to the band's edge,
 BAND_SHARE = 0.002  # or more, to leave only this share of values outside it
 CONTRAST = 0.8  # spreads differ by load or hour only where their logs do by this; less is mostly chance
-LOADS = (
-    0.01,
-    0.3,
-    0.7,
-    0.99,
-)  # quantiles: spreads are taken below and above the inner two, and end at the outer
+# Quantiles of load. Spreads are taken beyond the inner two, and their line ends at the outer.
+LOADS = 0.01, 0.3, 0.7, 0.99
 QUIETEST, QUIETEST_REGIME = 0.8, 1 / 3  # least shares of the quiet end's spread, and of that of all regimes
 NOISIER = 1.5  # times the spread since an accepted change is more than chance, and is adopted
 GAP, GAP_SHARE = 3, 0.9  # a gap is this many times the wait that this share of values stay within
