@@ -18,6 +18,7 @@ from scipy.special import ndtr
 from benchmarks import quality
 from oddwatch.detect import tuning
 from oddwatch.detect.expected import regimes
+from oddwatch.detect.scoring import distance
 
 SEEDS = 10
 STEP, HOUR, DAY = 300, 12, 288  # seconds a row, and rows an hour and a day
@@ -35,7 +36,7 @@ def _principal_axes(wlda: Callable, points: np.ndarray, classes: np.ndarray) -> 
 PARTS = {
     "wlda": (regimes, "_axes", lambda wlda: partial(_principal_axes, wlda)),
     "regimes": (regimes, "_discover", lambda _: lambda *given: None),
-    "kernel": (tuning, "LANDMARKS", lambda _: 0),
+    "kernel": (distance, "_fit", lambda fit: lambda points, shape: fit(points, shape._replace(landmarks=0))),
     "relations": (tuning, "MOST_PAIRS", lambda _: 0),
     "habits": (tuning, "HABIT_GAIN", lambda _: 3),
 }

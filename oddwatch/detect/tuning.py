@@ -119,9 +119,8 @@ class Shape(NamedTuple):
     linear: float  # the linear term's weight: it keeps growing where the kernel's levels off
 
 
-LANDMARKS = 24
 # A large ridge, since deviations that usually move together often part harmlessly.
-SERIES = Shape(ridge=4.0, rows=2000, landmarks=LANDMARKS, width=4.0, blur=1.0, linear=0.5)
+SERIES = Shape(ridge=4.0, rows=2000, landmarks=24, width=4.0, blur=1.0, linear=0.5)
 # A wide kernel with little blur follows a smooth curve closely.
 PAIR = Shape(ridge=1e-4, rows=1000, landmarks=32, width=16.0, blur=1e-4, linear=0.0)
 # Unrelated records have clusters and holes, which need a narrow kernel.

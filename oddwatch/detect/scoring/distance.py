@@ -46,9 +46,7 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
     # A wild row would swamp a covariance.
     tame = np.abs(points[:, rows]).max(axis=0) < tuning.WILD
     rows = np.random.default_rng(seed).permutation(rows[tame] if tame.mean() > 0.5 else rows)
-    if not tuning.LANDMARKS:
-        shape = shape._replace(landmarks=0)
-    if select and shape.landmarks:
+    if select:
         shape = _selected(points[:, np.sort(rows)], shape, seed)
     whole = _fit(points[:, rows], shape)
     if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, len(points)):

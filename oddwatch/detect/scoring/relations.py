@@ -31,7 +31,7 @@ class Relation:
 
 def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relation, ...]:
     """The tightest pairs, with no feature in two."""
-    if len(values) < 2 or values.shape[1] < 2 * tuning.YOUTH or not tuning.MOST_PAIRS:
+    if len(values) < 2 or values.shape[1] < 2 * tuning.YOUTH:
         return ()
     some = training.masked(values)[:, robust.sample(values.shape[1], tuning.PAIR.rows)]
     few = some[:, ::4]
