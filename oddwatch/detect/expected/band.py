@@ -33,6 +33,7 @@ class Deviations:
     residuals: Floats  # from the baseline
     scaled: Floats  # the readings, on the model's scale
     regime: Ints
+    sides: Floats  # see Regimes.sides
     # The rest is for the band, which is worked out only when asked for.
     level: Floats
     home: Floats
@@ -74,8 +75,9 @@ class Expectation:
         spreads = self.spread.steady(usual + level, regime, local)
         spreads += added
         np.divide(_beyond(residuals - level, home), spreads, out=spreads)
+        sides = self.baseline.regimes.sides(regime)
         found = Deviations(
-            spreads, residuals, scaled, regime, level, home, added * ~leapt, back, memory.regime
+            spreads, residuals, scaled, regime, sides, level, home, added * ~leapt, back, memory.regime
         )
         return found, Memory(state, lost, int(regime[-1]), back[:, -1:].copy())
 
@@ -134,7 +136,8 @@ def fit_expectation(
     added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
     added = added + doubt + baseline.doubt(times, local)
     errors /= spread.steady(expected, regime, local) + added
-    found = Deviations(errors, residuals, scaled, regime, levels, home, added, nothing, 0)
+    sides = baseline.regimes.sides(regime)
+    found = Deviations(errors, residuals, scaled, regime, sides, levels, home, added, nothing, 0)
     expectation = Expectation(units, baseline, level, spread, _width(training.masked(errors)))
     return expectation, training, found, Memory(state, lost, int(regime[-1]), nothing)
 

@@ -46,6 +46,18 @@ class Regimes:
             gaps.append((point**2).sum(axis=0) - own + tuning.MARGIN**2 * (before != k))
         return self._labelled(np.argmin(gaps, axis=0), labels)
 
+    def sides(self, regime: Ints) -> Floats:
+        """1 or -1 for each cell, opposite for regimes that are neighbours in its feature.
+
+        A row between two regimes is above one and below the other. Times this, it is on one side of both.
+        """
+        if self.labels or self.centres.shape[1] == 1:
+            return np.ones((1, 1), "f4")
+        order = np.argsort(self.centres, axis=1)
+        levels = np.take_along_axis(self.centres / self.units, order, axis=1)
+        rank = (np.diff(levels, prepend=levels[:, :1]) > tuning.LEAST_WIDTH).cumsum(axis=1)
+        return np.take_along_axis(1 - 2 * (rank % 2), order.argsort(axis=1), axis=1).astype("f4")[:, regime]
+
     def plane(self, values: Floats, regime: Ints) -> Floats:
         """Some rows' x, y and regime, to draw. A projection with one axis is drawn against time."""
         rows = robust.sample(len(regime), PLOTTED_ROWS)[: None if self.projection.size else 0]

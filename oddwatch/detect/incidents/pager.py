@@ -21,6 +21,7 @@ class Open:
     calm: int = 0  # rows since it was last borne out
     oddest: float = 0.0  # how odd the row of its blame is
     tried: int = 0  # the position at which a refit last weighed accepting it
+    spread: int = 0  # its age in rows when a feature last joined it
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Paging:
         self.most_calm = min(
             tuning.MOST_CALM_ROWS, max(self.least_calm, tuning.MOST_CALM // model.origin.step)
         )
+        self.joining = max(tuning.JOIN_ROWS, tuning.JOIN // model.origin.step)
         self.changes: list[Change] = []
         self._owned = {one.incident.number: np.isin(model.names, one.features) for one in pager.open}
         self._oddest: dict[int, tuple[int, Bools]] = {}
@@ -92,8 +94,10 @@ class Paging:
         for one in pager.open:
             own = self._owned[one.incident.number]
             if one is pager.open[-1]:
-                if rest > limit and self._joins(row):
+                age = self.position + row - one.incident.position
+                if rest > limit and self._joins(one, age):
                     self._own(one, row, ~taken)
+                    one.spread = age
                     rest = 0.0
                 # What is odd, but too slight for an incident of its own, counts for the newest.
                 if rest < self.page_at:
@@ -111,9 +115,9 @@ class Paging:
                 self._end(one, row)
         return rest
 
-    def _joins(self, row: int) -> bool:
-        """A fault takes a few rows to reach all of its features."""
-        return self.by_row or self.position + row - self.pager.open[-1].incident.position < tuning.JOIN_ROWS
+    def _joins(self, one: Open, age: int) -> bool:
+        """A fault takes time to reach all of its features, and more if it has been slow to spread so far."""
+        return self.by_row or age < self.joining + tuning.SPREADING * one.spread
 
     def _own(self, one: Open, row: int, free: Bools) -> None:
         """Give it the oddest of the free features, until the others are inside the envelope."""

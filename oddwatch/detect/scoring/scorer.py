@@ -34,18 +34,17 @@ class Scorer:
         else:
             evidence = gather(_with_relations(found, self.relations), state)
             points, state = _points(evidence, self.gains, found, self.relations), evidence.state
-            lately = evidence.mean[: len(points)]
+            lately = evidence.mean[: len(points)] * found.sides
         parts = points * points + 1e-9
         parts *= self.distance(points) / parts.sum(axis=0)
         return parts, lately, state
 
 
 def _with_relations(found: Deviations, relations: tuple[Relation, ...]) -> Floats:
+    own = found.spreads * found.sides
     if not relations:
-        return found.spreads
-    return np.vstack(
-        [found.spreads, *(one.deviate(found.scaled) for one in relations)], dtype=found.spreads.dtype
-    )
+        return own
+    return np.vstack([own, *(one.deviate(found.scaled) for one in relations)], dtype=own.dtype)
 
 
 def _points(evidence: Evidence, gains: Floats, found: Deviations, relations: tuple[Relation, ...]) -> Floats:
