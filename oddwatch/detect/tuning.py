@@ -104,7 +104,7 @@ FAR, TABLE_FAR = 100.0, 12.0  # spreads; beyond, a deviation counts by its logar
 # Relations
 RELATED = 0.85  # the least rank correlation of a pair
 MOST_PAIRS = 3  # each costs as much to score as twenty features
-RELATION_WEIGHT = 0.7  # many relations break harmlessly
+RELATION_WEIGHT = 0.6  # many relations break harmlessly
 DRIFTING = 1.4  # a pair is dropped if its held-out distances are this many times its own
 
 
@@ -143,7 +143,7 @@ LASTING, LASTING_ROWS = HOUR, 12  # what goes on for both of these is no spike
 SPIKE_ROWS = 2  # refits take what goes on for that hour, and more rows than this, as a fault
 CALM, CALM_ROWS = HOUR, 6  # the shorter of these inside the envelope ends an incident,
 MOST_CALM, MOST_CALM_ROWS = 2 * HOUR, 48  # or up to these if it keeps coming back
-JOIN, JOIN_ROWS = HOUR // 2, 6  # a fault takes the longer of these to reach all of its features,
+JOIN, JOIN_ROWS = HOUR // 4, 6  # a fault takes the longer of these to reach all of its features,
 SPREADING = 4  # and this many times as long as it has been spreading so far
 PATIENCE = 12 * HOUR  # a change that lasts this long is the new normal
 MOST_NAMED = 5  # features in a blame,

@@ -10,6 +10,7 @@ from oddwatch.detect.scoring.distance import Distance, fit_distance
 from oddwatch.detect.training import Training
 
 ROOT = 0.25  # of a kernel distance, which grows about as the fourth power of a step off the curve
+STRETCHES = 5
 GROUP = 256  # a partner is sought among this many neighbours by name, so that cost grows linearly
 
 
@@ -18,15 +19,23 @@ class Relation:
     pair: Ints
     range: Floats  # where the two have been. Beyond it the curve is unknown, and their bands speak.
     distance: Distance
-    usual: float  # the median root of the distance,
-    spread: float  # and its spread
+    along: Floats  # at some values of the first: those, the median root of the distance, and its spread
 
     def deviate(self, values: Floats) -> Floats:
         """How far each row is off the curve, in spreads; NaN where that cannot be told."""
         points = values[self.pair]
         known = ((points >= self.range[0]) & (points <= self.range[1])).all(axis=0)
         roots = self.distance(np.where(known, points, 0.0).astype(float)) ** ROOT
-        return np.where(known, (roots - self.usual).clip(0) / self.spread, np.nan)
+        usual, spread = (np.interp(points[0], self.along[0], line) for line in self.along[1:])
+        return np.where(known, (roots - usual).clip(0) / spread, np.nan)
+
+
+def _along(first: Floats, roots: Floats) -> Floats:
+    """A curve is seldom as tight at one end as at the other, so each stretch of it has its own spread."""
+    stretches = np.array_split(np.argsort(first), min(len(first) // tuning.YOUTH, STRETCHES))
+    places = [first[rows[len(rows) // 2]] for rows in stretches]
+    usual, high = np.hstack([robust.quantiles(roots[rows], 0.5, 0.95) for rows in stretches])
+    return np.stack([places, usual, np.maximum((high - usual) / 1.64, 0.1)])
 
 
 def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relation, ...]:
@@ -63,9 +72,6 @@ def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relat
             # A relation that drifts fits the rows that were held out worse than its own.
             if robust.quantiles(held_out, 0.9) > tuning.DRIFTING * robust.quantiles(distance(points), 0.9):
                 continue
-            usual, high = (robust.quantiles(held_out, 0.5, 0.95)[:, 0] ** ROOT).tolist()
             limits = robust.quantiles(points, 0.002, 0.998)
-            relations.append(
-                Relation(np.array(pair), limits, distance, usual, max((high - usual) / 1.64, 0.1))
-            )
+            relations.append(Relation(np.array(pair), limits, distance, _along(points[0], held_out**ROOT)))
     return tuple(relations)
