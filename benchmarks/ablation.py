@@ -55,7 +55,7 @@ def _wander(rng: np.random.Generator, keep: float, *shape: int) -> np.ndarray:
 
 def machine(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Three unlabelled regimes, two of them close. A fault is an hour halfway between those two."""
-    sensors = 40
+    sensors = 24
     centres = np.zeros((3, sensors))
     centres[1, :4] = 8 * rng.choice([-1, 1], 4)
     centres[2, 2:12] = 30 * rng.choice([-1, 1], 10)

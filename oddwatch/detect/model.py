@@ -1,6 +1,6 @@
 """An entity's model: everything that a refit learns, and the scoring of rows against it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -240,7 +240,13 @@ def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: P
         sample=expectation.baseline.regimes.plane(found.scaled, found.regime),
     )
     carry = Carry(read.last, memory, evidence, absent[:, -1:].copy(), stays)
-    return Model(names, origin, counters, growth, stillness, absence, swings, expectation, scorer, carry)
+    model = Model(names, origin, counters, growth, stillness, absence, swings, expectation, scorer, carry)
+    if not expectation.baseline.former.any():
+        return model
+    # Scoring excuses the way back from an accepted change, so it must not start from a level that followed it.
+    start = replace(carry, last=Last.nothing(len(names)))
+    scored = model.score(window.rows[-tuning.SLOW_HALF_LIFE :], start).carry
+    return replace(model, carry=replace(carry, memory=scored.memory, evidence=scored.evidence))
 
 
 def _met(rows: Rows, modelled: tuple[str, ...]) -> tuple[str, ...]:

@@ -27,6 +27,13 @@ def test_a_slow_fall_pages_until_it_rests_and_its_recovery_does_not(rng, wander,
     assert not seen.incidents(19.5)
 
 
+@pytest.mark.parametrize("seed", [6, 7, 9])
+def test_a_refit_during_the_recovery_of_a_wandering_feature_does_not_page(seed):
+    frame = with_temperature(np.random.default_rng(seed), 22)
+    frame["temperature"] -= np.interp(day(frame), [15, 17, 20, 21], [0, 50, 50, 0])
+    assert not watch(frame).incidents(19.5)
+
+
 def test_a_step_in_a_wandering_feature_is_one_incident_for_as_long_as_it_lasts(rng):
     frame = with_temperature(rng, 18)
     fault = during(frame, 15.3, 5)

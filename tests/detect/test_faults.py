@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.ablation import service
 from tests.detect.shop import day, during, shop, watch
 
 
@@ -28,6 +29,12 @@ def test_two_features_at_fault_are_both_named(rng):
     frame.loc[during(frame, 5, 1), ["heap", "wait"]] += [200, 30]
     [incident] = watch(frame).incidents(5, 1)
     assert {blame.feature for blame in incident.blame} == {"heap", "wait"}
+
+
+def test_latency_that_is_off_its_curve_at_middling_load(rng):
+    values, fault = service(rng)
+    frame = pd.DataFrame(values, shop(rng, 21, "5min").index).add_prefix("s")
+    assert watch(frame).out.incident[fault].reshape(3, -1).any(axis=1).sum() >= 2
 
 
 def test_a_broken_relation_between_usual_values(rng):

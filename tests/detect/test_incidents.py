@@ -51,6 +51,13 @@ def test_a_second_fault_is_accepted_on_its_own_clock(rng):
     assert [(one.end - one.start) / 3.6e9 for one in (first, second)] == pytest.approx([13, 13], abs=1)
 
 
+def test_a_fault_that_keeps_spreading_is_one_incident(rng):
+    frame = shop(rng)
+    for name, minutes, size in (("heap", 0, 300), ("wait", 40, 60), ("retries", 150, 80)):
+        frame.loc[during(frame, 10 + minutes / 1440, 5 - minutes / 60), name] += size
+    assert len(watch(frame).incidents(10, 6)) == 1
+
+
 def test_a_slow_fall_pages_on_the_way_is_not_accepted_while_it_moves_and_recovers_quietly(rng):
     frame = shop(rng, 20)
     frame["heat"] = 90 + lfilter([0.5], [1, -0.97], rng.normal(size=len(frame)))

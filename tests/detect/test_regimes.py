@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from benchmarks.ablation import machine
 from tests.detect.shop import during, shop, watch
 
 CENTRES = {"rinse": [0] * 8, "wash": [8, 0, -8] + [0] * 5, "spin": [35] * 8}
@@ -24,6 +25,12 @@ def test_regimes_are_found_and_the_space_between_them_is_not_normal(rng):
     assert (len(seen.summary["regimes"]), seen.summary["wlda_components"]) == (3, 2)
     assert seen.calm(4, 12)
     assert seen.blamed(12.02, 2) in {"s0", "s2"}
+
+
+def test_an_hour_halfway_between_two_close_regimes_pages(rng):
+    values, fault = machine(rng)
+    frame = pd.DataFrame(values, shop(rng, 21, "5min").index).add_prefix("s")
+    assert watch(frame).out.incident[fault].reshape(3, -1).any(axis=1).sum() >= 2
 
 
 def test_readings_that_belong_to_another_label(rng):
