@@ -243,7 +243,7 @@ def fit_model(policy: Policy, window: Window, previous: Model | None, purpose: P
     model = Model(names, origin, counters, growth, stillness, absence, swings, expectation, scorer, carry)
     if not expectation.baseline.former.any():
         return model
-    # Scoring excuses the way back from an accepted change, so it must not start from a level that followed it.
+    # Scoring excuses the way back from an accepted change, so it cannot start from a level that followed it.
     start = replace(carry, last=Last.nothing(len(names)))
     scored = model.score(window.rows[-tuning.SLOW_HALF_LIFE :], start).carry
     return replace(model, carry=replace(carry, memory=scored.memory, evidence=scored.evidence))
