@@ -28,11 +28,14 @@ def steady(times: Ints, before: Ints) -> Ints:
 
 def usual_step(times: Ints) -> int:
     """The usual time from one row to the next. Rows that share a time share the step to the next one."""
-    steps = np.diff(times)
-    forward = steps[steps > 0]
-    if not len(forward):
+    steps = times[1:] - times[:-1]
+    forward = np.sort(steps[steps > 0])
+    if not (count := len(forward)):
         return SECOND
-    return max(1, round(np.median(forward) * len(forward) / (steps >= 0).sum()))
+    low, high = forward[(count - 1) // 2].item(), forward[count // 2].item()
+    step = max(1, round((low + high) / 2 * count / np.count_nonzero(steps >= 0)))
+    # One that varies is rounded, so that like entities have the same step and can be fitted together.
+    return step if 2 * np.count_nonzero(forward == low) > count else round(float(f"{step:.2g}"))
 
 
 def local(times: Ints, timezone: str) -> Ints:
@@ -47,6 +50,7 @@ def local(times: Ints, timezone: str) -> Ints:
         return np.array([offset // timedelta(microseconds=1) for offset in found], dtype=np.int64)
 
     days, day = np.unique(times // DAY, return_inverse=True)
+    day = day.reshape(times.shape)
     shift = offsets(days * DAY)[day]
     changing = shift != offsets((days + 1) * DAY)[day]
     quarters, quarter = np.unique(times[changing] // QUARTER, return_inverse=True)

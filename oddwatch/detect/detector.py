@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -11,7 +12,10 @@ from numpy.typing import ArrayLike
 
 from oddwatch.detect.clock import SECOND
 from oddwatch.detect.incidents import blame
-from oddwatch.detect.model import Model, fit_model
+from oddwatch.detect.fit import Job, fit_models
+from oddwatch.detect.model import Carry, Parameters
+from oddwatch.detect.score import Scored, score
+from oddwatch.detect.stacking import stack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Ints, Rows, Window
 from oddwatch.detect.training import Purpose
@@ -92,7 +96,12 @@ class Detector:
             rows = replace(rows[order], times=rows.times)
         window = Window(rows, np.arange(count), np.zeros(count, bool), np.zeros(count, np.int64))
         purpose = Purpose(self.ordered, timed=self.ordered and times is not None)
-        self.model_: Model = fit_model(policy, window, None, purpose)
+        [fitted] = fit_models(policy, [Job(window, None)], purpose)
+        if isinstance(fitted, Exception):
+            raise fitted
+        self.model_, self.summary_ = fitted
+        self._parameters, self._carry = stack(Parameters, [self.model_.parameters]), stack(Carry, [self.model_.carry])
+        self._columns, self._end = [int(name) for name in self.model_.names], int(rows.times[-1])
         self.n_features_in_, self._timed = len(rows.names), purpose.timed
         if names is None:
             vars(self).pop("feature_names_in_", None)
@@ -125,17 +134,18 @@ class Detector:
         if times is None and self._timed:
             times = _time_index(X)
         step = model.origin.step
-        rows = _rows(values, times, classes, model.expectation.baseline.span[1] + step, step)
+        rows = _rows(values, times, classes, self._end + step, step)
         chi2, p_value = np.empty(len(rows)), np.empty(len(rows))
         contributions = np.zeros(rows.values.shape) if explain else None
         band = np.full((3, *values.shape), np.nan) if explain else None
-        columns = [places[int(name)] for name in model.names]
-        carry, size = model.carry, max(1, CELLS // len(columns))
+        columns = [places[i] for i in self._columns]
+        carry, size = self._carry, max(1, CELLS // len(columns))
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
-            scored = model.score(rows[part], carry, single=len(rows) >= BULK)
-            carry, chi2[part], p_value[part] = scored.carry, scored.chi2, scored.p_value
+            scoring = score(self._parameters, carry, [model], [rows[part]], single=len(rows) >= BULK)
+            carry, chi2[part], p_value[part] = scoring.carry, scoring.chi2[0, 0], scoring.p_value[0, 0]
             if contributions is not None and band is not None:
+                scored = Scored(scoring, 0, model, rows[part])
                 contributions[part, columns] = blame.shares(scored, scored.parts, slice(None)).T
                 band[:, part, columns] = scored.band(np.arange(len(scored.chi2)))[1:].transpose(0, 2, 1)
         expected, low, high = (None, None, None) if band is None else band
@@ -242,7 +252,12 @@ def _rows(values: Floats, times: ArrayLike | None, classes: ArrayLike | None, st
         if given.shape != (count,):
             raise ValueError(f"classes must hold one label for each of the {count} rows")
         labels[:] = [_label(label) for label in given]
-    return Rows(moments, tuple(f"{i:0{len(str(width))}}" for i in range(width)), values, labels)
+    return Rows(moments, _numbered(width), values, labels)
+
+
+@lru_cache(16)
+def _numbered(width: int) -> tuple[str, ...]:
+    return tuple(f"{i:0{len(str(width))}}" for i in range(width))
 
 
 def _label(label: object) -> str | None:

@@ -1,9 +1,10 @@
-"""Statistics of each feature that skip empty cells. Arrays are features x rows, as all through the model."""
+"""Statistics along the last axis, which is that of the rows. They skip empty cells."""
 
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oddwatch.detect import tuning
 from oddwatch.detect.rows import Bools, Floats, Ints
@@ -14,34 +15,37 @@ HUBER = 1.345 / 0.6745  # median residuals past which one loses weight; 95% effi
 
 
 def quantiles(values: Floats, *shares: float) -> Floats:
-    """Shares x features x 1, along the last axis; NaN where it has no number."""
-    ordered = np.sort(values, axis=-1)
-    if not np.isnan(ordered[..., -1]).any():
-        places = [divmod(share * (values.shape[-1] - 1), 1) for share in shares]
-        lows = [ordered[..., int(at), None] for at, _ in places]
-        return np.array(
-            [
-                low + (ordered[..., int(at) + 1, None] - low) * float(part) if part else low
-                for low, (at, part) in zip(lows, places, strict=True)
-            ]
-        )
-    count = values.shape[-1] - np.isnan(ordered).sum(axis=-1, keepdims=True, dtype=np.int32)
-    place = np.array(shares) * np.maximum(count - 1, 0)
-    below = place.astype(int)
-    starts = np.arange(0, ordered.size, ordered.shape[-1]).reshape(count.shape)
-    low, high = ordered.take(starts + below), ordered.take(starts + below + (place > below))
-    found = (low + (high - low) * (place - below)).astype(values.dtype)
-    return np.asarray(np.moveaxis(found, -1, 0)[..., None])
+    """Shares x ... x 1; NaN where there is no number."""
+    return np.asarray(np.moveaxis(in_order(np.sort(values), np.array(shares)), -1, 0)[..., None])
+
+
+def in_order(ordered: Floats, shares: Floats) -> Floats:
+    """... x shares: the quantiles of values that are already sorted."""
+    if np.isnan(ordered[..., -1]).any():
+        place = shares * np.maximum(count(ordered) - 1, 0)
+        starts = np.arange(0, ordered.size, ordered.shape[-1]).reshape(*ordered.shape[:-1], 1)
+        low, high = (ordered.take(starts + end(place).astype(int)) for end in (np.floor, np.ceil))
+    else:
+        place = shares * (ordered.shape[-1] - 1)
+        low, high = (ordered.take(end(place).astype(int), axis=-1) for end in (np.floor, np.ceil))
+    return np.asarray(low + (high - low) * (place % 1).astype(ordered.dtype))
 
 
 def median(values: Floats) -> Floats:
-    return np.asarray(quantiles(values, 0.5)[0])
+    return in_order(np.sort(values), np.array([0.5]))
+
+
+def count(values: Floats) -> Ints:
+    """Of the cells that are not empty."""
+    return np.asarray(values.shape[-1] - np.isnan(values).sum(axis=-1, keepdims=True, dtype=np.int32))
 
 
 def mean(values: Floats) -> Floats:
     """0 where there is no number."""
-    count = (~np.isnan(values)).sum(axis=-1, keepdims=True, dtype=values.dtype)
-    return np.asarray(fill(values, 0).sum(axis=-1, keepdims=True) / np.maximum(count, 1))
+    if not np.isnan(total := values.sum(axis=-1, keepdims=True)).any():
+        return np.asarray(total / max(1, values.shape[-1]))
+    total = fill(values, 0).sum(axis=-1, keepdims=True)
+    return np.asarray(total / np.maximum(count(values), 1).astype(total.dtype))
 
 
 def spread(errors: Floats) -> Floats:
@@ -50,31 +54,53 @@ def spread(errors: Floats) -> Floats:
     return np.sqrt(mean(np.minimum(size, 2 * quantiles(size, 0.95)[0]) ** 2))
 
 
-def huber_line(x: Floats, y: Floats, rounds: int = 100) -> tuple[float, float]:
+def huber_line(x: Floats, y: Floats, rounds: int = 100) -> tuple[Floats, Floats]:
     """Intercept and slope by reweighted least squares, with the median absolute residual as the scale."""
     # A start through the quartiles, because outliers sit at the end where they would tilt a plain fit.
-    (x0, y0), (x1, y1) = quantiles(np.stack([x, y]), 0.25, 0.75)[..., 0]
-    slope = (y1 - y0) / (x1 - x0) if x1 > x0 else 0.0
-    intercept = median(y - slope * x).item()
+    (x0, x1), (y0, y1) = quantiles(x, 0.25, 0.75), quantiles(y, 0.25, 0.75)
+    slope = (y1 - y0) / np.where(x1 > x0, x1 - x0, np.inf)
+    intercept = median(y - slope * x)
     for _ in range(rounds):
         residuals = np.abs(y - intercept - slope * x)
-        if (knee := HUBER * median(residuals).item()) == 0:
+        exact = (knee := HUBER * median(residuals)) == 0
+        if exact.all():
             break
-        weights = 1 / np.maximum(residuals / knee, 1)
-        weights /= weights.sum()
-        centred, previous = x - weights @ x, slope
-        slope = (weights * centred) @ y / ((weights * centred) @ centred)
-        intercept = float(weights @ (y - slope * x))
-        if abs(slope - previous) <= 1e-9 * abs(slope):
+        weights = 1 / np.maximum(residuals / np.where(exact, 1, knee), 1)
+        weights /= weights.sum(axis=-1, keepdims=True)
+        centred, previous = x - _dot(weights, x), slope
+        slope = np.where(exact, slope, _dot(weights * centred, y) / _dot(weights * centred, centred))
+        intercept = np.where(exact, intercept, _dot(weights, y - slope * x))
+        if (np.abs(slope - previous) <= 1e-9 * np.abs(slope)).all():
             break
-    return float(intercept), max(float(slope), 0.0)
+    return intercept, slope.clip(0)
 
 
+def _dot(a: Floats, b: Floats) -> Floats:
+    return np.asarray(np.vecdot(a, b)[..., None])
+
+
+def interp(x: Floats, xs: Floats, ys: Floats) -> Floats:
+    """np.interp with each entity's own line. All three are entities x 1 x points."""
+    found = np.empty(x.shape)
+    for entity, line in enumerate(zip(x[:, 0], xs[:, 0], ys[:, 0], strict=True)):
+        found[entity, 0] = np.interp(*line)
+    return found
+
+
+@lru_cache(64)
 def sample(count: int, most: int = 0) -> Ints:
     """Some of `count` rows, in order. Evenly spaced ones could all fall on the same part of a cycle."""
     most = most or tuning.SAMPLE
     picks = np.arange(min(count, most))
-    return picks if count <= most else ((picks + picks * GOLDEN % 1) * (count / most)).astype(np.int64)
+    picks = picks if count <= most else ((picks + picks * GOLDEN % 1) * (count / most)).astype(np.int64)
+    picks.flags.writeable = False
+    return picks
+
+
+def some(values: NDArray[Any], most: int = 0) -> NDArray[Any]:
+    """A sample of the rows."""
+    rows = sample(values.shape[-1], most)
+    return values if len(rows) == values.shape[-1] else values.take(rows, axis=-1)
 
 
 def fill(values: Floats, default: Any) -> Floats:
@@ -83,11 +109,11 @@ def fill(values: Floats, default: Any) -> Floats:
 
 
 def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
-    """A column longer than `values`: `first`, then the latest value that was not skipped."""
-    held = np.concatenate([first, values], axis=1, dtype=values.dtype)
-    holes = np.flatnonzero(skip)
+    """A row longer than `values`: `first`, then the latest value that was not skipped."""
+    held = np.concatenate([first, values], axis=-1, dtype=values.dtype)
+    holes = skip.ravel().nonzero()[0]
     if len(holes):
-        holes += holes // values.shape[1] + 1
+        holes += holes // values.shape[-1] + 1
         sources = np.maximum.accumulate((holes - 1) * (np.diff(holes, prepend=-1) > 1))
         held.put(holes, held.take(sources))
     return held
@@ -95,28 +121,29 @@ def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
 
 def streak(amounts: Floats, goes_on: Bools, first: Floats) -> Floats:
     """The sum of `amounts`, none negative, since the last row at which the streak did not go on."""
-    sums = np.cumsum(amounts, axis=1, dtype=float)  # float32 would lose the small difference below
+    sums = amounts.cumsum(axis=-1, dtype=float)  # float32 would lose the small difference below
     sums += first
-    sums -= np.maximum.accumulate(sums * ~goes_on, axis=1)
+    sums -= np.maximum.accumulate(sums * ~goes_on, axis=-1)
     return sums.astype(amounts.dtype, copy=False)
 
 
 def average(values: Floats, half_life: float) -> Floats:
-    """An exponential moving average. The first column is the average so far, and is returned as it is."""
-    width, count = values.shape
-    weights, tails = _fading(half_life, values.dtype)
-    size = min(count, FADE_ROWS)
-    blocks = np.zeros((width, -(-count // size), size), values.dtype)
-    blocks.reshape(width, -1)[:, :count] = values
+    """An exponential moving average. The first row is the average so far, and is returned as it is."""
+    length = values.shape[-1]
+    lines, (weights, tails) = values.reshape(-1, length), _fading(half_life, values.dtype)
+    size = min(length, FADE_ROWS)
+    blocks = np.zeros((len(lines), -(-length // size), size), values.dtype)
+    blocks.reshape(len(lines), -1)[:, :length] = lines
     blocks[:, 0, 0] /= weights[0, 0]
-    if count > size:
+    if length > size:
         # What each block ends on feeds the next. Each pass doubles the blocks that a sum spans.
         ends, span, keep = blocks @ weights[:, -1], 1, float(tails[-1])
         while span < ends.shape[1] and keep**span > np.finfo(values.dtype).eps:
             ends[:, span:] += keep**span * ends[:, :-span]
             span *= 2
         blocks[:, 1:, 0] += ends[:, :-1] * (tails[0] / weights[0, 0])
-    return np.asarray((blocks.reshape(-1, size) @ weights[:size, :size]).reshape(width, -1)[:, :count])
+    averages: Floats = blocks.reshape(-1, size) @ weights[:size, :size]
+    return averages.reshape(*values.shape[:-1], -1)[..., :length]
 
 
 @lru_cache
@@ -128,11 +155,13 @@ def _fading(half_life: float, dtype: np.dtype[Any]) -> tuple[Floats, Floats]:
 
 def tabulate(values: Floats, cells: Ints, size: int, largest: bool = False) -> Floats:
     """Features x `size`: the mean, or the largest, of the rows in each cell. NaN where there are none."""
-    if (np.diff(cells) < 0).any():
+    steps = cells[1:] - cells[:-1]
+    if len(cells) == size and (steps == 1).all():
+        return values
+    if (steps < 0).any():
         order = np.argsort(cells, kind="stable")
-        values, cells = values[:, order], cells[order]
+        values, cells = values.take(order, axis=1), cells[order]
     starts = np.flatnonzero(np.diff(cells, prepend=-1))
-    table = np.full((len(values), size), np.nan, values.dtype)
     if len(starts) == len(cells):
         found = values
     elif largest:
@@ -141,9 +170,10 @@ def tabulate(values: Floats, cells: Ints, size: int, largest: bool = False) -> F
         counts = np.add.reduceat(~empty, starts, axis=1, dtype=values.dtype)
         found = np.add.reduceat(np.where(empty, 0, values), starts, axis=1) / np.where(counts, counts, np.nan)
     else:
-        found = np.add.reduceat(values, starts, axis=1) / np.diff(starts, append=len(cells))
-    table[:, cells[starts]] = found
-    return table
+        found = np.add.reduceat(values, starts, axis=1) / np.diff(starts, append=len(cells)).astype("f4")
+    source = np.full(size, -1)
+    source[cells[starts]] = np.arange(len(starts))
+    return np.hstack([found, np.full_like(found[:, :1], np.nan)], dtype=values.dtype).take(source, axis=1)
 
 
 def block_medians(values: Floats, blocks: Ints, most: int = 64) -> tuple[Floats, Ints]:
@@ -151,4 +181,4 @@ def block_medians(values: Floats, blocks: Ints, most: int = 64) -> tuple[Floats,
     edges = np.flatnonzero(np.diff(blocks, prepend=blocks[0] - 1, append=blocks[-1] + 1))
     sizes, places = np.diff(edges), np.arange(most)
     picks = edges[:-1, None] + (sizes[:, None] * (places + places * GOLDEN % 1) / most).astype(int)
-    return median(values[:, picks])[..., 0], np.repeat(np.arange(len(sizes)), sizes)
+    return median(values.take(picks, axis=1))[..., 0], np.repeat(np.arange(len(sizes)), sizes)

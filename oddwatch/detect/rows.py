@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -32,9 +33,18 @@ class Rows:
         """The values under `names`; NaN for a name that these rows lack."""
         if tuple(names) == self.names:
             return self.values
-        position = {name: i for i, name in enumerate(self.names)}
-        padded = np.column_stack([self.values, np.full(len(self), np.nan)])
-        return padded[:, [position.get(name, -1) for name in names]]
+        places, lacking = _places(self.names, tuple(names))
+        found = self.values.take(places, axis=1) if self.names else np.empty((len(self), len(names)))
+        found[:, lacking] = np.nan
+        return found
+
+
+@lru_cache(256)
+def _places(have: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[Ints, Ints]:
+    """Where each wanted name is, and which of them are nowhere."""
+    place = {name: i for i, name in enumerate(have)}
+    places = np.array([place.get(name, -1) for name in wanted], np.int64)
+    return places, np.flatnonzero(places < 0)
 
 
 @dataclass(frozen=True)
@@ -79,16 +89,21 @@ class Change:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """One verdict for each row of a batch."""
+    """One verdict for each of some rows, all from one model."""
 
     chi2: Floats  # NaN during warm-up, as is `p_value`
     p_value: Floats
     anomaly: NDArray[np.bool_]
     incident: Ints  # the number of the newest incident open at the row, or 0
-    envelope: Floats  # the chi2 above which a row is an anomaly; NaN during warm-up, as is `page_at`
-    page_at: Floats  # the chi2 at which an incident opens at once
+    envelope: float  # the chi2 above which a row is an anomaly; NaN during warm-up, as is `page_at`
+    page_at: float  # the chi2 at which an incident opens at once
     features: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by row; most blamed first
     changes: list[Change] = field(default_factory=list)
+
+    @classmethod
+    def warming_up(cls, count: int, incident: int) -> "Verdicts":
+        nothing = np.full(count, np.nan)
+        return cls(nothing, nothing, np.zeros(count, bool), np.full(count, incident), np.nan, np.nan)
 
 
 @dataclass(frozen=True)
@@ -111,3 +126,6 @@ class Window:
     anomaly: NDArray[np.bool_]
     incident: Ints
     lasting: tuple[Lasting, ...] = ()
+
+    def __getitem__(self, rows: Any) -> "Window":
+        return Window(self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows], self.lasting)

@@ -1,35 +1,34 @@
 """One entity's running state: verdicts for its rows, its incidents, and when its next refit is due."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from oddwatch.detect import clock
-from oddwatch.detect.expected.band import Memory
-from oddwatch.detect.expected.readings import Last
-from oddwatch.detect.incidents.missing import Absences
-from oddwatch.detect.incidents.pager import Open, Pager
+from oddwatch.detect.incidents.pager import Open
 from oddwatch.detect.incidents.tracker import Tracker
-from oddwatch.detect.model import Carry, Model, settings_of
-from oddwatch.detect.packing import pack, unpack
+from oddwatch.detect.model import Model, settings_of
+from oddwatch.detect.packing import WITH_NAN, pack, unpack
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Blame, Bools, Incident, Lasting, Rows, Verdicts
+from oddwatch.detect.rows import Incident, Lasting, Rows, Verdicts
 from oddwatch.detect.schedule import Schedule
+from oddwatch.detect.score import Scored, carry_through, most_rows, score_all
+from oddwatch.detect.stacking import Record
 from oddwatch.detect.tuning import FIRST_ROWS, WINDOW_ROWS
 
 FORMAT = 2
 HEALTH_MEMORY = 20  # health looks back over the rows in which this many flags are promised
-CELLS = 50_000  # scored at a time
 
 
 @dataclass
 class State:
+    __pydantic_config__ = WITH_NAN
+
     schedule: Schedule
     incidents: Tracker
-    carry: Carry | None = None
-    model: tuple[int, ...] = ()  # tells which model `carry` belongs to
+    model: tuple[int, ...] = ()  # tells which model the stored carry belongs to
     flagged: float = 0.0  # fading counts of rows outside incidents
     judged: float = 0.0
 
@@ -61,25 +60,20 @@ class Stream:
             schedule.due = model is None and seen >= FIRST_ROWS
             self._state = State(schedule, Tracker.resume(incidents, resumed))
         else:
-            self._state = unpack(
-                state,
-                FORMAT,
-                (State, Schedule, Tracker, Pager, Absences, Open, Incident, Blame, Carry, Last, Memory),
-            )
-            if not isinstance(self._state, State):
-                raise ValueError("the stored bytes are not a stream's state")
-        own = self._state
+            self._state, carry = unpack(FORMAT, State, state)
+        own, self._carry = self._state, None if model is None else model.carry
         if model is None:
-            own.schedule.due |= own.carry is not None
-            own.carry = None
+            own.schedule.due |= bool(own.model)
+            own.model = ()
             return
-        if own.carry is None or own.model != _identity(model):
-            own.carry, own.model = model.carry, _identity(model)
+        if state is not None and own.model == _identity(model):
+            self._carry = Record(model.carry.layout, carry)
+        own.model = _identity(model)
         if model.origin.settings != settings_of(policy) and not own.schedule.failures:
             own.schedule.soon()
 
     def dump(self) -> bytes:
-        return pack(self._state, FORMAT)
+        return pack(FORMAT, self._state, [self._carry.data] if self._carry else [])
 
     @property
     def seen(self) -> int:
@@ -87,10 +81,10 @@ class Stream:
 
     @property
     def refit_due(self) -> bool:
+        if not (going := self._state.incidents.pager.open):
+            return self._state.schedule.due
         # While a real fault lasts there is nothing new to learn.
-        held = self.model and any(
-            one.incident.number in self.real for one in self._state.incidents.pager.open
-        )
+        held = self.model and any(one.incident.number in self.real for one in going)
         return (self._state.schedule.due and not held) or bool(self.lasting)
 
     @property
@@ -129,6 +123,11 @@ class Stream:
         reach = max(round(self.policy.window * clock.SECOND), WINDOW_ROWS * step)
         return max(schedule.now - reach, clock.EARLIEST)
 
+    @property
+    def earliest(self) -> int:
+        """No row is dated before this."""
+        return self._state.schedule.earliest
+
     def health(self) -> dict[str, Any]:
         """The share of recent rows flagged outside incidents, beside the share promised."""
         own, promised = self._state, self.policy.false_alarm_rate
@@ -147,46 +146,19 @@ class Stream:
             "state": word,
         }
 
-    def until_refit(self, rows: Rows) -> int:
-        """How many of these rows can be scored with no refit falling due before the last of them.
+    def stride(self, rows: Rows) -> int:
+        """How many of these rows to advance by at once, so that no refit falls due before the last of them.
 
         It stops where an incident could have lasted long enough to bring one, so none need be due then.
         """
-        if self.refit_due or not len(rows):
-            return 0
-        if self.model and len(rows) > 1:
+        if len(rows) <= 1:
+            return len(rows)
+        if self.model:
             waits = [self.model.origin.patience, *map(self._waits, self._state.incidents.pager.open)]
-            rows = rows[: max(1, int(min(waits)))]
-        return (
-            1
-            if len(rows) == 1
-            else self._state.schedule.first_due(rows, self.model, self.policy) or len(rows)
-        )
-
-    def advance(self, rows: Rows) -> Verdicts:
-        """Score rows with the current model, whether or not a refit is due."""
-        own, count, position = self._state, len(rows), self.seen
-        chi2, p_value, *limits = np.full((4, count), np.nan)
-        verdicts = Verdicts(chi2, p_value, np.zeros(count, bool), np.zeros(count, np.int64), *limits)
-        if count:
-            own.schedule.advance(rows, self.model, self.policy)
-        if self.model is None:
-            verdicts.incident[:] = own.incidents.newest
-            return verdicts
-        size = max(64, CELLS // len(self.model.names))
-        for start in range(0, count, size):
-            self._judge(self.model, rows[start : start + size], position + start, verdicts, start)
-        return verdicts
-
-    def adopt(self, model: Model, recent: Rows) -> None:
-        """Switch to a new model. `recent` is the rows advanced since its window ended."""
-        own = self._state
-        self._tried(len(recent))
-        self.model, own.model, own.carry = model, _identity(model), model.carry
-        size = max(64, CELLS // len(model.names))
-        for start in range(0, len(recent), size):
-            own.carry = model.score(recent[start : start + size], own.carry).carry
-        own.schedule.fitted(model)
+            rows = rows[: min(most_rows(self.model), len(rows) if self.refit_due else max(1, int(min(waits))))]
+        if self.refit_due:
+            return len(rows)
+        return self._state.schedule.first_due(rows, self.model, self.policy) or len(rows)
 
     def refit_failed(self) -> None:
         """Keep the old model, and try again after a while."""
@@ -199,29 +171,55 @@ class Stream:
             if self._waits(one) + ago <= 0 and (ago or not one.calm):
                 one.tried = self.seen
 
-    def _judge(self, model: Model, rows: Rows, position: int, verdicts: Verdicts, start: int) -> None:
-        """Fill in the verdicts from `start` on."""
-        own = self._state
-        scored = model.score(rows, own.carry or model.carry)
-        own.carry = scored.carry
-        numbers, features, changes = own.incidents.track(scored, position, self.policy, self.real)
-        part, anomaly = slice(start, start + len(rows)), scored.chi2 > model.limit
-        verdicts.chi2[part], verdicts.p_value[part] = scored.chi2, scored.p_value
-        verdicts.anomaly[part], verdicts.incident[part] = anomaly, numbers
-        verdicts.envelope[part], verdicts.page_at[part] = model.limit, model.page_at
-        verdicts.changes.extend(replace(change, row=start + change.row) for change in changes)
-        verdicts.features.update((start + row, names) for row, names in features.items())
-        self._tally(anomaly[numbers == 0])
-
-    def _tally(self, flags: Bools) -> None:
-        own, count = self._state, len(flags)
-        keep = 1 - self.policy.false_alarm_rate / HEALTH_MEMORY
+    def _tally(self, count: int, flagged: Sequence[int]) -> None:
+        """Of `count` more rows outside incidents, these were flagged."""
+        own, keep = self._state, 1 - self.policy.false_alarm_rate / HEALTH_MEMORY
         fade = keep**count
-        own.flagged = own.flagged * fade + sum(
-            keep ** (count - 1 - row) for row in flags.nonzero()[0].tolist()
-        )
+        own.flagged = own.flagged * fade + sum([keep ** (count - 1 - row) for row in flagged])
         own.judged = own.judged * fade + (1 - fade) / (1 - keep)
 
 
+def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
+    """Score each stream's rows with its current model, whether or not a refit is due."""
+    verdicts: dict[int, Verdicts] = {}
+    modelled: list[tuple[int, Model, Record]] = []
+    for index, (stream, own) in enumerate(zip(streams, rows, strict=True)):
+        stream._state.schedule.advance(own, stream.model, stream.policy)
+        if stream.model and stream._carry:
+            modelled.append((index, stream.model, stream._carry))
+        else:
+            verdicts[index] = Verdicts.warming_up(len(own), stream._state.incidents.newest)
+    indices, models, carries = zip(*modelled, strict=True) if modelled else ((), (), ())
+    for some, scoring, after in score_all(models, carries, [rows[index] for index in indices]):
+        anomaly = scoring.chi2[:, 0] > np.array([models[at].limit for at in some])[:, None]
+        odd = (anomaly.any(axis=1) | scoring.absent.any(axis=(1, 2))).tolist()
+        count, calm = anomaly.shape[1], np.zeros(anomaly.shape[1], np.int64)
+        for entity, (at, *scores) in enumerate(
+            zip(some, scoring.chi2[:, 0], scoring.p_value[:, 0], anomaly, strict=True)
+        ):
+            index, model = indices[at], models[at]
+            stream, tracker = streams[index], streams[index]._state.incidents
+            stream._carry = after[entity]
+            if odd[entity] or not tracker.idle:
+                scored = Scored(scoring, entity, model, rows[index])
+                numbers, features, changes = tracker.track(scored, stream.seen - count, stream.policy, stream.real)
+                flags = anomaly[entity, numbers == 0]
+                stream._tally(len(flags), flags.nonzero()[0].tolist())
+            else:
+                numbers, features, changes = calm, {}, []
+                stream._tally(count, ())
+            verdicts[index] = Verdicts(*scores, numbers, model.limit, model.page_at, features, changes)
+    return [verdicts[index] for index in range(len(streams))]
+
+
+def adopt(streams: Sequence[Stream], models: Sequence[Model], recent: Sequence[Rows]) -> None:
+    """Switch each stream to a new model. `recent` is the rows advanced since that model's window ended."""
+    carries = carry_through(models, [model.carry for model in models], recent)
+    for stream, model, carry, rows in zip(streams, models, carries, recent, strict=True):
+        stream._tried(len(rows))
+        stream.model, stream._state.model, stream._carry = model, _identity(model), carry
+        stream._state.schedule.fitted(model)
+
+
 def _identity(model: Model) -> tuple[int, ...]:
-    return model.origin.end, model.origin.rows, len(model.names)
+    return model.origin.end, model.origin.rows, len(model.names), len(model.carry.data)

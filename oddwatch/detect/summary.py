@@ -1,53 +1,53 @@
 """A model in plain, JSON-safe terms."""
 
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from oddwatch.detect.clock import DAY, HOUR, SECOND
-from oddwatch.detect.expected.habits import Cycle
-from oddwatch.detect.scoring.envelope import BAND
-
-if TYPE_CHECKING:
-    from oddwatch.detect.model import Model
+from oddwatch.detect.expected.profiles import Cycle
+from oddwatch.detect.model import Model, Parameters
+from oddwatch.detect.rows import Floats
+from oddwatch.detect.scoring.envelope import BAND, Plot
 
 CYCLES = {HOUR: "hourly", DAY: "daily", 7 * DAY: "weekly"}
+DECIMALS = 3  # are enough to draw
 
 
-def summarise(model: "Model") -> dict[str, Any]:
-    origin, baseline, envelope = model.origin, model.expectation.baseline, model.scorer.envelope
-    regimes, names = baseline.regimes, np.array(model.names, dtype=object)
-    labels = list(regimes.labels) or [f"regime {k + 1}" for k in range(regimes.centres.shape[1])]
-    rank = len(regimes.projection)
-    expected, seen, line, error = envelope.plot.astype(float)
+def summarise(model: Model, stacked: Parameters, entity: int, plot: Plot, plane: Floats | None) -> dict[str, Any]:
+    """`plane` is some rows in the regimes' projection."""
+    origin, names, baseline = model.origin, model.names, stacked.expectation.baseline
+    labels = list(origin.regimes) or [f"regime {k + 1}" for k in range(baseline.centres.shape[-1])]
+    rank = baseline.regimes.projection.shape[1]
+    expected, seen, line, error = plot.lines
+    drawn = np.array([expected, seen, line, line - BAND * error, line + BAND * error]).round(DECIMALS)
+
+    def having(values: Any) -> list[str]:
+        return list(compress(names, values[entity, :, 0].tolist()))
+
     summary = {
         "rows": origin.rows,
-        "features": list(model.names),
+        "features": list(names),
         "step": origin.step / SECOND,
         "regimes": labels,
         "wlda": f"{len(names)} features to {rank}" if rank else "identity",
         "wlda_components": rank,
-        "habits": {_name(habit.cycle): names[habit.features].tolist() for habit in baseline.habits},
-        "trends": names[baseline.slope[:, 0] != 0].tolist(),
-        "relations": [names[relation.pair].tolist() for relation in model.scorer.relations],
-        "rates": names[model.growth[:, 0] != 0].tolist(),
-        "counters": names[model.counters[:, 0]].tolist(),  # the declared ones: only these are shown as rates
-        "df": envelope.df,
+        "habits": {_name(one.cycle): [names[i] for i in one.features] for one in model.profiles.habits},
+        "trends": having(baseline.slope),
+        "relations": [[names[i] for i in one.pair[entity, :, 0]] for one in stacked.scorer.relations],
+        "rates": having(stacked.growth),
+        "counters": having(stacked.counters),  # the declared ones: only these are shown as rates
+        "df": len(names),
         "limit": model.limit,
         "page_at": model.page_at,
-        "tail": "fitted" if envelope.heavy else "chi-square",
+        "tail": "fitted" if plot.heavy else "chi-square",
         "accept_after": origin.patience * origin.step / SECOND,
-        "quantiles": {
-            "expected": expected.tolist(),
-            "seen": seen.tolist(),
-            "line": line.tolist(),
-            "low": (line - BAND * error).tolist(),
-            "high": (line + BAND * error).tolist(),
-        },
+        "quantiles": dict(zip(("expected", "seen", "line", "low", "high"), drawn.tolist(), strict=True)),
     }
-    if rank:
-        x, y, regime = origin.sample.tolist()
+    if plane is not None:
+        x, y, regime = plane.round(DECIMALS).tolist()
         summary["projection"] = {"x": x, "y": y, "regime": [labels[int(k)] for k in regime]}
     return summary
 

@@ -1,15 +1,16 @@
-"""A window made ready for fitting: its features, its time scales, and which cells count as normal."""
+"""Windows made ready for fitting: their features, their time scales, and which cells count as normal."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected.readings import tidy
-from oddwatch.detect.rows import Bools, Floats, Ints, Lasting, Window
-from oddwatch.detect.window import window_runs
+from oddwatch.detect.rows import Bools, Floats, Ints, Labels, Lasting, Window
+from oddwatch.detect.stacking import stack_arrays
+from oddwatch.detect.window import thin
 
 
 @dataclass(frozen=True)
@@ -22,24 +23,42 @@ class Purpose:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    names: tuple[str, ...]
+    """One entity's window, or several that are fitted together.
+
+    Then `cells` is entities x features x rows, and the four arrays after it are entities x 1 x rows. The
+    rest is the first entity's, and `each` has every entity's own.
+    """
+
     cells: Floats  # features x rows
     times: Ints
     local: Ints  # the same on the monitor's wall clock
-    labels: NDArray[np.object_]
-    positions: Ints
     incident: Ints
     faults: Bools  # rows of long incidents. Short ones may be spikes that a feature always has.
-    accepted: tuple[Lasting, ...]
+    window: Window
+    names: tuple[str, ...]
+    labels: Labels
+    positions: Ints
     churn: bool  # several features of the window have gone, and are left out
     thinned: bool
     step: int
     purpose: Purpose
+    accepted: tuple[Lasting, ...] = ()  # incidents whose rows count as normal
+    each: tuple["Training", ...] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.positions)
 
     @property
     def length(self) -> int:
         """Rows that the window spans, those thinned out included."""
         return int(self.positions[-1] - self.positions[0]) + 1
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for those that can be fitted together."""
+        plain = self.count == self.length and not self.accepted
+        return (self.cells.shape, self.step, self.thinned) if plain else self
 
     @cached_property
     def days(self) -> Ints:
@@ -50,21 +69,23 @@ class Training:
     @cached_property
     def latest(self) -> slice:
         """The rows that were not thinned out, which show how one row follows from another."""
-        return slice(-round(tuning.WHOLE_SHARE * len(self.times)) if self.thinned else 0, None)
+        return slice(-round(tuning.WHOLE_SHARE * self.count) if self.thinned else 0, None)
 
     @cached_property
     def normal(self) -> Bools:
         """The cells that show how features vary."""
-        normal = np.tile(~self.faults, (len(self.names), 1))
+        normal = np.broadcast_to(~self.faults, self.cells.shape).copy()
         for change in self.accepted:
-            normal[:, self.rows_of(change)] |= ~np.isin(self.names, change.others)[:, None]
-        normal[normal[:, self.latest].sum(axis=1) < tuning.FEWEST_ROWS] = True
+            normal[..., self.rows_of(change)] |= ~np.isin(self.names, change.others)[:, None]
+        if self.faults.any():
+            normal[normal[..., self.latest].sum(axis=-1) < tuning.FEWEST_ROWS] = True
         return normal
 
-    @property
+    @cached_property
     def calm(self) -> Bools:
         """The rows that are in no incident, or in one that was accepted."""
-        return np.isin(self.incident, [0, *(change.number for change in self.accepted)])
+        calm: Bools = self.incident == 0
+        return calm | np.isin(self.incident, [one.number for one in self.accepted]) if self.accepted else calm
 
     @property
     def recently_accepted(self) -> list[Lasting]:
@@ -76,59 +97,88 @@ class Training:
 
     def masked(self, values: Floats) -> Floats:
         """`values`, which end at the window's last row, with only their normal cells."""
-        normal = self.normal[:, -values.shape[1] :]
+        normal = self.normal[..., -values.shape[-1] :]
         return values if normal.all() else np.where(normal, values, np.nan)
 
 
-def prepare(window: Window, timezone: str, purpose: Purpose) -> Training:
-    rows = window.rows
-    filled = np.isfinite(rows.values)
-    keep = filled.any(axis=1) if not filled.all() else np.ones(len(rows), bool)
-    step = clock.usual_step(rows.times[keep])
-    if purpose.timed and len(rows) > clock.VOTES and (np.diff(rows.times) < 0).any():
-        # Rows dated far from their neighbours would stretch every time scale.
-        middle = clock.steady(np.pad(rows.times, clock.VOTES // 2, "reflect"), rows.times[:0])
-        keep &= np.abs(rows.times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step)
-    kept = np.flatnonzero(keep)
-    most = min(tuning.MOST_ROWS, max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, len(rows.names))))
-    if len(kept) > most:
-        kept = np.concatenate([kept[start:end] for start, end in window_runs(0, len(kept), most)])
-
-    whole = len(kept) == len(rows)
-    cells = tidy((rows.values if whole else rows.values[kept]).T)
-    seen = ~np.isnan(cells)
-    counts = seen.sum(axis=1)
-    # A feature that has been away for long, by its own pace too, has gone. Keeping it would grow the model.
-    away = seen[:, ::-1].argmax(axis=1) if seen.size else counts
-    pace = (len(kept) - away - seen.argmax(axis=1)) / np.maximum(counts, 1) if seen.size else counts
-    gone = purpose.ordered & (away > np.maximum(2 * tuning.PATIENCE // step, tuning.FIRST_ROWS * pace))
-    enough = np.flatnonzero((counts >= tuning.FEWEST_ROWS) & ~gone)
-    if not len(enough):
-        raise ValueError(f"a model needs a feature with at least {tuning.FEWEST_ROWS} values")
-    order = sorted(enough, key=lambda i: rows.names[i])
-    incident, positions, times = window.incident[kept], window.positions[kept], rows.times[kept]
-    return Training(
-        names=tuple(rows.names[i] for i in order),
-        cells=cells if order == list(range(len(cells))) else cells[order],
-        times=times,
-        local=clock.local(times, timezone),
-        labels=rows.labels[kept],
-        positions=positions,
-        incident=incident,
-        faults=_faults(incident > 0, window.anomaly[kept], positions, step),
-        accepted=(),
-        churn=len(np.unique(away[gone] // tuning.LASTING_ROWS)) >= tuning.CHURN,
-        thinned=bool(positions[-1] - positions[0] >= most),
-        step=step,
-        purpose=purpose,
+def together(each: Sequence[Training]) -> Training:
+    """Trainings of the same `shape`, as one."""
+    return replace(
+        each[0],
+        cells=stack_arrays([one.cells for one in each]),
+        times=stack_arrays([one.times for one in each])[:, None],
+        local=stack_arrays([one.local for one in each])[:, None],
+        incident=stack_arrays([one.incident for one in each])[:, None],
+        faults=stack_arrays([one.faults for one in each])[:, None],
+        each=tuple(each),
     )
 
 
-def _faults(marked: Bools, anomaly: Bools, positions: Ints, step: int) -> Bools:
+def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: Purpose) -> Training:
+    """`earlier` are the changes that the model before had accepted."""
+    rows = window.rows
+    filled = np.isfinite(rows.values)
+    complete = filled.all() and filled.size > 0
+    keep = np.ones(len(rows), bool) if complete else filled.any(axis=1)
+    step = clock.usual_step(rows.times[keep])
+    if purpose.timed and len(rows) > clock.VOTES and (rows.times[1:] < rows.times[:-1]).any():
+        # Rows dated far from their neighbours would stretch every time scale.
+        middle = clock.steady(np.pad(rows.times, clock.VOTES // 2, "reflect"), rows.times[:0])
+        keep &= np.abs(rows.times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step)
+    most = min(tuning.MOST_ROWS, max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, len(rows.names))))
+    kept = keep.nonzero()[0]
+    kept = kept[thin(0, len(kept), most)]
+    used = window if len(kept) == len(rows) else window[kept]
+
+    cells = tidy(used.rows.values.T)
+    counts, gone = (np.full(len(cells), len(kept)), np.zeros(len(cells), int)) if complete else _stays(cells, step)
+    gone *= purpose.ordered
+    enough = ((counts >= tuning.FEWEST_ROWS) & (gone == 0)).nonzero()[0].tolist()
+    if not enough:
+        raise ValueError(f"a model needs a feature with at least {tuning.FEWEST_ROWS} values")
+    order, positions = sorted(enough, key=rows.names.__getitem__), used.positions
+    accepted = (*(change for change in earlier if change.end > positions[0]), *window.lasting)
+    return Training(
+        cells=cells if order == list(range(len(cells))) else cells[order],
+        times=used.rows.times,
+        local=clock.local(used.rows.times, timezone),
+        incident=used.incident,
+        faults=_faults(used, step),
+        window=window,
+        names=tuple(rows.names[i] for i in order),
+        labels=used.rows.labels,
+        positions=positions,
+        churn=len(set((gone[gone > 0] // tuning.LASTING_ROWS).tolist())) >= tuning.CHURN,
+        thinned=bool(positions[-1] - positions[0] >= most),
+        step=step,
+        purpose=purpose,
+        accepted=tuple({change.number: change for change in accepted}.values()),
+    )
+
+
+def _stays(cells: Floats, step: int) -> tuple[Ints, Ints]:
+    """How many values each feature has, and for how many rows it has been gone, or 0.
+
+    One that has been away for long, by its own pace too, has gone. Keeping it would grow the model.
+    """
+    seen = ~np.isnan(cells)
+    counts = seen.sum(axis=1)
+    if not seen.size:
+        return counts, 0 * counts
+    away = seen[:, ::-1].argmax(axis=1)
+    pace = (seen.shape[1] - away - seen.argmax(axis=1)) / np.maximum(counts, 1)
+    return counts, away * (away > np.maximum(2 * tuning.PATIENCE // step, tuning.FIRST_ROWS * pace))
+
+
+def _faults(window: Window, step: int) -> Bools:
     """The incidents that have yet to end, or in which rows stayed odd for too long to be spikes."""
+    marked, positions = window.incident > 0, window.positions
+    if not marked.any():
+        return marked
     faults, longest = np.zeros(len(marked), bool), max(tuning.SPIKE_ROWS, tuning.LASTING // step)
     for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
-        share, rows = anomaly[start:end].mean(), positions[min(end, len(marked) - 1)] - positions[start]
+        share = window.anomaly[start:end].mean()
+        rows = positions[min(end, len(marked) - 1)] - positions[start]
         if end == len(marked) or (share > 0.5 and share * rows > longest):
             faults[max(0, start - tuning.LASTING_ROWS) : end] = True  # it began before it paged
     return faults

@@ -3,7 +3,7 @@
 Times are microseconds. A spread is a feature's usual error, as a root mean square.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oddwatch.detect.clock import DAY, HOUR
 
@@ -109,13 +109,13 @@ DRIFTING = 1.4  # a pair is dropped if its held-out distances are this many time
 
 
 class Shape(NamedTuple):
-    """An OC-KFD's settings. The kernel's are relative to the whitened rows."""
+    """An OC-KFD's settings. The kernel's are relative to the whitened rows, and may be one for each entity."""
 
     ridge: float  # added to each feature's variance before whitening
     rows: int  # fitted at most
     landmarks: int
-    width: float  # sigma over the typical squared distance between rows
-    blur: float  # gamma as the variance that it adds to each axis: sigma * gamma / 2n
+    width: Any  # sigma over the typical squared distance between rows
+    blur: Any  # gamma as the variance that it adds to each axis: sigma * gamma / 2n
     linear: float  # the linear term's weight: it keeps growing where the kernel's levels off
 
 

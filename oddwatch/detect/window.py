@@ -3,18 +3,19 @@
 import numpy as np
 
 from oddwatch.detect import robust, tuning
+from oddwatch.detect.rows import Ints
 
 
-def window_runs(first: int, last: int, most: int = tuning.MOST_ROWS) -> list[tuple[int, int]]:
-    """The half-open runs of positions to load, out of the window [first, last).
+def thin(first: int, end: int, most: int = tuning.MOST_ROWS) -> Ints:
+    """At most `most` of the positions [first, end), in order.
 
-    Most of the rows are the latest ones, whole. The rest are short runs from all over the window.
+    Most are the latest ones, whole. The rest are short runs from all over the window. A run's rank depends
+    only on its position, so the next refit wants much the same runs, and need not read them again.
     """
-    if last - first <= most:
-        return [(first, last)] if last > first else []
+    if end - first <= most:
+        return np.arange(first, end)
     latest, size = round(most * tuning.WHOLE_SHARE), tuning.RUN_ROWS
-    runs = robust.sample((last - latest - first) // size, (most - latest) // size)
-    return [
-        *((start, start + size) for start in np.unique(first + size * runs).tolist()),
-        (last - latest, last),
-    ]
+    runs, wanted = np.arange(-(-first // size), (end - latest) // size), (most - latest) // size
+    if len(runs) > wanted:
+        runs = np.sort(runs[np.argpartition(runs * robust.GOLDEN % 1, wanted)[:wanted]])
+    return np.concatenate([(size * runs[:, None] + np.arange(size)).ravel(), np.arange(end - latest, end)])

@@ -3,7 +3,6 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from oddwatch.detect.methods.ockfd import kernel
-from oddwatch.detect.packing import pack, unpack
 
 
 @pytest.fixture
@@ -82,11 +81,11 @@ def test_far_rows_level_off_above_the_training_rows(X):
     assert far[0] > model.mahalanobis(X).max()
 
 
-def test_survives_storage_as_arrays(X, new):
-    model = kernel.fit(X, X[:20], 5, 1)
-    loaded = unpack(pack(model, 1), 1, [kernel.KernelModel])
-    np.testing.assert_array_equal(loaded.mahalanobis(new), model.mahalanobis(new))
-    assert loaded.df == model.df
+def test_stacked_models_give_what_each_gives_alone(X, new):
+    tables, sigmas = np.stack([X, X[::-1] * [1, 2, 0]]), np.reshape([5.0, 300.0], (2, 1, 1))
+    together = kernel.fit(tables, tables[:, :20], sigmas, 1 / sigmas).mahalanobis(np.stack([new, new]))
+    for own, sigma, found in zip(tables, sigmas.ravel(), together, strict=True):
+        np.testing.assert_allclose(found, kernel.fit(own, own[:20], sigma, 1 / sigma).mahalanobis(new), 1e-5)
 
 
 def test_typical_distance_ignores_repeated_rows(X):

@@ -1,17 +1,20 @@
 """Puts baseline, level and spread together: each cell's expected value, its band and its deviation."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.expected.baseline import Baseline, fit_baseline
-from oddwatch.detect.expected.changes import is_moving, settle, way_back
+from oddwatch.detect.expected.baseline import Baseline
+from oddwatch.detect.expected.changes import way_back
 from oddwatch.detect.expected.level import Level, fit_level
+from oddwatch.detect.expected.profiles import Profiles, look_up
 from oddwatch.detect.expected.readings import Readings
+from oddwatch.detect.expected.regimes import of_regime
 from oddwatch.detect.expected.spread import Spread, fit_spread
-from oddwatch.detect.expected.units import SINGLE_RANGE, Units, find_units
-from oddwatch.detect.rows import Floats, Ints, Labels, Lasting
+from oddwatch.detect.expected.units import SINGLE_RANGE, Units
+from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.training import Training
 
 
@@ -21,25 +24,48 @@ class Memory:
 
     level: Floats
     lost: Floats  # how much of the level a gap has made unknown
-    regime: int
+    regime: Ints
     back: Floats  # how far a feature has gone back on an accepted change
 
 
 @dataclass(frozen=True, eq=False)
+class Setting:
+    """What the rows' times and labels alone tell."""
+
+    times: Ints
+    labelled: Ints  # the regime that a row's label names, or -1
+    habits: Floats  # this and the next two are as in Profiles
+    edges: Floats
+    hours: Floats
+
+    @classmethod
+    def of(cls, profiles: Sequence[Profiles], times: Ints, local: Ints, labelled: Ints, width: int) -> "Setting":
+        kinds = zip(*profiles, strict=True)
+        return cls(times, labelled, *(look_up(kind, times, local, width) for kind in kinds))
+
+
+@dataclass(frozen=True, eq=False)
 class Deviations:
-    """Features x rows, with NaN for an empty cell."""
+    """Entities x features x rows, with NaN for an empty cell."""
 
     spreads: Floats  # from the expected value
     residuals: Floats  # from the baseline
     scaled: Floats  # the readings, on the model's scale
-    regime: Ints
-    sides: Floats  # see Regimes.sides
-    # The rest is for the band, which is worked out only when asked for.
+    sides: Floats  # see Regimes
+
+
+@dataclass(frozen=True, eq=False)
+class Workings:
+    """What the band is made from. It is worked out only when asked for."""
+
+    regimes: Ints  # before the first row, and then at each
+    labelled: Ints
+    by_time: Floats
+    hours: Floats
     level: Floats
     home: Floats
     added: Floats  # to the spread
     back: Floats  # as Memory has it before each row
-    before: int  # the regime before the first row
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,54 +74,56 @@ class Expectation:
     baseline: Baseline
     level: Level
     spread: Spread
-    width: Floats  # 2 x features x 1: the band's edges, in spreads
+    width: Floats  # the band's two edges, in spreads
 
     def deviate(
-        self, read: Readings, times: Ints, local: Ints, labels: Labels, memory: Memory, single: bool
-    ) -> tuple[Deviations, Memory]:
+        self, read: Readings, setting: Setting, memory: Memory, single: bool
+    ) -> tuple[Deviations, Workings, Memory]:
         """`single` allows float32."""
-        scaled = self.units.scale(read.values)
-        if single and np.fmax.reduce(np.abs(scaled), None, initial=0) < SINGLE_RANGE**1.5:
+        baseline, scaled = self.baseline, self.units.scale(read.values)
+        if single and max(-np.fmin.reduce(scaled, None), np.fmax.reduce(scaled, None)) < SINGLE_RANGE**1.5:
             scaled = scaled.astype("f4")
-        regime = self.baseline.regimes.assign(scaled, labels)
-        usual = self.baseline.usual(regime, times, local)
-        residuals, back, gaps = scaled - usual, self.baseline.former, read.elapsed > self.spread.gap
-        leapt = np.zeros((1, 1), bool)
+        regime = baseline.regimes.assign(scaled, setting.labelled)
+        by_time = baseline.with_trend(setting.habits, setting.times)
+        usual = baseline.usual(regime, by_time)
+        residuals, back, gaps = scaled - usual, baseline.former, read.elapsed > self.spread.gap
+        leapt = None
         if back.any():
             own = way_back(residuals, back)
             residuals -= own
             back = robust.hold(own, np.isnan(scaled), memory.back)
             # After a leap back the recent level is unknown, as after a gap.
-            leapt = np.abs(np.diff(back)) > np.abs(self.baseline.former) / tuning.MARGIN
+            leapt = np.abs(np.diff(back)) > np.abs(baseline.former) / tuning.MARGIN
             gaps = gaps | leapt
         level, doubt, home, state = self.level.follow(residuals, memory.level)
-        level = self.baseline.bounded(usual, level)
+        level = baseline.bounded(usual, level)
         added, lost = self.spread.after_gaps(gaps, memory.lost)
-        added = added + doubt + self.baseline.doubt(times, local)
-        spreads = self.spread.steady(usual + level, regime, local)
-        spreads += added
-        np.divide(_beyond(residuals - level, home), spreads, out=spreads)
-        sides = self.baseline.regimes.sides(regime)
-        found = Deviations(
-            spreads, residuals, scaled, regime, sides, level, home, added * ~leapt, back, memory.regime
+        added = added + doubt + setting.edges
+        spreads = _beyond(residuals - level, home)
+        spreads /= self.spread.steady(usual + level, regime, setting.hours) + added
+        regimes = np.concatenate([memory.regime, regime], axis=-1)
+        added = added if leapt is None else added * ~leapt
+        return (
+            Deviations(spreads, residuals, scaled, of_regime(baseline.regimes.sides, regime)),
+            Workings(regimes, setting.labelled, by_time, setting.hours, level, home, added, back),
+            Memory(state, lost, regime[..., -1:], back[..., -1:]),
         )
-        return found, Memory(state, lost, int(regime[-1]), back[:, -1:].copy())
 
-    def band(self, found: Deviations, rows: Ints, times: Ints, local: Ints, labels: Labels) -> Floats:
+    def band(self, scaled: Floats, workings: Workings, rows: Ints) -> Floats:
         """Expected, low and high at `rows`, as readings. None of them uses the cell that it is for."""
-        regime = found.regime[rows]
-        if self.baseline.centres.shape[1] > 1:
-            before = np.append(found.before, found.regime)[rows]
-            regime = self.baseline.regimes.foresee(found.scaled[:, rows], labels[rows], before)
-        expected = self.baseline.usual(regime, times[rows], local[rows]) + found.level[:, rows]
-        spread = self.spread.steady(expected, regime, local[rows])
-        spread += np.broadcast_to(found.added, found.level.shape)[:, rows]
+
+        def at(values: Floats | Ints) -> Floats:
+            return np.asarray(values if values.shape[-1] == 1 else values.take(rows, axis=-1))
+
+        before = workings.regimes.take(rows, axis=-1)
+        regime = self.baseline.regimes.foresee(at(scaled), workings.labelled.take(rows, axis=-1), before)
+        expected = self.baseline.usual(regime, at(workings.by_time)) + at(workings.level)
+        spread = self.spread.steady(expected, regime, at(workings.hours)) + at(workings.added)
         if (former := self.baseline.former).any():
             # Near either level, how far back the last row was is mere noise.
-            back, near = found.back[:, rows], tuning.LEAST_WIDTH * spread
+            back, near = at(workings.back), tuning.LEAST_WIDTH * spread
             expected += np.select([np.abs(back) < near, np.abs(back - former) < near], [0, former], back)
-        home = np.broadcast_to(found.home, found.level.shape)[:, rows]
-        low, high = expected + self.width * spread
+        home, (low, high) = at(workings.home), expected + self.width * spread
         band = np.stack([expected, low + np.minimum(home, 0), high + np.maximum(home, 0)])
         return np.asarray(self.units.origin + self.units.size * band)
 
@@ -104,45 +132,44 @@ def _beyond(errors: Floats, home: Floats) -> Floats:
     return errors - way_back(errors, home) if home.any() else errors
 
 
-def fit_expectation(
-    read: Readings,
+def fit_band(
+    units: Units,
+    baseline: Baseline,
+    profiles: Sequence[Profiles],
+    scaled: Floats,
+    residuals: Floats,
+    regime: Ints,
+    elapsed: Floats,
     training: Training,
-    earlier: tuple[Lasting, ...],
-    lasting: tuple[Lasting, ...],
-    patience: int,
-    seed: int,
-) -> tuple[Expectation, Training, Deviations, Memory]:
-    """Also the training rows with the changes that were accepted, and the deviations of the latest ones."""
-    accepted = {change.number: change for change in (*earlier, *lasting)}
-    training = replace(training, accepted=tuple(accepted.values()))
-    units = find_units(read.values, training)
-    scaled = units.scale(read.values).clip(-SINGLE_RANGE, SINGLE_RANGE).astype("f4")
-    baseline, rest, regime = fit_baseline(scaled, training, seed)
-    if moving := [change for change in lasting if is_moving(rest, training, change, patience)]:
-        # Their rows were taken as normal, so the fit starts again without them.
-        lasting = tuple(change for change in lasting if change not in moving)
-        return fit_expectation(read, training, earlier, lasting, patience, seed)
-    baseline, residuals = settle(baseline, rest, regime, training)
-    level, (levels, doubt, home, state) = fit_level(residuals, units.quantum, training)
+) -> tuple[Expectation, list[Profiles], Deviations, Memory]:
+    """Adds the level and the spread to a baseline, which has left these residuals.
 
-    latest = training.latest
-    scaled, residuals, regime = scaled[:, latest], residuals[:, latest], regime[latest]
-    times, local, elapsed = training.times[latest], training.local[latest], read.elapsed[:, latest]
-    usual = baseline.usual(regime, times, local)
+    Also returns the profiles with the spread's, and the deviations of the latest rows.
+    """
+    level, (levels, doubt, home, state) = fit_level(residuals, units.quantum, training)
+    scaled, residuals, regime, elapsed, times, local = (
+        part[..., training.latest]
+        for part in (scaled, residuals, regime, elapsed, training.times, training.local)
+    )
+    width, regimes = scaled.shape[1], baseline.centres.shape[-1]
+    setting = Setting.of(profiles, times, local, regime, width)
+    usual = baseline.usual(regime, baseline.with_trend(setting.habits, times))
     levels = baseline.bounded(usual, levels)
     expected, errors = usual + levels, _beyond(residuals - levels, home)
-    spread = fit_spread(errors, expected, levels, regime, elapsed, units.quantum, training)
+    spread, hours = fit_spread(errors, expected, levels, regime, regimes, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
     added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
-    added = added + doubt + baseline.doubt(times, local)
-    errors /= spread.steady(expected, regime, local) + added
-    sides = baseline.regimes.sides(regime)
-    found = Deviations(errors, residuals, scaled, regime, sides, levels, home, added, nothing, 0)
-    expectation = Expectation(units, baseline, level, spread, _width(training.masked(errors)))
-    return expectation, training, found, Memory(state, lost, int(regime[-1]), nothing)
+    steady = spread.steady(expected, regime, look_up(hours, times, local, width))
+    errors /= steady + (added + doubt + setting.edges)
+    return (
+        Expectation(units, baseline, level, spread, _width(training.masked(errors))),
+        [own._replace(hours=more) for own, more in zip(profiles, hours, strict=True)],
+        Deviations(errors, residuals, scaled, of_regime(baseline.regimes.sides, regime)),
+        Memory(state.astype(float), lost.astype(float), regime[..., -1:], nothing.astype(float)),
+    )
 
 
 def _width(deviations: Floats) -> Floats:
-    count, signs = deviations.shape[1], np.array([[[-1]], [[1]]])
-    edges = robust.quantiles(deviations[:, robust.sample(count)], tuning.BAND_SHARE, 1 - tuning.BAND_SHARE)
-    return np.asarray(signs * np.fmax(signs * edges, tuning.LEAST_WIDTH) * (1 + tuning.YOUTH / 5 / count))
+    signs, young = np.array([-1, 1], "f4").reshape(2, 1, 1, 1), 1 + tuning.YOUTH / 5 / deviations.shape[-1]
+    edges = robust.quantiles(robust.some(deviations), tuning.BAND_SHARE, 1 - tuning.BAND_SHARE)
+    return np.asarray(signs * np.fmax(signs * edges, tuning.LEAST_WIDTH) * young)

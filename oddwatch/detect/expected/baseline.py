@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.expected.habits import Habit, find_habits
-from oddwatch.detect.expected.regimes import Regimes, find_regimes
+from oddwatch.detect.expected.habits import find_habits
+from oddwatch.detect.expected.profiles import Profiles
+from oddwatch.detect.expected.regimes import Regimes, of_regime
 from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.training import Training
 
@@ -14,11 +15,10 @@ from oddwatch.detect.training import Training
 @dataclass(frozen=True, eq=False)
 class Baseline:
     regimes: Regimes
-    centres: Floats  # features x regimes
-    habits: tuple[Habit, ...]
+    centres: Floats  # entities x features x regimes
     slope: Floats  # per microsecond
-    span: tuple[int, int]  # of the rows fitted; a trend is followed for as long again
-    bounds: Floats  # 2 x features x 1: a floor or a ceiling that a feature rests on, such as 0 or 100%
+    span: Ints  # the first and last time fitted; a trend is followed for as long again
+    bounds: Floats  # a floor and a ceiling that a feature rests on, such as 0 and 100%
     former: Floats  # the way back to the level before an accepted change, which is no anomaly; or 0
 
     def bounded(self, usual: Floats, level: Floats) -> Floats:
@@ -27,59 +27,43 @@ class Baseline:
             return level
         return level.clip(self.bounds[0] - usual, self.bounds[1] - usual)
 
-    def usual(self, regime: Ints, times: Ints, local: Ints) -> Floats:
-        """`regime` is that of each row, or of each cell."""
-        usual = (
-            np.take_along_axis(self.centres, np.atleast_2d(regime), 1)
-            if regime.any()
-            else self.centres[:, :1].repeat(len(times), 1)
-        )
-        if self.slope.any():
-            start, end = self.span
-            usual += (times.clip(start, 2 * end - start) - end) * self.slope
-        for habit in self.habits:
-            usual[habit.features] += habit.profile.take(habit.cycle.place(times, local)[1], axis=1)
-        return usual
+    def with_trend(self, habits: Floats, times: Ints) -> Floats:
+        if not self.slope.any():
+            return habits
+        start, end = self.span
+        return np.asarray(habits + (times.clip(start, 2 * end - start) - end).astype("f4") * self.slope)
 
-    def doubt(self, times: Ints, local: Ints) -> Floats:
-        """What is added to the spread at the steep parts of cycles that do not keep in step with the rows."""
-        doubt = np.zeros((len(self.centres), 1), "f4")
-        for habit in self.habits:
-            if habit.edges.size:
-                doubt = doubt + np.zeros(len(times), "f4")
-                doubt[habit.features] += habit.edges.take(habit.cycle.place(times, local)[1], axis=1)
-        return doubt
+    def usual(self, regime: Ints, by_time: Floats) -> Floats:
+        """`regime` is that of each row, or of each cell. `by_time` is habits and trend."""
+        return np.asarray(of_regime(self.centres, regime) + by_time)
 
 
-def fit_baseline(values: Floats, training: Training, seed: int) -> tuple[Baseline, Floats, Ints]:
-    """The baseline, the residuals that it would have left had the rows been new, and each row's regime."""
-    times, regimes = training.times, find_regimes(values, training, seed)
-    regime, centres = regimes.assign(values, training.labels), regimes.centres
-    rest = values - centres[:, regime] if regime.any() else values - centres[:, :1]
-    slope = np.zeros((len(values), 1), "f4")
-    habits: tuple[Habit, ...] = ()
-    if training.purpose.timed:
-        if (slope := _trend(rest, training)).any():
-            rest -= (times - times[-1]).astype("f4") * slope
-        habits, rest = find_habits(rest, training)
-    span = (int(times.min()), int(times[-1]))
-    return Baseline(regimes, centres, habits, slope, span, _bounds(values, slope), 0 * slope), rest, regime
+def fit_baseline(
+    values: Floats, regimes: Regimes, regime: Ints, training: Training
+) -> tuple[Baseline, list[Profiles], Floats]:
+    """The baseline, each entity's habits, and the residuals that they would have left on new rows."""
+    rest = values - of_regime(regimes.centres, regime)
+    slope, profiles = np.zeros_like(rest[..., :1]), [Profiles()] * len(values)
+    for entity, own in enumerate(training.each if training.purpose.timed else ()):
+        if training.days[0] + 1 >= tuning.TREND_DAYS:
+            slope[entity] = _trend(rest[entity], own)
+            rest[entity] -= (own.times - own.times[-1]).astype("f4") * slope[entity]
+        profiles[entity] = find_habits(rest[entity], own)
+    span = np.stack([training.times.min(axis=-1, keepdims=True), training.times[..., -1:]])
+    return Baseline(regimes, regimes.centres, slope, span, _bounds(values, slope), 0 * slope), profiles, rest
 
 
 def _bounds(values: Floats, slope: Floats) -> Floats:
-    ends = np.stack([np.fmin.reduce(values, 1, keepdims=True), np.fmax.reduce(values, 1, keepdims=True)])
-    some = values[:, robust.sample(values.shape[1])]
-    inner = robust.quantiles(some, tuning.RESTING, 1 - tuning.RESTING)
+    ends = np.stack([np.fmin.reduce(values, -1, keepdims=True), np.fmax.reduce(values, -1, keepdims=True)])
+    inner = robust.quantiles(robust.some(values), tuning.RESTING, 1 - tuning.RESTING)
     rests = np.abs(ends - inner) < tuning.RESTING / tuning.MARGIN * (inner[1] - inner[0])
-    return np.where(rests & (slope == 0), ends, np.array([[[-np.inf]], [[np.inf]]], "f4"))
+    return np.where(rests & (slope == 0), ends, np.array([-np.inf, np.inf], "f4").reshape(2, 1, 1, 1))
 
 
 def _trend(values: Floats, training: Training) -> Floats:
     """The slope of each feature that moves the same way, at much the same pace, all through the window."""
-    days = int(training.days[0]) + 1
-    if days < tuning.TREND_DAYS:
-        return np.zeros((len(values), 1), "f4")
     # Blocks of whole days, so that daily habits cancel.
+    days = int(training.days[0]) + 1
     size = max(1, days // tuning.TREND_BLOCKS)
     block = np.minimum(training.days // size, days // size - 1)
     medians = robust.block_medians(values, block, 256)[0]

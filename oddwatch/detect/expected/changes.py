@@ -7,6 +7,7 @@ import numpy as np
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY
 from oddwatch.detect.expected.baseline import Baseline
+from oddwatch.detect.expected.regimes import of_regime
 from oddwatch.detect.rows import Bools, Floats, Ints, Lasting
 from oddwatch.detect.training import Training
 
@@ -16,9 +17,22 @@ def way_back(residuals: Floats, former: Floats) -> Floats:
     return residuals.clip(np.minimum(former, 0), np.maximum(former, 0))
 
 
-def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -> tuple[Baseline, Floats]:
-    """Both measured from the level that holds now, as if accepted changes had always been so."""
+def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -> Baseline:
+    """Moves the baseline, and its residuals in `rest`, to the level that holds now."""
     former = np.zeros_like(baseline.former)
+    if training.accepted:  # such an entity is fitted alone
+        former[0] = _undo_changes(rest[0], training.each[0])
+    count = baseline.centres.shape[-1]
+    some, normal, of = (robust.some(part, count * tuning.SAMPLE) for part in (rest, training.normal, regime))
+    medians = [robust.median(np.where(normal & (of == number), some, np.nan)) for number in range(count)]
+    levels = robust.fill(np.concatenate(medians, axis=-1), 0)
+    rest -= of_regime(levels, regime)
+    return replace(baseline, centres=baseline.centres + levels, former=former)
+
+
+def _undo_changes(rest: Floats, training: Training) -> Floats:
+    """Shifts `rest` as if accepted changes had always been so. Returns the way back on the recent ones."""
+    former = np.zeros_like(rest[:, :1])
     for change in training.accepted:
         rows = training.rows_of(change)
         lately = max(tuning.LASTING_ROWS, tuning.PATIENCE // training.step // 2)
@@ -40,14 +54,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
         rest[moved] += shift * stays
         if training.times[-1] - training.times[rows.stop - 1] < tuning.WAY_BACK:
             former[moved] = -shift * stays
-    levels = np.zeros_like(baseline.centres)
-    for k in np.unique(regime):
-        own = np.flatnonzero(regime == k)
-        own = own[robust.sample(len(own))]
-        normal = np.where(training.normal[:, own], rest[:, own], np.nan)
-        levels[:, k, None] = robust.fill(robust.median(normal), 0)
-    rest -= levels[:, regime] if regime.any() else levels[:, :1]
-    return replace(baseline, centres=baseline.centres + levels, former=former), rest
+    return former
 
 
 def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) -> bool:

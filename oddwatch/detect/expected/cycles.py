@@ -15,14 +15,14 @@ TRIALS = 21  # lengths tried at a time, to make one exact
 def find_cycles(values: Floats, training: Training) -> list[tuple[float, Ints]]:
     """Each likely length, with the features that show it. A habit must still prove itself."""
     ages = training.times.max() - training.times
-    low, high = robust.quantiles(values[:, robust.sample(len(ages))], 0.005, 0.995)
-    values, span = values.clip(low, high), int(ages.max())
+    low, high = robust.quantiles(robust.some(values), 0.005, 0.995)
+    values, span = np.minimum(np.maximum(values, low), high), int(ages.max())
     found: list[tuple[float, Ints]] = []
     width, shortest = float(training.step), 0.0
     while shortest < span / 3:
         rows = np.flatnonzero(ages < (GRID - 0.5) * width)
         cells = np.round(ages[rows] / width).astype(int)
-        grid = robust.tabulate(values[:, rows], cells.max() - cells, cells.max() + 1)
+        grid = robust.tabulate(values.take(rows, axis=1), cells.max() - cells, cells.max() + 1)
         lags, peaks = _first_peaks(robust.fill(grid - robust.mean(grid), 0))
         lengths = lags * width
         days = np.abs(lengths - DAY * np.array([[1], [7]])) <= np.maximum(width, 0.03 * lengths)
@@ -42,7 +42,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
     count = grid.shape[1]
     if count < 3:
         return np.ones(len(grid), int), np.zeros(len(grid))
-    spectrum = np.fft.rfft(grid, 2 * GRID)
+    spectrum = np.fft.rfft(grid, 1 << (count + count // 3 + 2).bit_length())
     sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:, : count // 3 + 2]
     likeness = sums / (1 - np.arange(sums.shape[1]) / count) / np.maximum(sums[:, :1], 1e-30)
     # Above the shorter lags' average, since a feature that merely wanders is like itself at all of them.

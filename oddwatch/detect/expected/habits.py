@@ -1,6 +1,6 @@
 """What features do at each point of a cycle: the day, the week, or one of any length that the rows show."""
 
-from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,87 +9,64 @@ from scipy import ndimage
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
+from oddwatch.detect.expected.profiles import Cycle, Profile, Profiles, by_the_clock, place
 from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.training import Training
 
 
-@dataclass(frozen=True)
-class Cycle:
-    length: float
-    slots: int
-    shift: int  # puts the rows in the middle of their slots
-    weekend: bool = False  # weekdays have one set of slots, and the weekend a second
+def find_habits(rest: Floats, training: Training) -> Profiles:
+    """One entity's habits. From each row of `rest`, it takes away what the other turns of its cycles show."""
+    span, habits, edges = training.local.max() - training.local.min(), [], []
 
-    @property
-    def by_the_clock(self) -> bool:
-        return self.length in (DAY, WEEK)
-
-    def place(self, times: Ints, local: Ints) -> tuple[Ints, Ints]:
-        """Each row's turn of the cycle, and its slot."""
-        moments = (local if self.by_the_clock else times) + self.shift
-        counted = np.floor(moments * (self.slots / self.length)).astype(np.int64)
-        turn = counted // self.slots
-        slot = counted - turn * self.slots
-        if self.weekend:
-            slot += self.slots * ((turn + 3) % 7 >= 5)  # 1970 began on a Thursday
-        return turn, slot
-
-
-@dataclass(frozen=True, eq=False)
-class Habit:
-    cycle: Cycle
-    features: Ints
-    profile: Floats  # features x slots
-    edges: Floats  # a spread that covers being a slot early or late; empty if that cannot happen
-
-
-def find_habits(values: Floats, training: Training) -> tuple[tuple[Habit, ...], Floats]:
-    """The habits that the rows show, and what is left of each row by the other turns of its cycles."""
-    levels, day = robust.block_medians(values, training.days)
-    levels = robust.fill(levels, robust.fill(robust.median(levels), 0))
-    # A week's running median follows a lasting shift, but leaves the weekend to be found.
-    weeks = robust.median(sliding_window_view(levels, min(7, levels.shape[1]), axis=1))[..., 0]
-    weeks = weeks[:, (np.arange(levels.shape[1]) - 3).clip(0, weeks.shape[1] - 1)]
-    span, habits, rest = np.ptp(training.local), [], values.copy()
+    @cache
+    def levels() -> tuple[Floats, Floats, Ints]:
+        """Of each day and of the week around it, before any habit is taken away. Then each row's day."""
+        days, day = robust.block_medians(rest, training.days)
+        days = robust.fill(days, robust.fill(robust.median(days), 0))
+        # A week's running median follows a lasting shift, but leaves the weekend to be found.
+        weeks = robust.median(sliding_window_view(days, min(7, days.shape[1]), axis=1))[..., 0]
+        return days, weeks[:, (np.arange(days.shape[1]) - 3).clip(0, weeks.shape[1] - 1)], day
 
     def learn(length: float, weekend: bool = False, features: Ints | None = None) -> None:
         slots = min(round(length / training.step), tuning.SLOTS * (7 if length == WEEK else 1))
         if slots < (1 if weekend else 2) or span < (WEEK if weekend else tuning.FEWEST_TURNS * length):
             return
-        last = (training.local if length in (DAY, WEEK) else training.times)[-1]
+        last = (training.local if by_the_clock(length) else training.times)[-1]
         width = min(length / slots, training.step)
-        cycle = Cycle(length, slots, round(width / 2 - int(last) % width), weekend)
-        level = weeks if weekend or length > DAY else levels
-        chosen = np.arange(len(values)) if features is None else features
+        cycle, (days, weeks, day) = Cycle(length, slots, round(width / 2 - int(last) % width), weekend), levels()
+        level = weeks if weekend or length > DAY else days
+        chosen = np.arange(len(rest)) if features is None else features
         found, profile, held_out = _fit(
             rest if features is None else rest[features], level[chosen], day, cycle, training
         )
-        if len(found):
-            rest[chosen[found]] -= held_out
+        if not len(found):
+            return
+        rest[slice(None) if len(found) == len(rest) else chosen[found]] -= held_out
+        habits.append(Profile(cycle, chosen[found], profile))
+        if not by_the_clock(length) and length != slots * training.step:  # its slots drift against the rows
             steps = np.abs(profile - np.roll(profile, 1, axis=1))
-            edges = np.maximum(steps, np.roll(steps, -1, axis=1)) / tuning.MARGIN
-            exact = cycle.by_the_clock or length == slots * training.step
-            habits.append(Habit(cycle, chosen[found], profile, edges[:0] if exact else edges))
+            doubt = np.maximum(steps, np.roll(steps, -1, axis=1)) / tuning.MARGIN
+            edges.append(Profile(cycle, chosen[found], doubt))
 
     learn(DAY)
     for length, features in find_cycles(rest, training):
         learn(length, features=features)
     learn(DAY, weekend=True)
     learn(WEEK)
-    return tuple(habits), rest
+    return Profiles(tuple(habits), tuple(edges))
 
 
 def _fit(
     values: Floats, levels: Floats, day: Ints, cycle: Cycle, training: Training
 ) -> tuple[Ints, Floats, Floats]:
     """The features that have this habit, their profiles, and their held-out values at each row."""
-    turn, slot = cycle.place(training.times, training.local)
+    [turn], [slot] = place([cycle], training.times, training.local)
     turn = np.unique(turn, return_inverse=True)[1]
     shape = (len(values), turn.max() + 1, 1 + cycle.weekend, cycle.slots)
     cell, size = turn * shape[2] * shape[3] + slot, int(np.prod(shape[1:]))
     days = np.zeros(size, int)
     days[cell] = day
-    table = (robust.tabulate(values, cell, size) - levels[:, days]).reshape(shape)
+    table = (robust.tabulate(values, cell, size) - levels.take(days, axis=1)).reshape(shape)
 
     # Pull each turn towards what most turns did, so that one outage does not become a habit.
     usual = _majority(table)
@@ -98,7 +75,7 @@ def _fit(
         table[:, :, 0] -= robust.median((table - usual)[:, :, 0])
     reach = (
         tuning.TURN_REACH
-        * robust.spread((table - usual).reshape(len(table), -1)[:, robust.sample(size)])[..., None, None]
+        * robust.spread(robust.some((table - usual).reshape(len(table), -1)))[..., None, None]
     )
     counts = (~np.isnan(table)).astype(table.dtype)
     table = robust.fill(table.clip(usual - reach, usual + reach), 0)

@@ -23,7 +23,7 @@ class Followed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Range:
-    """Which residuals are followed. The ranges are 2 x features x 1."""
+    """Which residuals are followed."""
 
     usual: Floats
     widest: Floats  # a feature is followed this far, unless it left the usual range by a jump
@@ -34,22 +34,23 @@ class Range:
 
         The state's columns are those three, the last value seen, and the jumps since it was last usual.
         """
-        seen, jumps = robust.hold(residuals, np.isnan(residuals), state[:, 3:4]), 0 * state[:, 4:]
+        seen, jumps = robust.hold(residuals, np.isnan(residuals), state[..., 3:4]), 0 * state[..., 4:]
         inside = _within(seen, self.usual)
-        jumped = (np.abs(np.diff(seen)) > self.jump) & inside[:, :-1] & ~inside[:, 1:]
         followed = _within(residuals, self.widest)
-        if len(away := np.flatnonzero(jumped.any(axis=1) | (state[:, 4] > 0))):
-            counts = robust.streak(jumped[away].astype("f4"), ~inside[away, 1:], state[away, 4:])
+        if (away := ~inside.all(axis=-1) | (state[..., 4] > 0)).any():
+            left, inside = np.abs(np.diff(seen[away])) > self.jump[away], inside[away]
+            jumped = left & inside[:, :-1] & ~inside[:, 1:]
+            counts = robust.streak(jumped.astype("f4"), ~inside[:, 1:], state[away, 4:])
             followed[away] &= counts == 0
             jumps[away] = counts[:, -1:]
-        last = robust.hold(residuals, ~followed, state[:, :1])
-        last[:, 0] = state[:, 1]  # an average starts from its first column
+        last = robust.hold(residuals, ~followed, state[..., :1])
+        last[..., 0] = state[..., 1]  # an average starts from its first row
         recent = robust.average(last, tuning.RECENT_HALF_LIFE)
-        last[:, 0] = state[:, 2]
+        last[..., 0] = state[..., 2]
         slow = robust.average(last, tuning.SLOW_HALF_LIFE)
-        last[:, 0] = state[:, 0]
-        state = np.hstack([part[:, -1:] for part in (last, recent, slow, seen, jumps)])
-        return last[:, :-1], recent[:, :-1], slow[:, :-1], state
+        last[..., 0] = state[..., 0]
+        state = np.concatenate([part[..., -1:] for part in (last, recent, slow, seen, jumps)], axis=-1)
+        return last[..., :-1], recent[..., :-1], slow[..., :-1], state
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +64,13 @@ class Level:
         return self.mix(*self.range.averages(residuals, state))
 
     def mix(self, last: Floats, recent: Floats, slow: Floats, state: Floats) -> Followed:
-        level = slow.clip(*self.slow_range)
+        level = np.minimum(np.maximum(slow, self.slow_range[0]), self.slow_range[1])
         level *= 1 - self.weights[0] - self.weights[1]
         level += self.weights[0] * last
         level += self.weights[1] * recent
         if (within := _within(slow, self.range.usual)).all():
-            return Followed(level, 0 * state[:, :1], 0 * state[:, :1], state)
+            nothing = np.zeros((len(state), 1, 1), "f4")
+            return Followed(level, nothing, nothing, state)
         low, high = self.lasting
         held = level.clip(np.where(slow < low, low, -np.inf), np.where(slow > high, high, np.inf))
         doubt = np.minimum(np.abs(level - held), tuning.HELD_DOUBT * np.abs(held))
@@ -81,25 +83,23 @@ def _within(values: Floats, limits: Floats) -> Bools:
 
 def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[Level, Followed]:
     """The level, and what it was over the latest rows."""
+    every = residuals[..., training.latest]
     if not training.purpose.ordered:
-        zeros = np.zeros((2, len(residuals), 1), "f4")
-        level, start = Level(Range(zeros, zeros, zeros[0]), zeros, zeros, zeros), zeros[0].repeat(5, axis=1)
-        return level, level.follow(residuals[:, training.latest], start)
+        zeros = np.zeros((2, *quantum.shape), "f4")
+        level = Level(Range(zeros, zeros, zeros[0]), zeros, zeros, zeros)
+        return level, level.follow(every, zeros[0].repeat(5, axis=-1))
     widest, usual = _ranges(residuals, training, 2 * quantum, tuning.WIDEST_MARGIN, tuning.USUAL_MARGIN)
-    every = residuals[:, training.latest]
     residuals = training.masked(every)
-    start = robust.fill(robust.median(residuals[:, : tuning.FEWEST_ROWS]), 0).clip(*widest)
-    pairs = robust.sample(residuals.shape[1] - 1)
-    moves = robust.quantiles(np.abs(residuals[:, pairs + 1] - residuals[:, pairs]), tuning.JUMP_SHARE)[0]
-    limits = Range(usual, widest, tuning.JUMP * np.fmax(moves, quantum))
+    start = robust.fill(robust.median(residuals[..., : tuning.FEWEST_ROWS]), 0).clip(*widest)
+    moves = np.abs(robust.some(residuals[..., 1:]) - robust.some(residuals[..., :-1]))
+    limits = Range(usual, widest, tuning.JUMP * np.fmax(robust.quantiles(moves, tuning.JUMP_SHARE)[0], quantum))
     start = start * np.array([1, 1, 1, 1, 0], "f4")
     last, recent, slow, state = limits.averages(residuals, start)
     [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)
     # The last days are left out, since a slow departure may have begun in them.
-    known = slow[:, : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[1] // 4))]
-    lasting = np.stack(
-        [np.minimum(usual[0], known.min(axis=1)[:, None]), np.maximum(usual[1], known.max(axis=1)[:, None])]
-    )
+    known = slow[..., : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[-1] // 4))]
+    lowest, highest = known.min(axis=-1, keepdims=True), known.max(axis=-1, keepdims=True)
+    lasting = np.stack([np.minimum(usual[0], lowest), np.maximum(usual[1], highest)])
     # A young model has yet to see a weekend.
     lasting *= 1 + (clock.WEEK / training.step / training.length) ** 2
     level = Level(limits, lasting, slow_range, _weights(residuals, last, recent, slow, usual))
@@ -109,27 +109,25 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
 def _ranges(values: Floats, training: Training, least: Floats, *margins: float) -> list[Floats]:
     """Where each feature has been, with each of these margins. `values` end at the window's last row."""
     values, shares = training.masked(values), (tuning.RANGE_SHARE, 1 - tuning.RANGE_SHARE)
-    some = values[:, robust.sample(values.shape[1])]
+    some = robust.some(values)
     low, high = robust.fill(robust.quantiles(some, *shares), 0)
     for change in training.accepted[-1:]:
-        if (since := training.rows_of(change).start - len(training.times)) < -1:
-            lately = robust.quantiles(values[:, since:], *shares)
+        if (since := training.rows_of(change).start - training.count) < -1:
+            lately = robust.quantiles(values[..., since:], *shares)
             low, high = np.fmin(low, lately[0]), np.fmax(high, lately[1])
     # A feature that drifts from one quarter of the window to the next has yet to show its range.
-    quarters = np.hstack([robust.mean(part) for part in np.array_split(some.clip(low, high), 4, axis=1)])
-    drift, width = np.ptp(quarters, axis=1, keepdims=True), np.maximum(high - low, least)
+    quarters = [robust.mean(part) for part in np.array_split(some.clip(low, high), 4, axis=-1)]
+    drift, width = np.ptp(quarters, axis=0), np.maximum(high - low, least)
     sides = [(margin * width + drift / 2) * (1 + tuning.YOUTH / training.length) for margin in margins]
     return [np.stack([low - side, high + side]) for side in sides]
 
 
 def _weights(residuals: Floats, last: Floats, recent: Floats, slow: Floats, usual: Floats) -> Floats:
     """By least squares. Values count within the usual range only, so that no fault outweighs the rest."""
-    rows = robust.sample(residuals.shape[1] - 1)
-    usable = last[:, rows + 1] == residuals[:, rows]
-    a, b, target = (
-        (part.clip(*usual) - slow[:, rows].clip(*usual)) * usable
-        for part in (last[:, rows], recent[:, rows], last[:, rows + 1])
-    )
+    following = robust.some(last[..., 1:])
+    residuals, last, recent, slow = (robust.some(part[..., :-1]) for part in (residuals, last, recent, slow))
+    usable, slow = following == residuals, slow.clip(*usual)
+    a, b, target = ((part.clip(*usual) - slow) * usable for part in (last, recent, following))
     aa, ab, bb, at, bt = (
         np.vecdot(x, y).astype(float) for x, y in ((a, a), (a, b), (b, b), (a, target), (b, target))
     )
@@ -137,7 +135,7 @@ def _weights(residuals: Floats, last: Floats, recent: Floats, slow: Floats, usua
     first = ((at * bb - bt * ab) / (aa * bb - ab**2)).clip(0, 1)
     second = ((bt - first * ab) / bb).clip(0, 1 - first)
     # Plain noise is not followed at all, and a feature that plainly wanders is followed in full.
-    explained = (first * at + second * bt) / (np.vecdot(target, target) + 1e-12) - tuning.MARGIN / len(rows)
-    following = (explained / tuning.WANDERS).clip(0, 1)
-    second = following * (second + following * (1 - first - second))
+    explained = (first * at + second * bt) / (np.vecdot(target, target) + 1e-12)
+    share = ((explained - tuning.MARGIN / a.shape[-1]) / tuning.WANDERS).clip(0, 1)
+    second = share * (second + share * (1 - first - second))
     return np.stack([first, second])[..., None].astype("f4")

@@ -1,16 +1,19 @@
 """An entity's operating regimes, from labels or from the rows, and the WLDA projection that parts them."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.cluster.vq import kmeans, kmeans2, vq
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
 from oddwatch.detect.expected.units import ROUNDING
-from oddwatch.detect.rows import Bools, Floats, Ints
+from oddwatch.detect.rows import Bools, Floats, Ints, Labels
 from oddwatch.detect.training import Training
 
 PLOTTED_ROWS = 300
@@ -19,93 +22,100 @@ FAR = 1e3  # spreads from a centre, beyond which a cell counts no more against i
 
 @dataclass(frozen=True, eq=False)
 class Regimes:
-    labels: tuple[str, ...]  # empty for regimes that were found
-    centres: Floats  # features x regimes
+    centres: Floats  # entities x features x regimes
     units: Floats  # each feature's noise within a regime
-    projection: Floats  # rank x features; empty when there is nothing to part
+    projection: Floats  # entities x rank x features; empty when there is nothing to part
+    # 1 or -1, opposite for regimes that are neighbours in a feature. A row between two regimes is above
+    # one and below the other. Times this it is on one side of both, so that its evidence adds up.
+    sides: Floats
+
+    @classmethod
+    def single(cls, entities: int, width: int) -> "Regimes":
+        ones = np.ones((entities, width, 1), "f4")
+        return cls(0 * ones, ones, np.empty((entities, 0, width), "f4"), ones)
 
     def offsets(self, values: Floats, regime: int) -> Floats:
         """From one centre, so that an empty cell counts against none of them."""
-        return robust.fill((values - self.centres[:, regime, None]) / self.units, 0).clip(-FAR, FAR)
+        return robust.fill((values - self.centres[..., regime, None]) / self.units, 0).clip(-FAR, FAR)
 
-    def assign(self, values: Floats, labels: NDArray[np.object_]) -> Ints:
+    def assign(self, values: Floats, labelled: Ints) -> Ints:
         """Each row's regime: that of its label if it is known, or else the nearest in the projection."""
-        count = self.centres.shape[1]
+        count = self.centres.shape[-1]
         if count == 1:
-            return np.zeros(values.shape[1], np.int64)
-        gaps = [((self.projection @ self.offsets(values, k)) ** 2).sum(axis=0) for k in range(count)]
-        return self._labelled(np.argmin(gaps, axis=0), labels)
+            return np.zeros(labelled.shape, np.int64)
+        points = (self.projection @ self.offsets(values, number) for number in range(count))
+        gaps = [(point**2).sum(axis=1, keepdims=True) for point in points]
+        return np.where(labelled < 0, np.argmin(gaps, axis=0), labelled)
 
-    def foresee(self, values: Floats, labels: NDArray[np.object_], before: Ints) -> Ints:
+    def foresee(self, values: Floats, labelled: Ints, before: Ints) -> Ints:
         """For each cell, the regime that the rest of its row shows, or else that of the row `before`."""
+        if self.centres.shape[-1] == 1:
+            return before
         axes, gaps = self.projection, []
-        for k in range(self.centres.shape[1]):
-            offsets = self.offsets(values, k).astype(float)
+        for number in range(self.centres.shape[-1]):
+            offsets = self.offsets(values, number).astype(float)
             point = axes @ offsets
-            own = offsets * (2 * axes.T @ point - offsets * (axes**2).sum(axis=0)[:, None])
-            gaps.append((point**2).sum(axis=0) - own + tuning.MARGIN**2 * (before != k))
-        return self._labelled(np.argmin(gaps, axis=0), labels)
-
-    def sides(self, regime: Ints) -> Floats:
-        """1 or -1 for each cell, opposite for regimes that are neighbours in its feature.
-
-        A row between two regimes is above one and below the other. Times this, it is on one side of both.
-        """
-        if self.labels or self.centres.shape[1] == 1:
-            return np.ones((1, 1), "f4")
-        order = np.argsort(self.centres, axis=1)
-        levels = np.take_along_axis(self.centres / self.units, order, axis=1)
-        rank = (np.diff(levels, prepend=levels[:, :1]) > tuning.LEAST_WIDTH).cumsum(axis=1)
-        return np.take_along_axis(1 - 2 * (rank % 2), order.argsort(axis=1), axis=1).astype("f4")[:, regime]
+            own = offsets * (2 * axes.mT @ point - offsets * (axes**2).sum(axis=1)[..., None])
+            gaps.append((point**2).sum(axis=1, keepdims=True) - own + tuning.MARGIN**2 * (before != number))
+        return np.where(labelled < 0, np.argmin(gaps, axis=0), labelled)
 
     def plane(self, values: Floats, regime: Ints) -> Floats:
         """Some rows' x, y and regime, to draw. A projection with one axis is drawn against time."""
-        rows = robust.sample(len(regime), PLOTTED_ROWS)[: None if self.projection.size else 0]
-        points = np.vstack([self.projection @ self.offsets(values[:, rows], 0), np.linspace(0, 1, len(rows))])
-        return np.vstack([points[:2], regime[rows]])
-
-    def _labelled(self, regime: Ints, labels: NDArray[np.object_]) -> Ints:
-        for number, label in enumerate(self.labels):
-            regime[..., labels == label] = number
-        return regime
+        values, regime = robust.some(values, PLOTTED_ROWS), robust.some(regime, PLOTTED_ROWS)
+        order = np.broadcast_to(np.linspace(0, 1, regime.shape[-1]), regime.shape)
+        points = np.concatenate([self.projection @ self.offsets(values, 0), order], axis=1)
+        return np.concatenate([points[:, :2], regime], axis=1)
 
 
-def find_regimes(values: Floats, training: Training, seed: int) -> Regimes:
-    """Regimes by label, or else those that the rows show, or else one for all rows."""
+class Found(NamedTuple):
+    regimes: Regimes  # of one entity
+    labels: tuple[str, ...]  # empty for regimes that the rows showed
+
+
+def of_regime(table: Floats, regime: Ints) -> Floats:
+    """From entities x features x regimes, the value for each cell."""
+    return table if table.shape[-1] == 1 else np.take_along_axis(table, regime, axis=-1)
+
+
+def named_regimes(known: Sequence[tuple[str, ...]], labels: Sequence[Labels]) -> Ints:
+    """Entities x 1 x rows: which of its entity's `known` labels each row has, or -1."""
+    found = np.full((len(labels), 1, len(labels[0])), -1)
+    for entity, names in enumerate(known):
+        for number, name in enumerate(names):
+            found[entity, 0, labels[entity] == name] = number
+    return found
+
+
+def find_regimes(values: Floats, training: Training, seed: int) -> Found | None:
+    """One entity's regimes: by label, or else those that its rows show."""
     found = _by_label(values, training.labels)
-    if found is None and training.purpose.ordered:
-        found = _discover(values, training, np.random.default_rng(seed))
-    width = len(values)
-    return found or Regimes(
-        (), np.zeros((width, 1), "f4"), np.ones((width, 1), "f4"), np.empty((0, width), "f4")
-    )
+    if found is None and training.purpose.ordered and training.count >= tuning.YOUTH:
+        found = _discover(values, training, seed)
+    return found
 
 
-def _by_label(values: Floats, labels: NDArray[np.object_]) -> Regimes | None:
-    names, counts = np.unique([label for label in labels.tolist() if label is not None], return_counts=True)
-    ranked = np.argsort(-counts)[: tuning.MOST_REGIMES]
-    common = sorted(str(names[i]) for i in ranked if counts[i] >= tuning.FEWEST_ROWS)
+def _by_label(values: Floats, labels: Labels) -> Found | None:
+    counts = Counter(labels.tolist())
+    del counts[None]
+    common = sorted(name for name, rows in counts.most_common(tuning.MOST_REGIMES) if rows >= tuning.FEWEST_ROWS)
     if len(common) < 2:
         return None
     return _separate([values[:, labels == name] for name in common], tuple(common))
 
 
-def _discover(values: Floats, training: Training, rng: np.random.Generator) -> Regimes | None:
+def _discover(values: Floats, training: Training, seed: int) -> Found | None:
     """Clusters with empty space between them, which the entity stays in and comes back to."""
-    count = values.shape[1]
-    if count < tuning.YOUTH:
-        return None
-    rows = robust.sample(count - 1, tuning.SAMPLE // 2)
-    reach = robust.quantiles(np.abs(values[:, rows]), 0.99)[0]
-    noise = np.maximum(robust.median(np.abs(values[:, rows + 1] - values[:, rows])), reach / 30)
+    some, following = (robust.some(part, tuning.SAMPLE // 2) for part in (values[:, :-1], values[:, 1:]))
+    reach = robust.quantiles(np.abs(some), 0.99)[0]
+    noise = np.maximum(robust.median(np.abs(following - some)), reach / 30)
     noise = np.where(noise > 0, noise, np.inf)
 
     def scaled(part: Floats) -> Floats:
         points = part.clip(-reach, reach) / noise
         return robust.fill(robust.hold(points, np.isnan(points), points[:, :1])[:, 1:], 0).T
 
-    points = scaled(values[:, rows])
-    centres = _cluster(points, rng)
+    points = scaled(some)
+    centres = _cluster(points, seed)
     groups = _join(points, centres)
     if (groups == groups[0]).all():
         return None
@@ -139,21 +149,15 @@ def _real(cluster: Ints, training: Training) -> Bools:
 
 
 def _nearest(points: Floats, centres: Floats) -> Ints:
-    return np.asarray(np.argmin((centres**2).sum(axis=1) - 2 * points @ centres.T, axis=1))
+    return np.asarray(vq(points, centres, check_finite=False)[0])
 
 
-def _cluster(points: Floats, rng: np.random.Generator) -> Floats:
+def _cluster(points: Floats, seed: int) -> Floats:
     """k-means, with more clusters than there are likely to be regimes."""
-    centres = points[:1]
-    gaps = ((points - centres[0]) ** 2).sum(axis=1, dtype=float)
-    while len(centres) < tuning.CLUSTERS and gaps.any():
-        centres = np.vstack([centres, points[rng.choice(len(points), p=gaps / gaps.sum())]])
-        gaps = np.minimum(gaps, ((points - centres[-1]) ** 2).sum(axis=1))
-    for _ in range(6):
-        member = _nearest(points, centres) == np.arange(len(centres))[:, None]
-        member = member[member.any(axis=1)].astype(points.dtype)
-        centres = member @ points / member.sum(axis=1, keepdims=True)
-    return centres
+    count = min(tuning.CLUSTERS, len(np.unique(points.sum(axis=1).round(2))))
+    # Only kmeans2 starts from rows that lie far apart, and only kmeans drops a cluster that has emptied.
+    start = kmeans2(points, count, 1, minit="++", check_finite=False, seed=seed)[0]
+    return np.asarray(kmeans(points, start, thresh=0.02, check_finite=False)[0] if count > 1 else start)
 
 
 def _join(points: Floats, centres: Floats) -> Ints:
@@ -191,8 +195,8 @@ def _follows_clock(cluster: Ints, training: Training) -> bool:
     return False
 
 
-def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
-    classes = [part[:, robust.sample(part.shape[1], tuning.SAMPLE // 4)] for part in classes]
+def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Found:
+    classes = [robust.some(part, tuning.SAMPLE // 4) for part in classes]
     which = np.repeat(np.arange(len(classes)), [part.shape[1] for part in classes])
     centres = robust.fill(np.hstack([robust.median(part) for part in classes]), 0)
     within = np.hstack(classes) - centres[:, which]
@@ -213,7 +217,15 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Regimes:
         axes = axes[sizes > tuning.SAME]
     projection = np.zeros((len(axes), len(units)), "f4")
     projection[:, chosen] = axes
-    return Regimes(labels, centres, units, projection)
+    sides = np.ones_like(centres) if labels else _sides(centres / units)
+    return Found(Regimes(centres[None], units[None], projection[None], sides[None]), labels)
+
+
+def _sides(levels: Floats) -> Floats:
+    order = np.argsort(levels)
+    levels = np.take_along_axis(levels, order, axis=1)
+    rank = (np.diff(levels, prepend=levels[:, :1]) > tuning.LEAST_WIDTH).cumsum(axis=1)
+    return np.take_along_axis(1 - 2 * (rank % 2), order.argsort(), axis=1).astype("f4")
 
 
 def _axes(points: Floats, classes: Ints) -> Floats | None:

@@ -3,50 +3,52 @@
 Each of their values may be usual, and follow from the one before. What has gone is the other side.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.rows import Floats, Ints
+from oddwatch.detect.rows import Floats
 from oddwatch.detect.training import Training
 
 
-@dataclass(frozen=True, eq=False)
-class Swings:
-    features: Ints
-    limits: Floats  # the rows on one side of the baseline at which each has stopped swinging
-
-    def overdue(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats]:
-        """Their stays as a share of those limits, and the stays above and below after the last row."""
-        own = residuals[self.features]
-        seen = (~np.isnan(own)).astype("f4")
-        above, below = (
-            robust.streak(seen, ~(own <= 0), state[:, :1]),
-            robust.streak(seen, ~(own > 0), state[:, 1:]),
-        )
-        return seen * np.maximum(above, below) / self.limits, np.hstack([above[:, -1:], below[:, -1:]])
+def count_stays(residuals: Floats, limits: Floats, state: Floats) -> tuple[Floats, Floats]:
+    """How long each has stayed on one side of the baseline, as a share of its limit. Then the state."""
+    if not (swinging := limits[..., 0] < np.inf).any():
+        return np.zeros(limits.shape, "f4"), state
+    own, shares, state = residuals[swinging], np.zeros(residuals.shape, "f4"), state.copy()
+    seen = (~np.isnan(own)).astype("f4")
+    above = robust.streak(seen, ~(own <= 0), state[swinging, :1])
+    below = robust.streak(seen, ~(own > 0), state[swinging, 1:])
+    shares[swinging] = seen * np.maximum(above, below) / limits[swinging]
+    state[swinging] = np.hstack([above[:, -1:], below[:, -1:]])
+    return shares, state
 
 
-def find_swings(residuals: Floats, followed: Floats, training: Training) -> tuple[Swings, Floats]:
-    """Also their state after the last row. `followed` is the weight of each feature's last few values."""
-    features, limits = [], []
-    for i, values in zip(
-        found := np.flatnonzero(followed > 0.5), training.masked(residuals)[found], strict=True
-    ):
-        values = values[~np.isnan(values)]
+def find_swings(residuals: Floats, followed: Floats, training: Training) -> Floats:
+    """The rows on one side at which each feature has stopped swinging: never, if it is no sawtooth.
+
+    `followed` is the weight of each feature's last few values.
+    """
+    limits, residuals = np.full(followed.shape, np.inf, "f4"), training.masked(residuals)
+    above = residuals > 0
+    turning = (above[..., 1:] != above[..., :-1]).sum(axis=-1, dtype="i4") >= tuning.LASTING_ROWS
+    for entity, feature in np.argwhere((followed[..., 0] > 0.5) & turning).tolist():
         # The stay that is under way counts once it has been accepted.
-        accepted = any(training.names[i] in change.features for change in training.accepted)
-        turns = np.flatnonzero(np.append(np.diff(values > 0), accepted))
-        stays = np.sort(np.diff(turns))
-        if len(stays) < tuning.LASTING_ROWS:
-            continue
-        # Noise and wandering have a few stays that are far longer than that of the median row.
-        usual = stays[np.searchsorted(np.cumsum(stays), stays.sum() / 2)]
-        lag = max(1, usual // 4)
-        one_way = abs((values[lag:] > values[:-lag]).mean() - (values[lag:] < values[:-lag]).mean()) > 0.5
-        if one_way and stays[-1] <= tuning.REGULAR * usual:
-            features.append(i)
-            limits.append(max(tuning.LASTING_ROWS, tuning.MARGIN * stays[-1]))
-    swings = Swings(np.array(features, np.int64), np.array(limits, "f4")[:, None])
-    return swings, swings.overdue(residuals, np.zeros((len(features), 2), "f4"))[1]
+        accepted = any(training.names[feature] in change.features for change in training.accepted)
+        limits[entity, feature] = _limit(residuals[entity, feature], accepted)
+    return limits
+
+
+def _limit(values: Floats, with_last: bool) -> float:
+    values = values[values == values]
+    above = values > 0
+    turns = np.concatenate([above[1:] != above[:-1], [with_last]]).nonzero()[0]
+    stays = np.sort(turns[1:] - turns[:-1])
+    if len(stays) < tuning.LASTING_ROWS:
+        return np.inf
+    # Noise and wandering have a few stays that are far longer than that of the median row.
+    usual = stays[stays.cumsum().searchsorted((turns[-1] - turns[0]) / 2)]
+    if stays[-1] > tuning.REGULAR * usual:
+        return np.inf
+    lag = max(1, usual // 4)
+    one_way = abs(np.sign(values[lag:] - values[:-lag]).sum()) > (len(values) - lag) / 2
+    return float(max(tuning.LASTING_ROWS, tuning.MARGIN * stays[-1])) if one_way else np.inf

@@ -20,38 +20,36 @@ class Units:
     quantum: Floats  # on that scale: the step of a feature that mostly repeats itself
 
     def scale(self, values: Floats) -> Floats:
-        scaled = values - self.origin
-        if len(flat := np.flatnonzero(self.size == 0)):
-            moves, size = scaled[flat], np.abs(self.origin[flat])
-            growth = moves / np.where(size > 0, np.maximum(size, 1 / LARGEST), np.inf)
-            scaled[flat] = (tuning.FIRST_MOVE * np.sign(moves) + growth) * (np.abs(moves) > ROUNDING * size)
-        scaled *= 1 / np.where(self.size > 0, self.size, 1)
+        scaled, size = values - self.origin, self.size
+        if not size.all():
+            flat = size[..., 0] == 0
+            moves, level = scaled[flat], np.abs(self.origin[flat])
+            growth = moves / np.where(level > 0, np.maximum(level, 1 / LARGEST), np.inf)
+            scaled[flat] = (tuning.FIRST_MOVE * np.sign(moves) + growth) * (np.abs(moves) > ROUNDING * level)
+            size = np.where(size > 0, size, 1)
+        scaled *= 1 / size
         return scaled
 
 
 def find_units(values: Floats, training: Training) -> Units:
-    rows = robust.sample(values.shape[1])
-    some = np.where(training.normal[:, rows], values[:, rows], np.nan)
-    origin = robust.fill(robust.median(some), 0)
-    offsets = np.abs(some - origin)
-    size = robust.fill(robust.quantiles(offsets, 0.9)[0], 0)
+    some = np.where(robust.some(training.normal), robust.some(values), np.nan)
+    some.sort()
+    origin = robust.fill(robust.in_order(some, np.array([0.5])), 0)
+    size = robust.fill(robust.quantiles(np.abs(some - origin), 0.9)[0], 0)
     size[size <= ROUNDING * np.abs(origin)] = 0
     quantum = np.zeros_like(size)
-    ties = (np.diff(np.sort(some, axis=1), axis=1) == 0).mean(axis=1)
-    for i in np.flatnonzero((ties > 0.5) | (size[:, 0] == 0)):
-        normal = values[i, training.normal[i]]
+    ties = (some[..., 1:] == some[..., :-1]).mean(axis=-1)
+    paged = training.incident * ~training.calm
+    for entity, feature in np.argwhere((ties > 0.5) | (size[..., 0] == 0)).tolist():
+        at = entity, feature
+        normal, incidents = values[at][training.normal[at]], paged[entity, 0, training.normal[at]]
         # A spike or two that paged do not make a constant a feature that moves.
-        paged = training.incident[training.normal[i]]
-        paged = paged * ~np.isin(paged, [change.number for change in training.accepted])
-        if len(np.unique(paged[normal != origin[i]])) < tuning.RECURRENCES:
-            normal = normal[paged == 0]
-        steps = np.diff(np.unique(normal[~np.isnan(normal)]))
-        if len(steps := steps[steps > ROUNDING * abs(origin[i])]):
-            quantum[i] = steps.min() if size[i] or len(steps) < 3 else np.median(steps)
+        if incidents.any() and len(np.unique(incidents[normal != origin[at]])) < tuning.RECURRENCES:
+            normal = normal[incidents == 0]
+        steps = np.diff(np.sort(normal))
+        if len(steps := steps[steps > ROUNDING * abs(origin[at])]):
+            quantum[at] = steps.min() if size[at] or len(steps) < 3 else np.median(steps)
     size = np.maximum(size, quantum)
     size[size > 0] = size[size > 0].clip(1 / LARGEST)
-    return Units(
-        origin,
-        size,
-        np.where(size > 0, quantum / np.where(size > 0, size, 1), 1 / tuning.QUANTUM).astype("f4"),
-    )
+    quantum = np.where(size > 0, quantum / np.where(size > 0, size, 1), 1 / tuning.QUANTUM)
+    return Units(origin, size, quantum.astype("f4"))

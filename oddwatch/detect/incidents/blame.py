@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.model import Scored
+from oddwatch.detect.score import Scored
 from oddwatch.detect.rows import Blame, Floats, Ints
 from oddwatch.detect.scoring.scorer import weigh
 
@@ -14,7 +14,7 @@ def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
     One that is far outside its band, or has just been, shares the blame even if it often goes that far.
     """
     lately = np.abs(scored.lately[:, rows]) * (tuning.FLOORS[0] / tuning.FLOORS[1])
-    off = robust.fill(np.maximum(np.abs(scored.deviations.spreads[:, rows]), lately), 0)
+    off = robust.fill(np.maximum(np.abs(scored.spreads[:, rows]), lately), 0)
     sizes = np.maximum(parts, weigh(off) * (parts > 0), dtype=float) + 1e-9
     return np.asarray(sizes / sizes.sum(axis=0))
 

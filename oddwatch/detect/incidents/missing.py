@@ -7,7 +7,7 @@ import numpy as np
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
 from oddwatch.detect.incidents.pager import Open, Pager
-from oddwatch.detect.model import Scored
+from oddwatch.detect.score import Scored
 from oddwatch.detect.rows import Change, Incident, Ints
 
 
@@ -28,7 +28,7 @@ class Watching:
         self.changes: list[Change] = []
         self._names = np.array(scored.model.names, dtype=object)
         told = np.isin(self._names, absences.told) if absences.told else np.zeros(len(self._names), bool)
-        self._overdue = scored.absent >= scored.model.absence
+        self._overdue = scored.absent >= scored.absence
         if told.any():  # until it comes back
             self._overdue &= ~(told[:, None] & np.logical_and.accumulate(scored.absent > 0, axis=1))
         self._overdue[:, 1:] &= ~self._overdue[:, :-1].copy()
@@ -52,7 +52,7 @@ class Watching:
             self._open(row)
 
     def finish(self) -> None:
-        away = self._names[self.scored.absent[:, -1] >= self.scored.model.absence[:, 0]]
+        away = self._names[self.scored.absent[:, -1] >= self.scored.absence[:, 0]]
         kept = self._names[self.scored.absent[:, -1] >= len(self.scored.rows)]
         waiting = (name for one in self.absences.open for name in one.features)
         self.absences.told = tuple(sorted({*away, *waiting, *set(self.absences.told).intersection(kept)}))
@@ -60,7 +60,7 @@ class Watching:
     def _open(self, row: int) -> None:
         """One incident for all that went at about the same time."""
         scored, taken = self.scored, [name for one in self.absences.open for name in one.features]
-        free = np.isfinite(scored.model.absence[:, 0]) & ~np.isin(self._names, taken)
+        free = np.isfinite(scored.absence[:, 0]) & ~np.isin(self._names, taken)
         if not (due := self._overdue[:, row] & free).any():
             return
         absent = scored.absent[:, row]

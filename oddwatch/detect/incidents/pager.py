@@ -6,7 +6,8 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
-from oddwatch.detect.model import Scored
+from oddwatch.detect.score import Scored
+from oddwatch.detect.scoring.envelope import p_value
 from oddwatch.detect.rows import Bools, Change, Floats, Incident
 
 
@@ -42,7 +43,7 @@ class Paging:
         self.pager, self.scored, self.parts = pager, scored, parts
         self.position, self.by_row = position, by_row
         self.model = model = scored.model
-        self.chi2 = scored.chi2 if parts is scored.parts else model.scorer.envelope.chi2(parts.sum(axis=0))
+        self.chi2 = scored.chi2 if parts is scored.parts else scored.envelope.chi2(parts.sum(axis=0))
         self.filled = np.asarray(~np.isnan(scored.cells).all(axis=0))
         self.page_at = model.limit if by_row else model.page_at
         self.least_calm = min(tuning.CALM_ROWS, max(2, tuning.CALM // model.origin.step))
@@ -76,7 +77,7 @@ class Paging:
 
     def _score(self, row: int, features: Bools) -> float:
         """The row's chi2, were only these features odd."""
-        parts, envelope = self.parts[:, row], self.model.scorer.envelope
+        parts, envelope = self.parts[:, row], self.scored.envelope
         usual = np.minimum(parts, envelope.usual / len(parts))
         return float(envelope.chi2(np.where(features, parts, usual).sum()))
 
@@ -121,7 +122,7 @@ class Paging:
 
     def _own(self, one: Open, row: int, free: Bools) -> None:
         """Give it the oddest of the free features, until the others are inside the envelope."""
-        parts, envelope = self.parts[:, row] * free, self.model.scorer.envelope
+        parts, envelope = self.parts[:, row] * free, self.scored.envelope
         order = np.argsort(-parts)
         excess = (parts[order] - envelope.usual / len(parts)).clip(0)
         left = envelope.usual + excess[::-1].cumsum()[::-1]
@@ -153,12 +154,12 @@ class Paging:
     def _note(self, one: Open, row: int, own: Bools, chi2: float) -> None:
         if chi2 > (one.incident.chi2 or 0):
             one.incident = replace(
-                one.incident, chi2=float(chi2), p_value=float(self.model.scorer.envelope.p_value(chi2))
+                one.incident, chi2=float(chi2), p_value=float(p_value(chi2, len(self.parts)))
             )
         # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
         parts = self.parts[:, row] * own
         oddest = float(
-            np.fmax.reduce(np.abs(self.scored.deviations.spreads[parts >= parts.max() / 2, row]), initial=0)
+            np.fmax.reduce(np.abs(self.scored.spreads[parts >= parts.max() / 2, row]), initial=0)
         )
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())

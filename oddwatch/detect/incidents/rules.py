@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.detect.model import Scored
+from oddwatch.detect.score import Scored
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
 

@@ -34,12 +34,12 @@ class Trace:
 
 def make_trace(calm: Rows, during: Rows, counters: Sequence[str] = ()) -> Trace:
     names = tuple(sorted({*calm.names, *during.names}))
-    cells = readings.tidy(np.concatenate([calm.columns(names), during.columns(names)]).T)
-    times = np.concatenate([calm.times, during.times])
-    growth = readings.find_growth(cells[:, : len(calm)])
-    growth[np.isin(names, counters)] = 1
-    nothing = readings.Last.nothing(len(names))
-    values = readings.read(cells, times, growth, clock.usual_step(calm.times), nothing).values.T
+    cells = readings.tidy(np.concatenate([calm.columns(names), during.columns(names)]).T)[None]
+    times = np.concatenate([calm.times, during.times])[None, None]
+    growth = readings.find_growth(cells[..., : len(calm)])
+    growth[0, np.isin(names, counters)] = 1
+    nothing = readings.Last.nothing(cells)
+    values = readings.read(cells, times, growth, clock.usual_step(calm.times), nothing).values[0].T
     known = (~np.isnan(values[: len(calm)])).sum(axis=0) >= FEWEST_VALUES
     values = values[:, known] - np.nanmedian(values[: len(calm), known], axis=0)
     before = values[: len(calm)]

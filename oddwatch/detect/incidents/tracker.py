@@ -11,7 +11,7 @@ from oddwatch.detect.incidents import blame
 from oddwatch.detect.incidents.missing import Absences, Watching
 from oddwatch.detect.incidents.pager import Open, Pager, Paging
 from oddwatch.detect.incidents.rules import without_excused
-from oddwatch.detect.model import Scored
+from oddwatch.detect.score import Scored
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Change, Incident, Ints
 
@@ -40,12 +40,19 @@ class Tracker:
     @property
     def open(self) -> tuple[Incident, ...]:
         """Oldest first."""
+        if not (self.pager.open or self.absences.open):
+            return ()
         both = (one.incident for one in (*self.pager.open, *self.absences.open))
         return tuple(sorted(both, key=lambda incident: incident.number))
 
     @property
     def newest(self) -> int:
         return max((one.incident.number for one in (*self.pager.open, *self.absences.open)), default=0)
+
+    @property
+    def idle(self) -> bool:
+        """Only an anomaly or an empty cell can change anything."""
+        return not (self._busy or self.absences.told)
 
     @property
     def _busy(self) -> bool:
@@ -59,8 +66,6 @@ class Tracker:
         """`position` is that of the first row. Incidents in `real` are never accepted."""
         anomaly, count = scored.chi2 > scored.model.limit, len(scored.rows)
         numbers = np.zeros(count, np.int64)
-        if not (self._busy or self.absences.told or anomaly.any() or scored.absent.any()):
-            return Tracked(numbers, {}, [])
         parts = without_excused(scored, policy)
         paging = Paging(self.pager, scored, parts, position, policy.alert_on == "rows")
         watching = Watching(self.absences, self.pager, scored, position, real)

@@ -1,7 +1,7 @@
 """How far a row's deviations lie from normal together: OC-KFD, and a linear distance beside it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.methods.ockfd import kernel
 from oddwatch.detect.methods.ockfd.kernel import KernelModel
-from oddwatch.detect.rows import Floats
+from oddwatch.detect.rows import Floats, Ints
 from oddwatch.detect.tuning import Shape
 
 
@@ -18,14 +18,15 @@ class Distance:
     centre: Floats
     whitener: Floats  # a single column where features are taken one by one
     model: KernelModel | None
-    linear: float
+    linear: Floats
 
     def __call__(self, points: Floats) -> Floats:
+        """Entities x 1 x rows."""
         white = _whiten(points - self.centre, self.whitener)
-        straight: Floats = np.einsum("ij,ij->j", white, white)
+        straight: Floats = np.einsum("efr,efr->er", white, white)[:, None]
         if (model := self._single if white.dtype == np.float32 else self.model) is None:
             return straight
-        return (1 - self.linear) * model.mahalanobis(white.T) + self.linear * straight
+        return (1 - self.linear) * model.mahalanobis(white.mT)[:, None] + self.linear * straight
 
     @cached_property
     def _single(self) -> KernelModel | None:
@@ -33,7 +34,7 @@ class Distance:
 
 
 def _whiten(points: Floats, whitener: Floats) -> Floats:
-    return whitener * points if whitener.shape[1] == 1 else whitener @ points
+    return whitener * points if whitener.shape[-1] == 1 else whitener @ points
 
 
 def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple[Distance, Floats]:
@@ -41,55 +42,66 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
 
     With `select`, likelihood picks the kernel's settings.
     """
-    count = points.shape[1]
-    rows = robust.sample(count, shape.rows)
-    # A wild row would swamp a covariance.
-    tame = np.abs(points[:, rows]).max(axis=0) < tuning.WILD
-    rows = np.random.default_rng(seed).permutation(rows[tame] if tame.mean() > 0.5 else rows)
+    width, count = points.shape[1:]
+    rows = _shuffled(count, shape.rows, seed)
     if select:
-        shape = _selected(points[:, np.sort(rows)], shape, seed)
-    whole = _fit(points[:, rows], shape)
-    if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, len(points)):
-        return whole, whole(
-            points
-        )  # with so many rows for each thing fitted, leaving some out changes nothing
-    held_out = np.empty(count)
-    for start, end in pairwise(
-        [0, *np.sort(rows)[np.arange(1, tuning.FOLDS) * len(rows) // tuning.FOLDS], count]
-    ):
-        held_out[start:end] = _fit(points[:, rows[(rows < start) | (rows >= end)]], shape)(
-            points[:, start:end]
-        )
-    return whole, held_out
+        shape = _selected(_tame(points.take(np.sort(rows), axis=-1)), shape, seed)
+    whole = _fit(points.take(rows, axis=-1), shape)
+    # With so many rows for each thing fitted, leaving some out changes nothing.
+    if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, width):
+        return whole, whole(points)
+    held_out = []
+    edges = np.sort(rows)[np.arange(1, tuning.FOLDS) * len(rows) // tuning.FOLDS]
+    for start, end in pairwise([0, *edges, count]):
+        others = points.take(rows[(rows < start) | (rows >= end)], axis=-1)
+        held_out.append(_fit(others, shape)(points[..., start:end]))
+    return whole, np.concatenate(held_out, axis=-1, dtype=float)
+
+
+@lru_cache(16)
+def _shuffled(count: int, most: int, seed: int) -> Ints:
+    return np.random.default_rng(seed).permutation(robust.sample(count, most))
+
+
+def _tame(points: Floats) -> Floats:
+    """With other rows in place of the wild ones, which would swamp a covariance."""
+    wild = np.abs(points).max(axis=1, keepdims=True) >= tuning.WILD
+    wild &= wild.mean(axis=-1, keepdims=True) < 0.5
+    if not wild.any():
+        return points
+    places = np.arange(wild.shape[-1]) % (~wild).sum(axis=-1, keepdims=True)
+    return np.take_along_axis(points, np.take_along_axis(wild.argsort(kind="stable"), places, -1), -1)
 
 
 def _fit(points: Floats, shape: Shape) -> Distance:
-    (width, count), centre = points.shape, points.mean(axis=1, keepdims=True)
+    points, (width, count) = _tame(points), points.shape[1:]
+    centre = points.mean(axis=-1, keepdims=True)
     centred = (points - centre).astype(float)
-    variances = np.vecdot(centred, centred) / count
+    variances = np.vecdot(centred, centred)[..., None] / count
     if width > tuning.MOST_JOINT:
-        whitener = (variances + shape.ridge)[:, None] ** -0.5
+        whitener = (variances + shape.ridge) ** -0.5
     else:
         # Few rows for many features give chance correlations, which the last term drowns.
         floor = shape.ridge + variances * min(1, width / count) * (width > 2)
-        whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.T / count + np.diag(floor)))
+        whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.mT / count + floor * np.eye(width)))
     whitener *= max(1, shape.ridge) ** 0.5  # so that a large ridge leaves distances in spreads
     model = None
     if shape.landmarks:
-        white = _whiten(centred, whitener).T
+        white = _whiten(centred, whitener).mT
         sigma = shape.width * _typical(white)
-        model = kernel.fit(white, white[: shape.landmarks], sigma, 2 * count * shape.blur / sigma)
-    return Distance(centre, whitener.astype("f4"), model, shape.linear)
+        model = kernel.fit(white, white[:, : shape.landmarks], sigma, 2 * count * shape.blur / sigma)
+    return Distance(centre, whitener.astype("f4"), model, np.full((len(points), 1, 1), shape.linear))
 
 
-def _typical(white: Floats) -> float:
-    return 2 * max(float(np.vecdot(white, white).mean()), 1.0)
+def _typical(white: Floats) -> Floats:
+    return np.asarray(2 * np.maximum(np.einsum("erf,erf->e", white, white) / white.shape[1], 1))[:, None, None]
 
 
 def _selected(points: Floats, shape: Shape, seed: int) -> Shape:
     from oddwatch.detect.methods.ockfd.selection import select
 
     linear = _fit(points, shape._replace(landmarks=0))
-    white = _whiten(points - linear.centre, linear.whitener).T.astype(float)
-    best = select(white, n_landmarks=shape.landmarks, ordered=True, seed=seed)
-    return shape._replace(width=best.sigma / _typical(white), blur=best.sigma * best.gamma / (2 * len(white)))
+    white = _whiten(points - linear.centre, linear.whitener).mT.astype(float)
+    best = [select(own, n_landmarks=shape.landmarks, ordered=True, seed=seed) for own in white]
+    sigma, gamma = np.array([(one.sigma, one.gamma) for one in best]).T[..., None, None]
+    return shape._replace(width=sigma / _typical(white), blur=sigma * gamma / (2 * white.shape[1]))

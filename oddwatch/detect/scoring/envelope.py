@@ -1,13 +1,13 @@
 """From distances to probabilities: the chi-square line, or a fitted tail where that is heavier."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.rows import Floats
+from oddwatch.detect.rows import Bools, Floats, Ints
 
 FAINTEST = 600.0  # -log p beyond which probabilities underflow, and chi-square grows in a straight line
 # The values of -log p at which every envelope is tabulated.
@@ -16,16 +16,16 @@ SURPRISES = np.concatenate(
 )
 FIRST, LOW, MEDIAN, HIGH, LAST = SURPRISES.searchsorted(-np.log([0.95, 0.9, 0.5, 0.03, 0.01]))
 BODY = slice(FIRST, LAST)  # to which the line is fitted
+LINE_DFS = np.geomspace(1, 2000, 60)  # that the line may have
 PLOTTED = 100
 BAND = 2.58  # standard errors: a 99% envelope
 
 
-@dataclass(frozen=True, eq=False)
-class Envelope:
+class Envelope(NamedTuple):
+    """One entity's."""
+
     df: int  # of the chi2 that it gives
     distances: Floats  # at each of SURPRISES
-    heavy: bool  # at one row in a thousand, the fitted tail lies above the line
-    plot: Floats  # lines: chi-square quantile, held-out distance, line, standard error
 
     @property
     def usual(self) -> float:
@@ -35,51 +35,66 @@ class Envelope:
     def chi2(self, distances: Floats | float) -> Floats:
         return np.asarray(np.interp(distances, self.distances, _chi_square(self.df)))
 
-    def p_value(self, chi2: Floats | float) -> Floats:
-        return np.asarray(np.exp(-np.interp(chi2, _chi_square(self.df), SURPRISES)))
-
     def limit(self, rate: float) -> float:
         """The distance that a share `rate` of normal rows exceed."""
         return float(np.interp(-np.log(rate), SURPRISES, self.distances))
 
 
-def fit_envelope(held_out: Floats, df: int, page: float | None) -> Envelope:
-    """`page` is the distance that opens an incident. Unrelated rows have none."""
-    count = len(held_out)
+class Plot(NamedTuple):
+    """One entity's quantile plot."""
+
+    lines: Floats  # chi-square quantile, held-out distance, line, standard error
+    heavy: bool  # at one row in a thousand, the fitted tail lies above the line
+
+
+def p_value(chi2: Floats | float, df: int) -> Floats:
+    return np.asarray(np.exp(-np.interp(chi2, _chi_square(df), SURPRISES)))
+
+
+def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[Plot]]:
+    """Each entity's distances at SURPRISES, from entities x rows, and its plot.
+
+    `page` is the distance that opens an incident. Unrelated rows have none.
+    """
+    count = held_out.shape[-1]
     # Ties, as among constant features, would give one distance many probabilities.
     ordered = np.sort(held_out).astype(float) + np.linspace(1e-6, 2e-6, count)
-    seen = np.interp((1 - np.exp(-SURPRISES)) * (count - 1), np.arange(count), ordered)
-    shape = _match_df(seen)
-    intercept, slope = robust.huber_line(_chi_square(shape)[BODY], seen[BODY], rounds=6)
-    slope = max(slope, 1e-3)
+    seen = robust.in_order(ordered, 1 - np.exp(-SURPRISES))
+    dfs = LINE_DFS[np.abs(_skews() - _skew(seen)[:, None]).argmin(axis=1)]
+    squares = np.array([_chi_square(df) for df in dfs.tolist()])
+    intercept, slope = robust.huber_line(squares[:, BODY], seen[:, BODY], rounds=6)
+    slope = np.maximum(slope, 1e-3)
 
     # Unrelated rows are taken as they are, nearly to the top. In a series, the top rows are a few events.
-    share = tuning.TAIL_SHARE if page else min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count)
+    share = min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count if page is None else 1)
     knee = int(SURPRISES.searchsorted(-np.log(min(0.5, max(share, tuning.FEWEST_ROWS / count))))) - 1
-    start, further = seen[knee], SURPRISES[knee:] - SURPRISES[knee]
-    scale, weight = _pareto(ordered[ordered > start] - start)
+    start, further = seen[:, knee, None], SURPRISES[knee:] - SURPRISES[knee]
+    scale, weight = _pareto(ordered[:, int((1 - np.exp(-SURPRISES[knee])) * (count - 1)) + 1 :] - start)
     sure = np.minimum(further, 30)
     by_tail = scale * (np.expm1(weight * sure) / weight + np.exp(weight * sure) * (further - sure))
-    by_line = slope * (_chi_square(shape)[knee:] - _chi_square(shape)[knee])
+    by_line = slope * (squares[:, knee:] - squares[:, knee, None])
     # A table's narrow kernel levels off, so its distances never come near the line.
-    beyond = np.maximum(by_tail, tuning.LINE_SHARE * by_line) if page else by_tail
+    beyond = by_tail if page is None else np.maximum(by_tail, tuning.LINE_SHARE * by_line)
     # Few rows say little about the tail, and less about what is still to come.
-    beyond *= 1 + (2 * tuning.YOUTH / count) ** 1.5
-    if page:
+    beyond = beyond * (1 + (2 * tuning.YOUTH / count) ** 1.5)
+    if page is not None:
         # Faults among the rows make a tail look heavier than it is, and would deafen the model.
         ratio = further / (-np.log(tuning.RAREST) - SURPRISES[knee])
-        beyond = np.minimum(beyond, max(page - start, page / 10) * np.minimum(ratio, np.sqrt(ratio)))
-    heavy = bool((by_tail > by_line)[SURPRISES[knee:].searchsorted(np.log(1000))])
+        beyond = np.minimum(beyond, np.maximum(page - start, page / 10) * np.minimum(ratio, np.sqrt(ratio)))
+    heavy: Bools = (by_tail > by_line)[:, SURPRISES[knee:].searchsorted(np.log(1000))]
 
-    ranks = np.unique(np.geomspace(1, count, PLOTTED).round().astype(int))[::-1]
+    ranks, half = _plotted(count), dfs[:, None] / 2
     above = (ranks - 0.5) / count
-    expected = np.interp(-np.log(above), SURPRISES, _chi_square(shape))
-    density = (
-        1e-30 + np.exp((shape / 2 - 1) * np.log(expected / 2) - expected / 2 - special.gammaln(shape / 2)) / 2
-    )
+    expected = np.array([np.interp(-np.log(above), SURPRISES, own) for own in squares])
+    density = 1e-30 + np.exp((half - 1) * np.log(expected / 2) - expected / 2 - special.gammaln(half)) / 2
     error = slope * np.sqrt(above * (1 - above) / count) / density
-    plot = np.stack([expected, ordered[count - ranks], intercept + slope * expected, error])
-    return Envelope(df, np.concatenate([[0], seen[1:knee], start + beyond]), heavy, plot.astype("f4"))
+    lines = np.stack([expected, ordered[:, count - ranks], intercept + slope * expected, error], axis=1)
+    return np.hstack([0 * start, seen[:, 1:knee], start + beyond]), list(map(Plot, lines, heavy.tolist()))
+
+
+def _plotted(count: int) -> Ints:
+    """Ranks from the top, ever closer together towards it."""
+    return np.unique(np.geomspace(1, count, PLOTTED).round().astype(int))[::-1]
 
 
 @lru_cache(256)
@@ -91,26 +106,20 @@ def _chi_square(df: float) -> Floats:
 
 
 @lru_cache
-def _skews() -> tuple[Floats, Floats]:
-    candidates = np.geomspace(1, 2000, 60)
-    return candidates, _skew(special.chdtri(candidates, np.exp(-SURPRISES[: HIGH + 1, None])))
+def _skews() -> Floats:
+    """Of chi-square at each of LINE_DFS. The line takes the one that is as skewed as the distances."""
+    return _skew(special.chdtri(LINE_DFS[:, None], np.exp(-SURPRISES[: HIGH + 1])))
 
 
 def _skew(table: Floats) -> Floats:
-    low, middle, high = table[[LOW, MEDIAN, HIGH]]
-    return np.asarray((high - middle) / (middle - low))
+    return np.asarray((table[:, HIGH] - table[:, MEDIAN]) / (table[:, MEDIAN] - table[:, LOW]))
 
 
-def _match_df(seen: Floats) -> float:
-    """The degrees of freedom at which chi-square is as skewed as the distances."""
-    candidates, skews = _skews()
-    return float(candidates[np.abs(skews - _skew(seen)).argmin()])
-
-
-def _pareto(excess: Floats) -> tuple[float, float]:
+def _pareto(excess: Floats) -> tuple[Floats, Floats]:
     """The scale and shape that best fit some quantiles of the excesses, which a few wild rows cannot move."""
     shares = np.array([0.6, 0.4, 0.25, 0.15, 0.08, 0.04])
     shapes = np.linspace(*tuning.TAIL_SHAPES, 50)[:, None]
-    scales = np.log(robust.quantiles(excess, *(1 - shares))[:, 0] * shapes / (shares**-shapes - 1))
-    best = np.argmin(scales.var(axis=1))
-    return float(np.exp(np.average(scales[best], weights=-np.log(shares)))), float(shapes[best, 0])
+    scales = np.log(robust.in_order(excess, 1 - shares)[:, None] * shapes / (shares**-shapes - 1))
+    best = scales.var(axis=-1).argmin(axis=1)
+    scale = np.average(scales[np.arange(len(best)), best], axis=1, weights=-np.log(shares), keepdims=True)
+    return np.exp(scale), shapes[best]

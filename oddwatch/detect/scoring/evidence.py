@@ -10,7 +10,7 @@ from oddwatch.detect.scoring.limits import reach
 
 
 class Evidence(NamedTuple):
-    """Each is features x rows, with NaN for an empty cell."""
+    """Each is entities x features x rows, with NaN for an empty cell."""
 
     size: Floats  # of the deviation
     mean: Floats  # their moving average
@@ -27,20 +27,21 @@ class Evidence(NamedTuple):
 
 def gather(deviations: Floats, state: Floats) -> Evidence:
     size = np.abs(deviations)
-    capped = np.concatenate([state[:, :1], deviations], axis=1, dtype=deviations.dtype)
+    capped = np.concatenate([state[..., :1], deviations], axis=-1, dtype=deviations.dtype)
     capped.clip(-tuning.MEAN_CAP, tuning.MEAN_CAP, out=capped)
-    means = robust.average(robust.fill(capped, 0), tuning.EVIDENCE_HALF_LIFE)[:, 1:]
+    means = robust.average(robust.fill(capped, 0), tuning.EVIDENCE_HALF_LIFE)[..., 1:]
     excess = np.minimum(size, tuning.RUN_CAP) ** 2 - tuning.SLACK**2
-    runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[:, 1:])
-    roots = np.sqrt(np.concatenate([state[:, 1:], runs], axis=1, dtype=runs.dtype))
+    runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[..., 1:])
+    roots = np.sqrt(np.concatenate([state[..., 1:], runs], axis=-1, dtype=runs.dtype))
     # The further the mean is above what the run bears out, the more of it is the echo of a fault.
-    held, borne = np.abs(means), tuning.ECHO * np.maximum(roots[:, 1:], roots[:, :-1])
+    held, borne = np.abs(means), tuning.ECHO * np.maximum(roots[..., 1:], roots[..., :-1])
     np.minimum(held, borne * borne / (held + 1e-6), out=held)
-    return Evidence(size, means, held, roots[:, 1:], np.hstack([means[:, -1:], runs[:, -1:]]))
+    state = np.concatenate([means[..., -1:], runs[..., -1:]], axis=-1)
+    return Evidence(size, means, held, roots[..., 1:], state)
 
 
 def fit_gains(evidence: Evidence, step: int) -> Floats:
-    """3 x features x 1. A feature with heavy tails gets small gains, and so flattens no other's score."""
+    """One for each kind. A feature with heavy tails gets small gains, and so flattens no other's score."""
     empty = 0 * evidence.size
     kinds = evidence.size, evidence.held + empty, evidence.run + empty
     reaches = [

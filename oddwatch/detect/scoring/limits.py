@@ -8,15 +8,15 @@ from oddwatch.detect.rows import Floats
 
 
 def _peaks(sizes: Floats, step: int) -> Floats:
-    count = sizes.shape[1]
+    count = sizes.shape[-1]
     rows = max(1, min(tuning.BLOCK_ROWS, tuning.BLOCK // step, count // tuning.BLOCKS))
-    return np.asarray(np.fmax.reduce(sizes[:, count % rows :].reshape(len(sizes), -1, rows), axis=2))
+    return np.asarray(np.fmax.reduce(sizes[..., count % rows :].reshape(*sizes.shape[:2], -1, rows), axis=-1))
 
 
 def reach(sizes: Floats, step: int, floor: float) -> Floats:
     """How far each feature goes when nothing is wrong. This allows it its usual spikes."""
-    peaks = _peaks(sizes, step)[:, :-1]  # a fault that has yet to page may have begun in the last
-    often = max(1 - tuning.RECURRENCES / max(1, peaks.shape[1] - 1), 0.5)
+    peaks = _peaks(sizes, step)[..., :-1]  # a fault that has yet to page may have begun in the last
+    often = max(1 - tuning.RECURRENCES / max(1, peaks.shape[-1] - 1), 0.5)
     found = robust.quantiles(peaks, 0.5, min(tuning.REACH_SHARE, often), often, 1)
     middle, upper, recurring, top = np.fmax(found, floor)
     # Peaks that scatter will scatter further, and a spike like an earlier one is less of a surprise.
@@ -25,13 +25,13 @@ def reach(sizes: Floats, step: int, floor: float) -> Floats:
     return np.asarray((upper * scatter * familiar).clip(tuning.RECURRING * recurring, top))
 
 
-def page_distance(distances: Floats, step: int, every: float) -> float:
+def page_distance(distances: Floats, step: int, every: float) -> Floats:
     """`distances` are held out, with NaN for a fault. `every` is `false_incident_every`, in seconds."""
-    usual = robust.median(distances).item()
-    peaks = _peaks((distances - usual).clip(0)[None], step)[0] + 1e-9
-    middle, upper = robust.quantiles(peaks, 0.5, tuning.PAGE_SHARE)[:, 0]
+    usual = robust.median(distances)
+    peaks = _peaks((distances - usual).clip(0), step) + 1e-9
+    middle, upper = robust.quantiles(peaks, 0.5, tuning.PAGE_SHARE)
     # Plain noise has much the same peak in every block, and needs less room than a restless system.
-    size = max(middle * np.clip((upper / middle) ** 2, *tuning.PAGE_OVER_USUAL), tuning.LEAST_PAGE)
+    size = np.maximum(middle * np.clip((upper / middle) ** 2, *tuning.PAGE_OVER_USUAL), tuning.LEAST_PAGE)
     # The largest of n distances grows as log n. Those margins hold for a week of minutes.
     rarity = np.log(max(2, every / min(step / SECOND, 60))) / np.log(7 * 24 * 60)
-    return usual + float(size * rarity * np.sqrt(1 + tuning.YOUTH / np.count_nonzero(distances >= 0)))
+    return np.asarray(usual + size * rarity * np.sqrt(1 + tuning.YOUTH / robust.count(distances)))

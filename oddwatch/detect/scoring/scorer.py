@@ -10,50 +10,58 @@ from oddwatch.detect.expected.band import Deviations
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.scoring.distance import Distance, fit_distance
-from oddwatch.detect.scoring.envelope import Envelope, fit_envelope
+from oddwatch.detect.scoring.envelope import SURPRISES, Envelope, Plot, fit_envelopes
 from oddwatch.detect.scoring.evidence import Evidence, fit_gains, gather
 from oddwatch.detect.scoring.limits import page_distance
-from oddwatch.detect.scoring.relations import Relation, find_relations
+from oddwatch.detect.scoring.relations import Relation
+from oddwatch.detect.stacking import alike
 from oddwatch.detect.training import Training
 
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
     relations: tuple[Relation, ...]
-    gains: Floats | None  # on each kind of evidence; unrelated records have only their deviations
+    gains: Floats  # on each kind of evidence; none for unrelated records, which have only their deviations
     distance: Distance
-    envelope: Envelope
-    outside: float  # the distance above which a row is an anomaly,
-    page: float  # and that which opens an incident at once
+    envelopes: Floats  # see Envelope
+    outside: Floats  # the distance above which a row is an anomaly,
+    page: Floats  # and that which opens an incident at once
+
+    def envelope(self, entity: int) -> Envelope:
+        return Envelope(self.distance.centre.shape[1], self.envelopes[entity, 0])
 
     def measure(self, found: Deviations, state: Floats) -> tuple[Floats, Floats, Floats]:
         """Each feature's part of each row's distance; its mean deviation of late; and the state."""
-        if self.gains is None:
-            points = _compress(robust.fill(found.spreads, 0), tuning.TABLE_FAR)
-            lately = 0 * points
-        else:
+        if len(self.gains):
             evidence = gather(_with_relations(found, self.relations), state)
             points, state = _points(evidence, self.gains, found, self.relations), evidence.state
-            lately = evidence.mean[: len(points)] * found.sides
+            lately = evidence.mean[:, : points.shape[1]]
+        else:
+            points = _table_points(found)
+            lately = 0 * points
         parts = points * points + 1e-9
-        parts *= self.distance(points) / parts.sum(axis=0)
+        parts *= (self.distance(points) / parts.sum(axis=1, keepdims=True)).astype(parts.dtype)
         return parts, lately, state
 
 
 def _with_relations(found: Deviations, relations: tuple[Relation, ...]) -> Floats:
-    own = found.spreads * found.sides
+    own = found.spreads * found.sides if found.sides.min() < 0 else found.spreads
     if not relations:
         return own
-    return np.vstack([own, *(one.deviate(found.scaled) for one in relations)], dtype=own.dtype)
+    return np.concatenate([own, *(one.deviate(found.scaled) for one in relations)], axis=1, dtype=own.dtype)
 
 
 def _points(evidence: Evidence, gains: Floats, found: Deviations, relations: tuple[Relation, ...]) -> Floats:
     """A signed deviation for each feature. A broken relation goes to whichever of its two is odder itself."""
-    width, oddness = len(found.spreads), evidence.oddness(gains)
-    for relation, broken in zip(relations, oddness[width:], strict=True):
-        own = oddness[relation.pair]
-        oddness[relation.pair] = np.where(own == own.max(axis=0), np.maximum(own, broken), own)
-    return np.copysign(np.sqrt(weigh(oddness[:width])), robust.fill(found.spreads, 0))
+    width, oddness = found.spreads.shape[1], evidence.oddness(gains)
+    for line, relation in enumerate(relations, width):
+        own, broken = oddness[pair := relation.of_pair(oddness)], oddness[:, line, None]
+        oddness[pair] = np.where(own == own.max(axis=1, keepdims=True), np.maximum(own, broken), own)
+    return np.copysign(np.sqrt(weigh(oddness[:, :width])), robust.fill(found.spreads, 0))
+
+
+def _table_points(found: Deviations) -> Floats:
+    return _compress(robust.fill(found.spreads, 0), tuning.TABLE_FAR)
 
 
 def weigh(oddness: Floats) -> Floats:
@@ -62,51 +70,62 @@ def weigh(oddness: Floats) -> Floats:
     Noise adds little. Beyond that it grows as the oddness, not as its square, so that several odd features
     outweigh one wild one.
     """
-    size = _compress(oddness, tuning.FAR)
-    if len(size) > tuning.CROWD:
-        size = (size - min(math.log(len(size) / tuning.CROWD), tuning.MOST_DISCOUNT)).clip(0)
+    size = _compress(oddness, tuning.FAR) if oddness.max(initial=0) > tuning.FAR else oddness
+    if (width := size.shape[-2]) > tuning.CROWD:
+        size = np.maximum(size - min(math.log(width / tuning.CROWD), tuning.MOST_DISCOUNT), 0)
     squares = size * size
     return np.asarray(size * squares / (squares + tuning.ONSET**2))
 
 
 def _compress(values: Floats, knee: float) -> Floats:
     """Beyond the knee, a value counts by its logarithm."""
-    if (far := np.abs(values) > knee).any():
-        values = values.copy()
-        values[far] = np.copysign(knee * (1 + np.log(np.abs(values[far]) / knee)), values[far])
+    far, values = np.abs(values) > knee, values.copy()
+    values[far] = np.copysign(knee * (1 + np.log(np.abs(values[far]) / knee)), values[far])
     return values
 
 
-def fit_scorer(found: Deviations, training: Training, policy: Policy) -> tuple[Scorer, Floats]:
-    """The scorer, and its state after the window's last row."""
-    width, select = len(found.spreads), policy.selection == "likelihood"
+def fit_scorer(
+    found: Deviations, relations: tuple[Relation, ...], training: Training, policy: Policy
+) -> tuple[Scorer, Floats, list[Plot]]:
+    """The scorer, its state after the window's last row, and each entity's quantile plot.
+
+    The entities have as many rows as one another outside their faults.
+    """
+    (entities, width, _), select = found.spreads.shape, policy.selection == "likelihood"
     if not training.purpose.ordered:
-        distance, held_out = fit_distance(
-            _compress(robust.fill(found.spreads, 0), tuning.TABLE_FAR), tuning.TABLE, select, policy.seed
-        )
-        envelope = fit_envelope(held_out, width, None)
-        outside = envelope.limit(policy.false_alarm_rate)
-        return Scorer((), None, distance, envelope, outside, outside), np.zeros((width, 0))
+        distance, held_out = fit_distance(_table_points(found), tuning.TABLE, select, policy.seed)
+        envelopes, plots = fit_envelopes(held_out[:, 0], None)
+        outside, nothing = _outside(envelopes, policy), np.zeros((entities, width, 0))
+        return Scorer((), nothing[None][:0], distance, envelopes[:, None], outside, outside), nothing, plots
 
-    relations = find_relations(found.scaled, training, policy.seed)
-    normal, deviations = training.normal[:, training.latest], _with_relations(found, relations)
+    normal, deviations = training.normal[..., training.latest], _with_relations(found, relations)
     if not normal.all():
-        cells = np.vstack([normal, *(normal[one.pair].all(axis=0) for one in relations)])
-        deviations = np.where(cells, deviations, np.nan)
-    evidence = gather(deviations, np.zeros((len(deviations), 2), "f4"))
+        pairs = (normal[one.of_pair(normal)].all(axis=1, keepdims=True) for one in relations)
+        deviations = np.where(np.concatenate([normal, *pairs], axis=1), deviations, np.nan)
+    evidence = gather(deviations, np.zeros((*deviations.shape[:2], 2), "f4"))
     gains = fit_gains(evidence, training.step)
-    gains[:, width:] *= tuning.RELATION_WEIGHT
+    gains[:, :, width:] *= tuning.RELATION_WEIGHT
 
-    rows, points = np.asarray(normal.any(axis=0)), _points(evidence, gains, found, relations)
-    distance, held_out = fit_distance(
-        points if rows.all() else points[:, rows], tuning.SERIES, select, policy.seed
-    )
-    distances = np.full(len(rows), np.nan)
-    distances[rows] = held_out
+    rows, points = normal.any(axis=1, keepdims=True), _points(evidence, gains, found, relations)
+    if not rows.all():
+        points = np.take_along_axis(points, rows.nonzero()[2].reshape(entities, 1, -1), axis=-1)
+    distance, held_out = fit_distance(points, tuning.SERIES, select, policy.seed)
+    distances = np.full(rows.shape, np.nan)
+    distances[rows] = held_out.ravel()
     page = page_distance(distances, training.step, policy.false_incident_every)
+
     # Spikes that paged count towards what pages next, and not towards what is flagged.
-    calm = training.calm[training.latest][rows]
-    envelope = fit_envelope(held_out[calm] if calm.sum() >= tuning.FEWEST_ROWS else held_out, width, page)
-    outside = envelope.limit(policy.false_alarm_rate)
-    page = max(page * (policy.alert_on != "rows"), outside * (1 + 1e-9))
-    return Scorer(relations, gains, distance, envelope, outside, page), evidence.state
+    calm = rows & training.calm[..., training.latest]
+    calm = np.where(calm.sum(axis=-1, keepdims=True) >= tuning.FEWEST_ROWS, calm, rows)
+    envelopes, plotted = np.empty((entities, len(SURPRISES))), dict[int, Plot]()
+    for same in alike(calm.sum(axis=(1, 2)).tolist()):
+        envelopes[same], plots = fit_envelopes(distances[same][calm[same]].reshape(len(same), -1), page[same, 0])
+        plotted.update(zip(same, plots, strict=True))
+    outside = _outside(envelopes, policy)
+    page = np.maximum(page * (policy.alert_on != "rows"), outside * (1 + 1e-9))
+    scorer = Scorer(relations, gains, distance, envelopes[:, None], outside, page)
+    return scorer, evidence.state.astype(float), [plotted[entity] for entity in range(entities)]
+
+
+def _outside(envelopes: Floats, policy: Policy) -> Floats:
+    return np.reshape([Envelope(0, own).limit(policy.false_alarm_rate) for own in envelopes], (-1, 1, 1))

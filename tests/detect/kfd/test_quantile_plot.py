@@ -30,7 +30,7 @@ def test_the_line_minimises_hubers_loss():
     rng = np.random.default_rng(0)
     x = np.linspace(0, 10, 200)
     y = 1 + 2 * x + rng.normal(size=200) + 500 * (x > 9.5)
-    line = huber_line(x, y)
+    line = np.ravel(huber_line(x, y))
     knee = 1.345 * np.median(np.abs(y - line[0] - line[1] * x)) / 0.67449
     fit = least_squares(lambda p: y - p[0] - p[1] * x, [0, 0], loss="huber", f_scale=knee, ftol=1e-14)
     assert line == pytest.approx(fit.x, abs=1e-3)

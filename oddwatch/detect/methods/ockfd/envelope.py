@@ -46,7 +46,7 @@ def quantile_plot(ordered: Floats, df: float, confidence: float) -> QuantilePlot
         return np.asarray(chi2.ppf((ranks + 0.5) / n, df))
 
     even = np.linspace(0, n - 1, points).round().astype(np.int64)
-    intercept, slope = huber_line(quantiles(even), ordered[even])
+    intercept, slope = (part.item() for part in huber_line(quantiles(even), ordered[even]))
 
     def band(ranks: Ints) -> tuple[Floats, Floats]:
         p, z = (ranks + 0.5) / n, quantiles(ranks)

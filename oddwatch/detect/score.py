@@ -1,0 +1,134 @@
+"""Scores rows against models. Entities whose models have the same layout share each array operation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oddwatch.detect import clock, tuning
+from oddwatch.detect.expected import readings
+from oddwatch.detect.expected.band import Deviations, Setting, Workings
+from oddwatch.detect.expected.presence import count_absent
+from oddwatch.detect.expected.readings import Readings
+from oddwatch.detect.expected.regimes import named_regimes
+from oddwatch.detect.expected.swings import count_stays
+from oddwatch.detect.model import Carry, Model, Parameters
+from oddwatch.detect.rows import Bools, Floats, Ints, Rows
+from oddwatch.detect.scoring.envelope import p_value
+from oddwatch.detect.stacking import Record, alike, pick, split, stack, stack_arrays
+
+CELLS = 50_000  # scored at a time, which keeps the work in cache
+MODEL_CELLS = 200  # that a model's own arrays count for
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Rows as their models see them. Most arrays are entities x features x rows."""
+
+    parameters: Parameters
+    cells: Floats
+    read: Readings
+    deviations: Deviations
+    workings: Workings
+    absent: Floats  # rows for which each feature has been empty
+    frozen: Bools
+    parts: Floats  # each feature's part of the distance
+    lately: Floats  # its mean deviation over the last few rows, times its side
+    chi2: Floats
+    p_value: Floats
+    carry: Carry
+
+    def band(self, rows: Ints) -> Floats:
+        """Seen, expected, low and high: rates for declared counters, and else as the source gives them."""
+        own, read = self.parameters, self.read
+        band = own.expectation.band(self.deviations.scaled, self.workings, rows)
+        gauge = (own.growth != 0) & ~own.counters
+        if gauge.any():
+            seconds = read.elapsed[..., rows].clip(0) / clock.SECOND
+            band = np.where(gauge, read.before[..., rows] + band * seconds, band)
+        return np.stack([np.where(gauge, self.cells[..., rows], read.values[..., rows]), *band])
+
+
+class Scored:
+    """One entity's share of a scoring. Tables are features x rows."""
+
+    def __init__(self, scoring: Scoring, entity: int, model: Model, rows: Rows) -> None:
+        self._scoring, self._entity, self.model, self.rows = scoring, entity, model, rows
+        self.cells, self.spreads = scoring.cells[entity], scoring.deviations.spreads[entity]
+        self.absent, self.absence = scoring.absent[entity], scoring.parameters.absence[entity]
+        self.frozen, self.parts = scoring.frozen[entity], scoring.parts[entity]
+        self.lately = scoring.lately[entity] * scoring.deviations.sides[entity]
+        self.chi2, self.envelope = scoring.chi2[entity, 0], scoring.parameters.scorer.envelope(entity)
+
+    @cached_property
+    def _alone(self) -> Scoring:
+        return pick(self._scoring, [self._entity]) if len(self._scoring.chi2) > 1 else self._scoring
+
+    def band(self, rows: Ints) -> Floats:
+        return self._alone.band(rows)[:, 0]
+
+
+def score(
+    parameters: Parameters, carry: Carry, models: Sequence[Model], rows: Sequence[Rows], single: bool = False
+) -> Scoring:
+    """Each model's rows, which are equally many and follow those that left `carry`.
+
+    `parameters` are those of `models`, stacked. `single` allows float32.
+    """
+    cells = stack_arrays([own.columns(model.names) for model, own in zip(models, rows, strict=True)])
+    cells, times = readings.tidy(cells.mT), stack_arrays([own.times for own in rows])[:, None]
+    local, width = clock.local(times, models[0].origin.timezone), cells.shape[1]
+    labelled = named_regimes([model.origin.regimes for model in models], [own.labels for own in rows])
+    setting = Setting.of([model.profiles for model in models], times, local, labelled, width)
+
+    read = readings.read(cells, times, parameters.growth, parameters.step, carry.last)
+    found, workings, memory = parameters.expectation.deviate(read, setting, carry.memory, single)
+    parts, lately, evidence = parameters.scorer.measure(found, carry.evidence)
+    stopped, stays = count_stays(found.residuals, parameters.swings, carry.stays)
+    overdue = np.maximum(read.repeats / parameters.stillness, stopped)
+    if (frozen := overdue >= 1).any():
+        frozen = frozen & ~np.isnan(cells)
+        parts += frozen * parameters.scorer.page * (tuning.FROZEN + np.log(overdue.clip(1)))
+    chi2 = parts.sum(axis=1, keepdims=True).astype(float)
+    for entity, distances in enumerate(chi2):
+        chi2[entity] = parameters.scorer.envelope(entity).chi2(distances)
+
+    absent = count_absent(cells, carry.absent)
+    after = Carry(read.last, memory, evidence, absent[..., -1:], stays)
+    return Scoring(
+        parameters, cells, read, found, workings, absent, frozen, parts, lately, chi2, p_value(chi2, width), after
+    )
+
+
+def score_all(
+    models: Sequence[Model], carries: Sequence[Record], rows: Sequence[Rows]
+) -> Iterator[tuple[list[int], Scoring, list[Record]]]:
+    """Scores those that are alike together. Yields their indices, their scoring and their new carries."""
+    keys = ((m.parameters.layout, m.origin.timezone, len(own)) for m, own in zip(models, rows, strict=True))
+    for group in alike(keys):
+        size = max(1, CELLS // (len(rows[group[0]]) * len(models[group[0]].names) + MODEL_CELLS))
+        for start in range(0, len(group), size):
+            some = group[start : start + size]
+            parameters = stack(Parameters, [models[i].parameters for i in some])
+            carry = stack(Carry, [carries[i] for i in some])
+            scoring = score(parameters, carry, [models[i] for i in some], [rows[i] for i in some])
+            yield some, scoring, split(scoring.carry, carries[some[0]].layout)
+
+
+def most_rows(model: Model) -> int:
+    """To score in one call, so that memory stays small."""
+    return max(64, CELLS // len(model.names))
+
+
+def carry_through(models: Sequence[Model], carries: Sequence[Record], rows: Sequence[Rows]) -> list[Record]:
+    """Each carry after its rows, of which there may be none."""
+    after, left = list(carries), {i: own for i, own in enumerate(rows) if len(own)}
+    while left:
+        which, sizes = list(left), [most_rows(models[i]) for i in left]
+        heads = [left[i][:size] for i, size in zip(which, sizes, strict=True)]
+        for some, _, records in score_all([models[i] for i in which], [after[i] for i in which], heads):
+            for at, record in zip(some, records, strict=True):
+                after[which[at]] = record
+        left = {i: left[i][size:] for i, size in zip(which, sizes, strict=True) if len(left[i]) > size}
+    return after
