@@ -18,12 +18,13 @@ from sqlalchemy import select
 
 from oddwatch.config.file import store_url
 from oddwatch.config.load import load_config
-from oddwatch.daemon.judge import load_case
-from oddwatch.daemon.pool import Pool
+from oddwatch.daemon.feedback.compare import load_case
 from oddwatch.daemon.service import Daemon
 from oddwatch.detect.incidents.diagnosis import MOST_ROWS, Casebook, worst_case
-from oddwatch.store import feedback, tables
+from oddwatch.engine.pool import Pool
+from oddwatch.store import tables
 from oddwatch.store.database import Database
+from oddwatch.store.write import feedback
 
 CONFIG = """
 store = "sqlite:///tep.db"

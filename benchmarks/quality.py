@@ -26,10 +26,10 @@ from threadpoolctl import threadpool_limits
 
 from oddwatch import Detector
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.daemon.intake import Intake, Piece
-from oddwatch.daemon.scan import replay
 from oddwatch.detect.detector import Scores
 from oddwatch.detect.rows import Rows
+from oddwatch.engine.intake import Intake, Piece
+from oddwatch.engine.replay import replay
 
 HOUR, DAY = 3_600, 86_400
 GRACE = 10  # rows by which an incident may miss an event and still belong to it

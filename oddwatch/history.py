@@ -11,15 +11,17 @@ from oddwatch.clock import Clock, parse_duration, to_datetime
 from oddwatch.config.file import parse_store_url, store_url
 from oddwatch.errors import OddwatchError
 from oddwatch.records import StoredIncident, Verdict
-from oddwatch.store import catalogue, feedback, history, status
-from oddwatch.store.catalogue import ModelVersion
 from oddwatch.store.database import Database
-from oddwatch.store.feedback import Feedback
-from oddwatch.store.filters import Filters, When, moment, span
-from oddwatch.store.status import Status
+from oddwatch.store.read import history, status
+from oddwatch.store.read import models as catalogue
+from oddwatch.store.read.filters import Filters, When, moment, span
+from oddwatch.store.read.models import ModelVersion
+from oddwatch.store.read.status import Status
+from oddwatch.store.write import feedback
+from oddwatch.store.write.feedback import Feedback
 
 if TYPE_CHECKING:
-    from oddwatch.store.timeline import Timeline
+    from oddwatch.store.read.timeline import Timeline
 
 
 class History:
@@ -78,7 +80,7 @@ class History:
         features: Sequence[str] = (),
     ) -> "Timeline":
         """About 600 of the entity's rows: the oddest of each stretch, so that no spike is lost."""
-        from oddwatch.store.timeline import timeline  # it brings numpy
+        from oddwatch.store.read.timeline import timeline  # it brings numpy
 
         return timeline(self._database, monitor, entity, *span(since, until, Clock().now()), features)
 

@@ -8,9 +8,10 @@ from oddwatch.clock import SECOND, to_micros
 from oddwatch.config.file import store_url
 from oddwatch.detect import rows as detected
 from oddwatch.records import entity_name
-from oddwatch.store import incidents, state, tables
+from oddwatch.store import tables
 from oddwatch.store.database import Database
-from oddwatch.store.rows import Scored, insert_rows
+from oddwatch.store.write import incidents, state
+from oddwatch.store.write.rows import Scored, insert_rows
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 LIMIT, PAGE_AT = 20.0, 45.0

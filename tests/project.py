@@ -13,8 +13,8 @@ from sqlalchemy import text
 
 from oddwatch.config.file import store_url
 from oddwatch.config.load import load_config
-from oddwatch.daemon.pool import Pool
 from oddwatch.daemon.service import Daemon
+from oddwatch.engine.pool import Pool
 from oddwatch.store.database import Database
 from tests.clock import FakeClock
 

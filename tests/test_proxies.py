@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from oddwatch.daemon.heartbeat import Heartbeat
+from oddwatch.daemon.health.heartbeat import Heartbeat
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.sinks.webhook import WebhookSink
 from oddwatch.plugins.sources.prometheus import PrometheusSource

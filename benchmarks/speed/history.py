@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed.common import at_most, seconds
 from oddwatch import History
-from oddwatch.store.rows import PEAK_WIDTHS
+from oddwatch.store.write.rows import PEAK_WIDTHS
 from tests.project import Project, metrics
 
 HEAVY = {"cvxpy", "scipy", "sklearn"}

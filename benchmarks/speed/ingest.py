@@ -14,7 +14,7 @@ import psutil
 import psycopg
 
 from benchmarks.speed.common import TRAINING, at_least, at_most, make_frame, seconds
-from oddwatch.daemon.engine import Engine
+from oddwatch.engine.engine import Engine
 from tests.postgres import postgres
 from tests.project import ODDWATCH, Project
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 import click
 
 from oddwatch.cli.options import config_option
-from oddwatch.text import printable
+from oddwatch.display.escaping import printable
 
 if TYPE_CHECKING:
     from oddwatch.config.load import Config
@@ -25,8 +25,8 @@ def check(path: Path | None, notify: bool) -> None:
     """Check the config, try each source, and show what it would read. Nothing is stored."""
     from oddwatch.cli.logs import set_up_logs
     from oddwatch.config.load import load_config
-    from oddwatch.daemon.feed import FeedError
-    from oddwatch.daemon.hosted import explain
+    from oddwatch.daemon.monitor.source import SourceFailed
+    from oddwatch.daemon.plugin_thread import explain
 
     config = load_config(path)
     set_up_logs(hide=config.secrets.hide)
@@ -42,7 +42,7 @@ def check(path: Path | None, notify: bool) -> None:
         try:
             first, *details = trial()
         except Exception as error:
-            first, details = f"FAILED: {error if isinstance(error, FeedError) else explain(error)}", []
+            first, details = f"FAILED: {error if isinstance(error, SourceFailed) else explain(error)}", []
             passed = False
         for line in (f"{subject}: {first}", *(f"  {detail}" for detail in details)):
             click.echo(printable(config.secrets.hide(line)))
@@ -58,21 +58,21 @@ def _store(config: "Config") -> list[str]:
 
 def _monitor(config: "Config", name: str) -> list[str]:
     from oddwatch.clock import Clock, iso, to_datetime
-    from oddwatch.daemon.arrays import join_rows
-    from oddwatch.daemon.feed import Feed, make_context
-    from oddwatch.daemon.intake import take_in
-    from oddwatch.daemon.notices import unknown_features
-    from oddwatch.daemon.places import Places
+    from oddwatch.daemon.monitor.log_messages import unknown_features
+    from oddwatch.daemon.monitor.source import RunningSource, make_context
+    from oddwatch.engine.entity_limit import EntityLimit
+    from oddwatch.engine.intake import take_in
+    from oddwatch.engine.join import join_rows
     from oddwatch.errors import OddwatchError
 
     monitor = config.monitors[name]
-    feed = Feed(monitor, make_context(monitor, Clock(), once=True, trial=True))
+    feed = RunningSource(monitor, make_context(monitor, Clock(), once=True, trial=True))
     try:
         batch = feed.read(None)
         pushed = getattr(feed.plugin, "app", None) is not None
     finally:
         feed.close()
-    intake = take_in(batch.rows, monitor.settings, Places(monitor.settings, Clock()).admit)
+    intake = take_in(batch.rows, monitor.settings, EntityLimit(monitor.settings, Clock()).admit)
     bad = [*batch.bad, *intake.bad]
     if not intake.pieces:
         if bad:
@@ -106,8 +106,8 @@ def _monitor(config: "Config", name: str) -> list[str]:
 
 def _sink(config: "Config", name: str, notify: bool) -> list[str]:
     from oddwatch.clock import Clock, to_datetime
-    from oddwatch.daemon.delivery import SEND_SECONDS
-    from oddwatch.daemon.hosted import Hosted
+    from oddwatch.daemon.notify.delivery import SEND_SECONDS
+    from oddwatch.daemon.plugin_thread import PluginThread
     from oddwatch.plugins import Incident, Notification
 
     def trial(sink: "Sink") -> None:
@@ -118,7 +118,7 @@ def _sink(config: "Config", name: str, notify: bool) -> list[str]:
         resolved = opened.model_copy(update={"end": to_datetime(clock.now()), "reason": "recovered"})
         sink.send(Notification(f"{key}-resolved", key, "resolved", (resolved,), public_url=url))
 
-    hosted = Hosted(f"sink {name}", config.sinks[name].create)
+    hosted = PluginThread(f"sink {name}", config.sinks[name].create)
     try:
         hosted.call(trial if notify else lambda sink: None, SEND_SECONDS)
     finally:

@@ -10,11 +10,11 @@ import click
 
 from oddwatch.cli.options import config_option, report_format_option
 from oddwatch.clock import Clock, iso, parse_duration, to_datetime
-from oddwatch.text import printable
+from oddwatch.display.escaping import printable
 
 if TYPE_CHECKING:
     from oddwatch.store.database import Database
-    from oddwatch.store.feedback import Feedback
+    from oddwatch.store.write.feedback import Feedback
 
 entity_option = click.option("--entity", help='One entity, such as "host=web1". Default: all of them.')
 
@@ -32,7 +32,7 @@ def feedback() -> None:
 @click.argument("incident", type=int)
 def false_alarm(path: Path | None, incident: int) -> None:
     """That was fine: its rows join normal, and the same pattern does not page again."""
-    from oddwatch.store import feedback as stored
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         _confirm(stored.false_alarm(database, incident))
@@ -44,8 +44,8 @@ def false_alarm(path: Path | None, incident: int) -> None:
 @click.argument("name", nargs=-1, required=True)
 def real(path: Path | None, incident: int, name: tuple[str, ...]) -> None:
     """That was a fault: its rows stay out of refits, and incidents like it get its NAME."""
-    from oddwatch.store import feedback as stored
-    from oddwatch.store.incidents import load_incidents
+    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write.incidents import load_incidents
 
     with _store(path) as database:
         given = stored.real(database, incident, " ".join(name))
@@ -70,9 +70,9 @@ def new_normal(
     path: Path | None, monitor: str | None, entity: str | None, since: str | None, incident: int | None
 ) -> None:
     """Things have changed for good: relearn now, from the rows since then."""
-    from oddwatch.daemon.tutor import short_of_rows
-    from oddwatch.store import feedback as stored
-    from oddwatch.store.filters import moment
+    from oddwatch.daemon.feedback.apply import short_of_rows
+    from oddwatch.store.read.filters import moment
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         if incident is not None and not (monitor or entity or since):
@@ -101,7 +101,7 @@ def new_normal(
 )
 def silence(path: Path | None, monitor: str, entity: str | None, seconds: float) -> None:
     """Announce no new incident for a time. Verdicts and incidents are still stored."""
-    from oddwatch.store import feedback as stored
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         _confirm(stored.silence(database, monitor, seconds, entity))
@@ -115,7 +115,7 @@ def silence(path: Path | None, monitor: str, entity: str | None, seconds: float)
 )
 def rollback(path: Path | None, model: int, seconds: float | None) -> None:
     """Return to an earlier MODEL, as `oddwatch models` numbers them. No refit replaces it while it holds."""
-    from oddwatch.store import feedback as stored
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         _confirm(stored.rollback(database, model, stored.HOLD_SECONDS if seconds is None else seconds))
@@ -126,7 +126,7 @@ def rollback(path: Path | None, model: int, seconds: float | None) -> None:
 @click.argument("number", metavar="ID", type=int)
 def undo(path: Path | None, number: int) -> None:
     """Take back the feedback with this ID."""
-    from oddwatch.store import feedback as stored
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         before = stored.listed(database)
@@ -147,7 +147,7 @@ def list_feedback(path: Path | None, monitor: str | None, everything: bool, styl
     from pydantic import TypeAdapter
 
     from oddwatch.cli.output import print_table
-    from oddwatch.store import feedback as stored
+    from oddwatch.store.write import feedback as stored
 
     with _store(path) as database:
         found = stored.listed(database, monitor, everything=everything)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from oddwatch.text import printable
+from oddwatch.display.escaping import printable
 
 _MONITOR = "oddwatch.monitor."
 

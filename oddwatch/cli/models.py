@@ -21,10 +21,10 @@ def models(
     model_id: int | None, path: Path | None, style: str, monitor: str | None, entity: str | None, limit: int
 ) -> None:
     """List the latest versions of the models, newest first, or say what model ID found."""
-    from oddwatch import export, wording
     from oddwatch.cli import output
+    from oddwatch.display import export, wording
+    from oddwatch.display.escaping import number
     from oddwatch.history import History
-    from oddwatch.text import number
 
     with History(path) as history:
         found = list(

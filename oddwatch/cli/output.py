@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain, islice
 
-from oddwatch import export, wording
 from oddwatch.clock import iso
+from oddwatch.display import export, wording
+from oddwatch.display.escaping import printable
 from oddwatch.records import Incident, StoredIncident, Verdict, entity_name
-from oddwatch.text import printable
 
 SIZING_ROWS = 1_000
 

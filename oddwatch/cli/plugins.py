@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from oddwatch.cli.options import config_option
+from oddwatch.display.escaping import printable
 from oddwatch.errors import OddwatchError, suggest
-from oddwatch.text import printable
 
 
 @click.command()

@@ -15,8 +15,8 @@ from oddwatch.cli.options import config_option
 from oddwatch.errors import OddwatchError
 
 if TYPE_CHECKING:
+    from oddwatch.daemon.health.systemd import Systemd
     from oddwatch.daemon.service import Daemon
-    from oddwatch.daemon.systemd import Systemd
 
 log = logging.getLogger("oddwatch")
 
@@ -51,10 +51,10 @@ def run_daemon(path: Path | None, once: bool = False, tick: Callable[[], bool] =
     signals = Signals()
     from oddwatch.cli.logs import set_up_logs
     from oddwatch.config.load import load_config
-    from oddwatch.daemon.cluster import DaskPool
-    from oddwatch.daemon.heap import share_one_heap
+    from oddwatch.daemon.dask_pool import DaskPool
+    from oddwatch.daemon.health.systemd import Systemd
+    from oddwatch.daemon.memory import share_one_heap
     from oddwatch.daemon.service import Daemon
-    from oddwatch.daemon.systemd import Systemd
 
     share_one_heap()
     config, systemd = load_config(path), Systemd()
@@ -102,9 +102,9 @@ def _open_when_possible(daemon: "Daemon", signals: Signals, systemd: "Systemd") 
 
 def _run_once(daemon: "Daemon", signals: Signals) -> bool:
     from oddwatch.cli.output import progress
-    from oddwatch.daemon.heartbeat import PATIENCE, Heartbeat
-    from oddwatch.daemon.retention import Retention
-    from oddwatch.store import outbox
+    from oddwatch.daemon.health.heartbeat import PATIENCE, Heartbeat
+    from oddwatch.daemon.retention.sweep import Retention
+    from oddwatch.store.write import outbox
 
     def work() -> bool:
         drained = daemon.run_once()
@@ -132,10 +132,10 @@ def _run_once(daemon: "Daemon", signals: Signals) -> bool:
 
 
 def _serve(daemon: "Daemon", signals: Signals, systemd: "Systemd", tick: Callable[[], bool]) -> None:
-    from oddwatch.daemon.chores import chores
+    from oddwatch.daemon.periodic import periodic_jobs
     from oddwatch.web.listener import listening
 
-    with listening(daemon) as url, chores(daemon, systemd):
+    with listening(daemon) as url, periodic_jobs(daemon, systemd):
         daemon.start()
         watched = "this machine" if daemon.config.path is None else ", ".join(daemon.monitors)
         log.info(

@@ -11,7 +11,7 @@ from oddwatch.errors import OddwatchError
 
 if TYPE_CHECKING:
     from oddwatch.config.settings import MonitorSettings
-    from oddwatch.daemon.intake import Intake
+    from oddwatch.engine.intake import Intake
 
 log = logging.getLogger("oddwatch")
 
@@ -44,7 +44,7 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
     """
     from oddwatch.cli import output
     from oddwatch.cli.logs import set_up_logs
-    from oddwatch.daemon.scan import replay
+    from oddwatch.engine.replay import replay
 
     set_up_logs()
     if report:
@@ -88,8 +88,8 @@ def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake]"
 
     from oddwatch.cli.output import progress
     from oddwatch.config.settings import MonitorSettings
-    from oddwatch.daemon.notices import unknown_features
-    from oddwatch.daemon.scan import read_all
+    from oddwatch.daemon.monitor.log_messages import unknown_features
+    from oddwatch.engine.replay import read_all
     from oddwatch.plugins import Context, SourceError
     from oddwatch.plugins.options import MissingPackage
     from oddwatch.plugins.sources.file import FileSource

@@ -13,11 +13,11 @@ from oddwatch.cli.options import config_option, report_format_option
 @report_format_option
 def show(incident_id: int, path: Path | None, style: str) -> None:
     """Explain one incident: what is to blame, and whether it has happened before."""
-    from oddwatch import wording
     from oddwatch.cli import output
+    from oddwatch.display import wording
+    from oddwatch.display.escaping import number, printable, told_apart
     from oddwatch.history import History
     from oddwatch.records import entity_name
-    from oddwatch.text import number, printable, told_apart
 
     with History(path) as history:
         incident, similar = history.incident(incident_id), history.similar(incident_id)

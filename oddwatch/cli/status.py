@@ -8,10 +8,10 @@ import click
 
 from oddwatch.cli.options import config_option, monitor_option, report_format_option
 from oddwatch.clock import format_duration
-from oddwatch.text import number, printable
+from oddwatch.display.escaping import number, printable
 
 if TYPE_CHECKING:
-    from oddwatch.store.status import DaemonStatus, MonitorStatus, Status
+    from oddwatch.store.read.status import DaemonStatus, MonitorStatus, Status
 
 SHOWN_ENTITIES = 10
 
@@ -22,8 +22,8 @@ SHOWN_ENTITIES = 10
 @monitor_option
 def status(path: Path | None, style: str, monitor: str | None) -> None:
     """Show the health of monitors, entities and sinks, worst first."""
-    from oddwatch import wording
     from oddwatch.cli import output
+    from oddwatch.display import wording
     from oddwatch.history import History
 
     with History(path) as history:

@@ -14,8 +14,8 @@ from oddwatch.errors import OddwatchError
 def backup(path: Path | None, file: Path) -> None:
     """Copy an SQLite store to a new FILE. The daemon can go on running."""
     from oddwatch.config.file import store_url
-    from oddwatch.store.backup import back_up
     from oddwatch.store.database import Database
+    from oddwatch.store.maintenance.backup import back_up
 
     with Database(store_url(path)) as database:
         back_up(database, file)
@@ -33,7 +33,7 @@ def copy(path: Path | None, url: str) -> None:
     from oddwatch.cli.output import progress
     from oddwatch.config.file import parse_store_url, store_url
     from oddwatch.store.database import Database
-    from oddwatch.store.transfer import copy_store
+    from oddwatch.store.maintenance.transfer import copy_store
 
     try:
         target_url = parse_store_url(url, Path())

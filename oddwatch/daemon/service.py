@@ -9,13 +9,14 @@ from contextlib import suppress
 
 from oddwatch.clock import Clock, format_duration
 from oddwatch.config.load import Config
-from oddwatch.daemon.delivery import Delivery
-from oddwatch.daemon.jobs import Jobs
-from oddwatch.daemon.monitor import Monitor
-from oddwatch.daemon.pool import LocalPool, Pool
-from oddwatch.daemon.site import Site
-from oddwatch.store import leases, leftovers
+from oddwatch.daemon.monitor.jobs import Monitor
+from oddwatch.daemon.notify.delivery import Delivery
+from oddwatch.daemon.scheduler import Scheduler
+from oddwatch.daemon.shared import Shared
+from oddwatch.engine.pool import LocalPool, Pool
 from oddwatch.store.database import Database, StoreAway
+from oddwatch.store.maintenance import removed as leftovers
+from oddwatch.store.write import leases
 
 log = logging.getLogger("oddwatch")
 
@@ -33,11 +34,11 @@ class Daemon:
         self.id = leases.new_daemon_id()
         self.database = Database(config.store, self.id)
         self._home = leases.home_of(self.database, config.path)
-        self.jobs = Jobs()
+        self.jobs = Scheduler()
         self.monitors: dict[str, Monitor] = {}
         self.deliveries: dict[str, Delivery] = {}
         self.clock = clock or Clock()
-        self._site = Site(
+        self._shared = Shared(
             self.id,
             self.database,
             pool or LocalPool(),
@@ -78,7 +79,7 @@ class Daemon:
             self.jobs.remove(f"deliver {name}")
             ending.append(self.deliveries[name])
         _close(ending)  # while their secrets are still masked
-        self.config, self._site.secrets = config, config.secrets
+        self.config, self._shared.secrets = config, config.secrets
         for delivery in sinks.values():
             delivery.config = config
         self.monitors = {name: monitors.get(name) or self._add_monitor(name) for name in config.monitors}
@@ -127,7 +128,7 @@ class Daemon:
             held, trouble = monitor.held, monitor.trouble
             if trouble and (held or trouble.in_store) and ticks - trouble.since > STALL_SECONDS:
                 found.append(f"{name}: {trouble.message}")
-            elif held and ticks - held.since > 2 * self._site.pool.seconds:
+            elif held and ticks - held.since > 2 * self._shared.pool.seconds:
                 found.append(f"{name}: one batch has taken {format_duration(ticks - held.since)}")
         return found
 
@@ -140,7 +141,7 @@ class Daemon:
             monitor.stop()
         for delivery in self.deliveries.values():
             delivery.stop()
-        deadline = threading.Timer(GRACE_SECONDS, self._site.pool.close)
+        deadline = threading.Timer(GRACE_SECONDS, self._shared.pool.close)
         deadline.daemon = True
         deadline.start()
 
@@ -152,7 +153,7 @@ class Daemon:
     def close(self) -> None:
         self.finish()
         self.jobs.close()
-        self._site.pool.close()
+        self._shared.pool.close()
         if self._signed_in:
             with suppress(StoreAway):  # the leases then lapse by themselves
                 leases.resign(self.database, self.id)
@@ -169,8 +170,8 @@ class Daemon:
         leftovers.give_up_removed_sinks(self.database, self.id, self._home, list(self.config.sinks), now)
 
     def _add_monitor(self, name: str) -> Monitor:
-        monitor = Monitor(self.config.monitors[name], self._site)
-        if not self._site.once:
+        monitor = Monitor(self.config.monitors[name], self._shared)
+        if not self._shared.once:
             self.jobs.every(monitor.config.poll, f"poll {name}", monitor.poll)
             self.jobs.every(1, f"refit {name}", monitor.refit)
             self.jobs.every(1, f"watch {name}", monitor.watch)
@@ -178,7 +179,7 @@ class Daemon:
 
     def _add_delivery(self, name: str) -> Delivery:
         delivery = Delivery(name, self.config, self.database, self.id, self.clock)
-        if not self._site.once:
+        if not self._shared.once:
             self.jobs.every(1, f"deliver {name}", delivery.deliver)
         return delivery
 

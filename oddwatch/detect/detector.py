@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oddwatch.detect.clock import SECOND
-from oddwatch.detect.incidents import blame
 from oddwatch.detect.fit import Job, fit_models
+from oddwatch.detect.incidents import blame
 from oddwatch.detect.model import Carry, Parameters
-from oddwatch.detect.score import Scored, score
-from oddwatch.detect.stacking import stack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Ints, Rows, Window
+from oddwatch.detect.score import Scored, score
+from oddwatch.detect.stacking import stack
 from oddwatch.detect.training import Purpose
 
 CELLS = 160_000  # scored at a time, which keeps the work in cache
@@ -100,7 +100,10 @@ class Detector:
         if isinstance(fitted, Exception):
             raise fitted
         self.model_, self.summary_ = fitted
-        self._parameters, self._carry = stack(Parameters, [self.model_.parameters]), stack(Carry, [self.model_.carry])
+        self._parameters, self._carry = (
+            stack(Parameters, [self.model_.parameters]),
+            stack(Carry, [self.model_.carry]),
+        )
         self._columns, self._end = [int(name) for name in self.model_.names], int(rows.times[-1])
         self.n_features_in_, self._timed = len(rows.names), purpose.timed
         if names is None:

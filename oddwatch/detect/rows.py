@@ -128,4 +128,6 @@ class Window:
     lasting: tuple[Lasting, ...] = ()
 
     def __getitem__(self, rows: Any) -> "Window":
-        return Window(self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows], self.lasting)
+        return Window(
+            self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows], self.lasting
+        )

@@ -97,7 +97,18 @@ def score(
     absent = count_absent(cells, carry.absent)
     after = Carry(read.last, memory, evidence, absent[..., -1:], stays)
     return Scoring(
-        parameters, cells, read, found, workings, absent, frozen, parts, lately, chi2, p_value(chi2, width), after
+        parameters,
+        cells,
+        read,
+        found,
+        workings,
+        absent,
+        frozen,
+        parts,
+        lately,
+        chi2,
+        p_value(chi2, width),
+        after,
     )
 
 

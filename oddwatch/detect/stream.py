@@ -155,7 +155,9 @@ class Stream:
             return len(rows)
         if self.model:
             waits = [self.model.origin.patience, *map(self._waits, self._state.incidents.pager.open)]
-            rows = rows[: min(most_rows(self.model), len(rows) if self.refit_due else max(1, int(min(waits))))]
+            rows = rows[
+                : min(most_rows(self.model), len(rows) if self.refit_due else max(1, int(min(waits))))
+            ]
         if self.refit_due:
             return len(rows)
         return self._state.schedule.first_due(rows, self.model, self.policy) or len(rows)
@@ -202,7 +204,9 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
             stream._carry = after[entity]
             if odd[entity] or not tracker.idle:
                 scored = Scored(scoring, entity, model, rows[index])
-                numbers, features, changes = tracker.track(scored, stream.seen - count, stream.policy, stream.real)
+                numbers, features, changes = tracker.track(
+                    scored, stream.seen - count, stream.policy, stream.real
+                )
                 flags = anomaly[entity, numbers == 0]
                 stream._tally(len(flags), flags.nonzero()[0].tolist())
             else:

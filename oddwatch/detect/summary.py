@@ -16,7 +16,9 @@ CYCLES = {HOUR: "hourly", DAY: "daily", 7 * DAY: "weekly"}
 DECIMALS = 3  # are enough to draw
 
 
-def summarise(model: Model, stacked: Parameters, entity: int, plot: Plot, plane: Floats | None) -> dict[str, Any]:
+def summarise(
+    model: Model, stacked: Parameters, entity: int, plot: Plot, plane: Floats | None
+) -> dict[str, Any]:
     """`plane` is some rows in the regimes' projection."""
     origin, names, baseline = model.origin, model.names, stacked.expectation.baseline
     labels = list(origin.regimes) or [f"regime {k + 1}" for k in range(baseline.centres.shape[-1])]

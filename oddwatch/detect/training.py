@@ -10,7 +10,7 @@ from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected.readings import tidy
 from oddwatch.detect.rows import Bools, Floats, Ints, Labels, Lasting, Window
 from oddwatch.detect.stacking import stack_arrays
-from oddwatch.detect.window import thin
+from oddwatch.detect.thinning import thin
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,9 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
     used = window if len(kept) == len(rows) else window[kept]
 
     cells = tidy(used.rows.values.T)
-    counts, gone = (np.full(len(cells), len(kept)), np.zeros(len(cells), int)) if complete else _stays(cells, step)
+    counts, gone = (
+        (np.full(len(cells), len(kept)), np.zeros(len(cells), int)) if complete else _stays(cells, step)
+    )
     gone *= purpose.ordered
     enough = ((counts >= tuning.FEWEST_ROWS) & (gone == 0)).nonzero()[0].tolist()
     if not enough:

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from oddwatch.clock import format_duration
+from oddwatch.display.escaping import listed, odds, stopped
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
-from oddwatch.text import listed, odds, stopped
 
 _FEATURES = 5  # listed for one incident
 _ENTITIES = 10  # listed for a group

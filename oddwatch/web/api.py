@@ -7,14 +7,15 @@ from fastapi import APIRouter, Body, Query, Request
 from pydantic import BaseModel, create_model
 from starlette.responses import Response, StreamingResponse
 
-from oddwatch import export
+from oddwatch.display import export
 from oddwatch.records import StoredIncident, Verdict
-from oddwatch.store import catalogue, history
-from oddwatch.store.catalogue import ModelVersion
-from oddwatch.store.feedback import Feedback
-from oddwatch.store.history import Place
-from oddwatch.store.status import Status
-from oddwatch.store.timeline import Timeline
+from oddwatch.store.read import history
+from oddwatch.store.read import models as catalogue
+from oddwatch.store.read.history import Place
+from oddwatch.store.read.models import ModelVersion
+from oddwatch.store.read.status import Status
+from oddwatch.store.read.timeline import Timeline
+from oddwatch.store.write.feedback import Feedback
 from oddwatch.web.queries import Asked, IncidentQuery, Listing, Store, Stored, VerdictQuery, one_page
 
 PAGE = 100

@@ -12,11 +12,11 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp
 
-from oddwatch.daemon.metrics import exposition
+from oddwatch.daemon.health.metrics import exposition
 from oddwatch.daemon.service import Daemon
 from oddwatch.errors import OddwatchError
 from oddwatch.store.database import StoreError, storable
-from oddwatch.store.feedback import NotFound
+from oddwatch.store.write.feedback import NotFound
 from oddwatch.web import api, assets, pages
 from oddwatch.web.guard import Guard, refusal
 from oddwatch.web.prefix import Prefix

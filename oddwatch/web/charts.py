@@ -8,7 +8,7 @@ from typing import Any
 
 from oddwatch.clock import to_micros
 from oddwatch.records import Blame, Incident
-from oddwatch.store.timeline import Point
+from oddwatch.store.read.timeline import Point
 
 Chart = dict[str, Any]
 

@@ -11,9 +11,11 @@ from starlette.responses import HTMLResponse, Response
 from oddwatch.clock import Clock, iso, to_datetime, to_micros
 from oddwatch.history import History
 from oddwatch.records import DETECTED, Incident, entity_name
-from oddwatch.store import catalogue, feedback, history
-from oddwatch.store.filters import EARLIEST, LATEST, moment, span
-from oddwatch.store.timeline import Timeline, around, last_time, timeline
+from oddwatch.store.read import history
+from oddwatch.store.read import models as catalogue
+from oddwatch.store.read.filters import EARLIEST, LATEST, moment, span
+from oddwatch.store.read.timeline import Timeline, around, last_time, timeline
+from oddwatch.store.write import feedback
 from oddwatch.web import charts
 from oddwatch.web.queries import IncidentQuery, Store, Stored, one_page
 from oddwatch.web.render import render, url

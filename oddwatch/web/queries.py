@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from oddwatch.errors import OddwatchError
 from oddwatch.history import History
 from oddwatch.store.database import Database
-from oddwatch.store.filters import Filters, IncidentKind, IncidentState, VerdictState
-from oddwatch.store.history import Place
+from oddwatch.store.read.filters import Filters, IncidentKind, IncidentState, VerdictState
+from oddwatch.store.read.history import Place
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
-from oddwatch import wording
 from oddwatch.clock import iso
+from oddwatch.display import wording
+from oddwatch.display.escaping import number, told_apart
 from oddwatch.records import entity_name
-from oddwatch.text import number, told_apart
 from oddwatch.web import assets
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from oddwatch.clock import SECOND, to_datetime, to_micros
-from oddwatch.daemon.arrays import join_rows
-from oddwatch.daemon.entity import Entity
-from oddwatch.daemon.scan import Replay
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.join import join_rows
+from oddwatch.engine.replay import Replay
 from oddwatch.errors import OddwatchError
 from oddwatch.records import Incident
-from oddwatch.store.timeline import CONTEXT_ROWS, POINTS, Point
+from oddwatch.store.read.timeline import CONTEXT_ROWS, POINTS, Point
 from oddwatch.web import assets, charts
 from oddwatch.web.render import render
 

@@ -7,9 +7,10 @@ from sqlalchemy import select
 
 from oddwatch.cli import main
 from oddwatch.config.file import store_url
-from oddwatch.store import feedback, transfer
 from oddwatch.store.database import Database
+from oddwatch.store.maintenance import transfer
 from oddwatch.store.tables import metadata
+from oddwatch.store.write import feedback
 from tests.project import metrics
 from tests.servers import wait_for
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from oddwatch import History
-from oddwatch.daemon.pool import Pool
+from oddwatch.engine.pool import Pool
 from tests.project import INCIDENTS, VERDICTS, assert_same_verdicts, fleet, metrics, parse
 
 

@@ -45,7 +45,7 @@ SAID = {
 BAD_REFIT = """
 import os, time
 from pathlib import Path
-from oddwatch.daemon.pool import refit as real
+from oddwatch.engine.pool import refit as real
 
 def refit(*work):
     for flag in sorted(Path().glob("refit-*"))[:1]:
@@ -59,7 +59,7 @@ def refit(*work):
 """
 USE_BAD_REFIT = """
 import bad_refit
-from oddwatch.daemon import pool
+from oddwatch.engine import pool
 
 pool.refit, pool.Pool.seconds = bad_refit.refit, 8
 """

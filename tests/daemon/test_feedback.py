@@ -6,9 +6,18 @@ import pandas as pd
 import pytest
 
 from oddwatch.clock import to_micros
-from oddwatch.daemon import judge, pool
-from oddwatch.daemon.ledger import Ledger
-from oddwatch.store.feedback import false_alarm, new_normal, new_normal_from, real, rollback, silence, undo
+from oddwatch.daemon.feedback import compare as judge
+from oddwatch.daemon.monitor.state import MonitorState
+from oddwatch.engine import pool
+from oddwatch.store.write.feedback import (
+    false_alarm,
+    new_normal,
+    new_normal_from,
+    real,
+    rollback,
+    silence,
+    undo,
+)
 from tests.daemon.plant import Plant, tell
 from tests.project import metrics, webhook
 
@@ -278,16 +287,16 @@ def test_a_diagnosis_that_fails_stops_nothing(plant, monkeypatch, caplog):
 
 def test_a_stop_between_storing_and_judging_loses_nothing(plant, monkeypatch, receiver):
     plant.tell(real, plant.fault(temperature=20)[0]["id"], "overheating")
-    commit = Ledger.commit
+    commit = MonitorState.commit
 
-    def dying(ledger, *arguments, tell=True):
-        news = commit(ledger, *arguments, tell=tell)
+    def dying(state, *arguments, tell=True):
+        news = commit(state, *arguments, tell=tell)
         if plant.project.count("incidents") == 2:
             raise KeyboardInterrupt
         return news
 
     plant.add(5, temperature=20)
-    monkeypatch.setattr(Ledger, "commit", dying)
+    monkeypatch.setattr(MonitorState, "commit", dying)
     with pytest.raises(KeyboardInterrupt):
         plant.run()
     monkeypatch.undo()

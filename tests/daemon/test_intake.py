@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.daemon.intake import take_in
+from oddwatch.engine.intake import take_in
 from oddwatch.plugins import Row
 from oddwatch.plugins.columns import Columns
 

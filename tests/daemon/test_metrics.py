@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from oddwatch.clock import SECOND
-from oddwatch.daemon import metrics as module
-from oddwatch.daemon.metrics import exposition
+from oddwatch.daemon.health import metrics as module
+from oddwatch.daemon.health.metrics import exposition
 from oddwatch.records import entity_name
 from oddwatch.store.database import StoreAway
 from tests.postgres import postgres

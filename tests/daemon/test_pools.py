@@ -10,11 +10,11 @@ import pandas as pd
 import psutil
 import pytest
 
-from oddwatch.daemon import cluster
-from oddwatch.daemon.cluster import DaskPool, for_a_worker
-from oddwatch.daemon.pool import LocalPool, Pool
+from oddwatch.daemon import dask_pool as cluster
+from oddwatch.daemon.dask_pool import DaskPool, for_a_worker
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows, Window
+from oddwatch.engine.pool import LocalPool, Pool
 from tests.project import Project, metrics
 from tests.servers import free_port, running, wait_for
 
@@ -23,11 +23,11 @@ DASK = [sys.executable, "-m", "dask"]
 # Loaded by a worker: its process is killed in the middle of its first refit.
 DOOMED = """
 import os, signal
-from oddwatch.daemon import pool
+from oddwatch.engine import pool
 pool.refit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 """
 COUNTING = """
-from oddwatch.daemon import pool
+from oddwatch.engine import pool
 def refit(*task, real=pool.refit):
     with open("refits", "a") as file:
         file.write(".")

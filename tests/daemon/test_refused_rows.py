@@ -10,8 +10,8 @@ import pytest
 
 from oddwatch.clock import SECOND
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.daemon.metrics import exposition
-from oddwatch.daemon.places import Places
+from oddwatch.daemon.health.metrics import exposition
+from oddwatch.engine.entity_limit import EntityLimit
 from tests.clock import FakeClock
 from tests.project import fleet, metrics, parse, webhook
 from tests.web.serving import ANY_PORT, serving
@@ -149,7 +149,7 @@ def test_a_pushed_replay_with_churn_loses_nothing(project):
 @pytest.mark.parametrize("seed", range(20))
 def test_an_entity_that_keeps_sending_never_loses_its_place(seed):
     rng, clock = random.Random(seed), FakeClock()
-    places = Places(MonitorSettings(source={}, max_entities=5), clock)
+    places = EntityLimit(MonitorSettings(source={}, max_entities=5), clock)
     for minute in range(600):
         clock.sleep(60)
         assert all(places.admit(name, clock.now()) for name in "ab")

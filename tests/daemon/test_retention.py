@@ -8,10 +8,11 @@ import pytest
 
 from oddwatch.clock import SECOND
 from oddwatch.config.load import load_config
-from oddwatch.daemon.ages import Ages
-from oddwatch.daemon.pool import Pool
-from oddwatch.daemon.retention import Retention
-from oddwatch.store import feedback, pruning
+from oddwatch.daemon.retention.ages import Ages
+from oddwatch.daemon.retention.sweep import Retention
+from oddwatch.engine.pool import Pool
+from oddwatch.store.maintenance import pruning
+from oddwatch.store.write import feedback
 from tests.clock import FakeClock
 from tests.project import Project, metrics
 from tests.receiver import Answer

@@ -65,7 +65,7 @@ def test_a_wake_up_that_the_scheduler_dropped_is_repeated(project, monkeypatch):
         project.tick(daemon)
         monitor, woken = daemon.monitors["pump"], []
         monitor.wake()  # as if a poll had been about to end
-        monkeypatch.setattr(daemon._site, "wake", woken.append)
+        monkeypatch.setattr(daemon._shared, "wake", woken.append)
         monitor.watch()
         project.tick(daemon)
     assert woken == ["poll pump"]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from oddwatch import History
-from oddwatch.daemon import pool
-from oddwatch.daemon.metrics import exposition
-from oddwatch.store.feedback import false_alarm, new_normal_from, real, undo
+from oddwatch.daemon.health.metrics import exposition
+from oddwatch.engine import pool
+from oddwatch.store.write.feedback import false_alarm, new_normal_from, real, undo
 from tests.daemon.plant import tell
 from tests.project import metrics, parse, webhook
 from tests.receiver import Answer

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from oddwatch.clock import Clock
-from oddwatch.daemon.engine import Engine
-from oddwatch.daemon.entity import Entity
-from oddwatch.daemon.intake import Piece
-from oddwatch.daemon.pool import Pool
-from oddwatch.daemon.window import gather_window
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
 from oddwatch.detect.stream import Stream
+from oddwatch.engine.engine import Engine
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.intake import Piece
+from oddwatch.engine.pool import Pool
+from oddwatch.engine.window import gather_window
 
 START = pd.Timestamp("2025-03-10", tz="UTC")  # a Monday
 

@@ -30,7 +30,7 @@ def test_batches_and_restarts_make_no_difference(rng, batch):
 
 
 def test_a_refit_that_fails_fails_the_test(rng, monkeypatch):
-    monkeypatch.setattr("oddwatch.daemon.pool.fit_model", lambda *_: 1 / 0)
+    monkeypatch.setattr("oddwatch.engine.pool.fit_model", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         watch(shop(rng, 1))
 

@@ -5,8 +5,8 @@ import pytest
 
 from oddwatch.config.file import store_url
 from oddwatch.errors import OddwatchError
-from oddwatch.store import feedback
 from oddwatch.store.database import Database
+from oddwatch.store.write import feedback
 from tests.project import metrics
 
 SINCE = datetime(2024, 3, 1, 2, tzinfo=UTC)

@@ -7,7 +7,7 @@ import pytest
 
 from oddwatch import History
 from oddwatch.errors import OddwatchError
-from oddwatch.store import history as stored
+from oddwatch.store.read import history as stored
 from tests.past import CONFIG, HOSTILE, Past, minute, usual_past
 
 

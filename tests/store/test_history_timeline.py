@@ -5,7 +5,7 @@ import pytest
 
 from oddwatch import History
 from oddwatch.errors import OddwatchError
-from oddwatch.store import timeline
+from oddwatch.store.read import timeline
 from tests.past import CONFIG, LIMIT, START, Past, minute, usual_past
 
 

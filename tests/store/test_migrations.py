@@ -7,9 +7,9 @@ from alembic import command
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, CheckConstraint, MetaData, inspect, make_url, text
 
-from oddwatch.store import feedback
 from oddwatch.store.database import REVISION, Database, StoreRefused, alembic_config
 from oddwatch.store.tables import metadata
+from oddwatch.store.write import feedback
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from oddwatch import History
-from oddwatch.store import incidents
-from oddwatch.store.feedback import false_alarm
+from oddwatch.store.write import incidents
+from oddwatch.store.write.feedback import false_alarm
 from tests.daemon.plant import Plant
 from tests.past import CONFIG, usual_past
 from tests.project import metrics

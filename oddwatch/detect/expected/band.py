@@ -39,7 +39,9 @@ class Setting:
     hours: Floats
 
     @classmethod
-    def of(cls, profiles: Sequence[Profiles], times: Ints, local: Ints, labelled: Ints, width: int) -> "Setting":
+    def of(
+        cls, profiles: Sequence[Profiles], times: Ints, local: Ints, labelled: Ints, width: int
+    ) -> "Setting":
         kinds = zip(*profiles, strict=True)
         return cls(times, labelled, *(look_up(kind, times, local, width) for kind in kinds))
 

@@ -92,7 +92,9 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     residuals = training.masked(every)
     start = robust.fill(robust.median(residuals[..., : tuning.FEWEST_ROWS]), 0).clip(*widest)
     moves = np.abs(robust.some(residuals[..., 1:]) - robust.some(residuals[..., :-1]))
-    limits = Range(usual, widest, tuning.JUMP * np.fmax(robust.quantiles(moves, tuning.JUMP_SHARE)[0], quantum))
+    limits = Range(
+        usual, widest, tuning.JUMP * np.fmax(robust.quantiles(moves, tuning.JUMP_SHARE)[0], quantum)
+    )
     start = start * np.array([1, 1, 1, 1, 0], "f4")
     last, recent, slow, state = limits.averages(residuals, start)
     [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)

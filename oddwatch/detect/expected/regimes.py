@@ -97,7 +97,9 @@ def find_regimes(values: Floats, training: Training, seed: int) -> Found | None:
 def _by_label(values: Floats, labels: Labels) -> Found | None:
     counts = Counter(labels.tolist())
     del counts[None]
-    common = sorted(name for name, rows in counts.most_common(tuning.MOST_REGIMES) if rows >= tuning.FEWEST_ROWS)
+    common = sorted(
+        name for name, rows in counts.most_common(tuning.MOST_REGIMES) if rows >= tuning.FEWEST_ROWS
+    )
     if len(common) < 2:
         return None
     return _separate([values[:, labels == name] for name in common], tuple(common))

@@ -62,7 +62,9 @@ def fit_spread(
     hours: list[tuple[Profile, ...]] = [()] * len(errors)
     if training.purpose.timed:
         for entity in np.flatnonzero(np.ptp(local[:, 0], axis=-1) >= 2 * DAY):
-            hours[entity] = _by_time_of_day(deviations[entity], local[entity, 0], least[entity], training.step)
+            hours[entity] = _by_time_of_day(
+                deviations[entity], local[entity, 0], least[entity], training.step
+            )
 
     for change in training.recently_accepted[-1:]:
         # It may have brought more noise, and is too small a part of the rows to show that.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.score import Scored
 from oddwatch.detect.rows import Blame, Floats, Ints
+from oddwatch.detect.score import Scored
 from oddwatch.detect.scoring.scorer import weigh
 
 

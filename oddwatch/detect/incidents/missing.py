@@ -7,8 +7,8 @@ import numpy as np
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
 from oddwatch.detect.incidents.pager import Open, Pager
-from oddwatch.detect.score import Scored
 from oddwatch.detect.rows import Change, Incident, Ints
+from oddwatch.detect.score import Scored
 
 
 @dataclass

@@ -6,9 +6,9 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
+from oddwatch.detect.rows import Bools, Change, Floats, Incident
 from oddwatch.detect.score import Scored
 from oddwatch.detect.scoring.envelope import p_value
-from oddwatch.detect.rows import Bools, Change, Floats, Incident
 
 
 @dataclass
@@ -158,9 +158,7 @@ class Paging:
             )
         # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
         parts = self.parts[:, row] * own
-        oddest = float(
-            np.fmax.reduce(np.abs(self.scored.spreads[parts >= parts.max() / 2, row]), initial=0)
-        )
+        oddest = float(np.fmax.reduce(np.abs(self.scored.spreads[parts >= parts.max() / 2, row]), initial=0))
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from oddwatch.detect.score import Scored
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
+from oddwatch.detect.score import Scored
 
 SIGNS = {"both": 0, "up": 1, "down": -1}
 

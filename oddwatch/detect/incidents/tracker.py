@@ -11,9 +11,9 @@ from oddwatch.detect.incidents import blame
 from oddwatch.detect.incidents.missing import Absences, Watching
 from oddwatch.detect.incidents.pager import Open, Pager, Paging
 from oddwatch.detect.incidents.rules import without_excused
-from oddwatch.detect.score import Scored
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Change, Incident, Ints
+from oddwatch.detect.score import Scored
 
 
 class Tracked(NamedTuple):

@@ -94,7 +94,9 @@ def _fit(points: Floats, shape: Shape) -> Distance:
 
 
 def _typical(white: Floats) -> Floats:
-    return np.asarray(2 * np.maximum(np.einsum("erf,erf->e", white, white) / white.shape[1], 1))[:, None, None]
+    return np.asarray(2 * np.maximum(np.einsum("erf,erf->e", white, white) / white.shape[1], 1))[
+        :, None, None
+    ]
 
 
 def _selected(points: Floats, shape: Shape, seed: int) -> Shape:

@@ -119,7 +119,9 @@ def fit_scorer(
     calm = np.where(calm.sum(axis=-1, keepdims=True) >= tuning.FEWEST_ROWS, calm, rows)
     envelopes, plotted = np.empty((entities, len(SURPRISES))), dict[int, Plot]()
     for same in alike(calm.sum(axis=(1, 2)).tolist()):
-        envelopes[same], plots = fit_envelopes(distances[same][calm[same]].reshape(len(same), -1), page[same, 0])
+        envelopes[same], plots = fit_envelopes(
+            distances[same][calm[same]].reshape(len(same), -1), page[same, 0]
+        )
         plotted.update(zip(same, plots, strict=True))
     outside = _outside(envelopes, policy)
     page = np.maximum(page * (policy.alert_on != "rows"), outside * (1 + 1e-9))

@@ -1,0 +1,1 @@
+"""Acts on what operators have said."""

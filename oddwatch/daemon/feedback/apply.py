@@ -1,0 +1,180 @@
+"""Brings a monitor's entities into line with its feedback.
+
+It compares what stands with what each model has taken in, and never consumes a command. So it makes no
+difference who wrote the feedback, or when the daemon last ran.
+"""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from math import inf
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, Row
+
+from oddwatch.clock import Clock
+from oddwatch.daemon.feedback.compare import Comparer, as_rows
+from oddwatch.daemon.monitor.state import MonitorState
+from oddwatch.detect.model import Model
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Rows
+from oddwatch.detect.stream import Stream
+from oddwatch.detect.tuning import FIRST_ROWS
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.feedback import RECENT_ROWS, Feedback, NewNormal
+from oddwatch.store.database import Database
+from oddwatch.store.read import feedback as stored
+from oddwatch.store.write.rows import earliest_from
+
+LOOK_SECONDS = 1.0
+PROOF_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
+
+
+class FeedbackApplier:
+    def __init__(
+        self, policy: Policy, state: MonitorState, database: Database, clock: Clock, log: logging.Logger
+    ) -> None:
+        self._policy = policy
+        self._state = state
+        self._database = database
+        self._clock = clock
+        self._log = log
+        self._comparer = Comparer(policy, state, log)
+        self._version = (0, 0)
+        self._standing: dict[int | None, list[Row[Any]]] = {}  # by entity
+        self._looked = -inf
+        self._expiry = inf  # of the next rollback
+        self._briefed = WeakKeyDictionary[Entity, list[int]]()  # with what its model had taken in by then
+        self.news = False  # feedback has changed since the last commit
+
+    def review(self) -> None:
+        """Take in what has changed. Call it only when all that has been scored is stored."""
+        if self._clock.ticks() - self._looked >= LOOK_SECONDS:
+            self._looked = self._clock.ticks()
+            self._look()
+        if self._version != (0, 0):
+            self.brief(list(self._state.entities.values()))
+
+    def brief(self, entities: Iterable[Entity]) -> None:
+        """Give their lessons to those that are new here, or have learnt one."""
+        if self._version == (0, 0):
+            return
+        for entity in entities:
+            if entity.id is not None and self._briefed.get(entity) != entity.learnt.feedback:
+                with self._database.read() as connection:
+                    self._teach(connection, entity, entity.id)
+                self._briefed[entity] = entity.learnt.feedback
+
+    @property
+    def must_judge(self) -> bool:
+        """Whether the next commit holds something that has to be judged before it is announced."""
+        if self.news or not self._standing:
+            return self.news
+        stretches = (stretch for entity in self._state.changed for stretch in entity.stretches)
+        return any(stretch.verdicts.incident.any() or stretch.verdicts.changes for stretch in stretches)
+
+    def judge(self) -> None:
+        self._comparer.run(self._database, afresh=self.news)
+        self.news = False
+
+    def _look(self) -> None:
+        now = self._clock.now()
+        with self._database.read() as connection:
+            version = stored.version(connection, self._state.id)
+            if version == self._version and now < self._expiry:
+                return
+            found = stored.standing(connection, self._state.id)
+        found = [given for given in found if given.kind != "rollback" or given.time > now]
+        self._expiry = min((given.time for given in found if given.kind == "rollback"), default=inf)
+        self._version, self._standing, self.news = version, {}, True
+        self._briefed.clear()
+        for given in found:
+            self._standing.setdefault(given.entity_id, []).append(given)
+
+    def _teach(self, connection: Connection, entity: Entity, entity_id: int) -> None:
+        feedback = Feedback(
+            alike=stored.alike(connection, entity_id), spans=stored.spans(connection, entity_id)
+        )
+        model_id = None
+        own = [*self._standing.get(None, ()), *self._standing.get(entity_id, ())]
+        for given in sorted(own, key=lambda given: given.id):
+            if given.kind == "new_normal":
+                feedback.new_normals.append(_new_normal(connection, entity_id, given))
+            elif given.kind == "rollback":
+                feedback.rollback, model_id = given.id, given.model_id
+            else:
+                (feedback.real if given.kind == "real" else feedback.false_alarms)[given.number] = given.id
+        entity.feedback, entity.stream.real = feedback, set(feedback.real)
+        if entity.refit is not None and entity.refit.learnt.feedback != feedback.ids():
+            entity.refit.future.cancel()
+            entity.refit = None
+        if model_id is not None and feedback.holding:
+            self._roll_back(connection, entity, model_id)
+        self._accept(connection, entity)
+
+    def _roll_back(self, connection: Connection, entity: Entity, model_id: int) -> None:
+        if entity.model_id != model_id:
+            try:
+                model = Model.from_bytes(stored.model_arrays(connection, model_id))
+            except ValueError as error:
+                self._log.warning("cannot return to model %d: %s", model_id, error)
+                entity.feedback.rollback = None
+                return
+            entity.stream.adopt(model, _recent(connection, entity))
+            entity.lost_model = False
+            self._log.info("has returned to model %d", model_id)
+        elif entity.learnt.feedback == entity.feedback.ids():
+            return
+        entity.model_id, entity.learnt = model_id, replace(entity.learnt, feedback=entity.feedback.ids())
+        self._state.changed[entity] = None
+
+    def _accept(self, connection: Connection, entity: Entity) -> None:
+        """End the open incidents that are false alarms, or that a new normal explains.
+
+        Whatever comes next opens an incident of its own.
+        """
+        feedback, found = entity.feedback, entity.feedback.new_normal
+        learnt = found if found and found.id in entity.learnt.feedback else None
+        for incident in entity.stream.open_incidents:
+            if incident.number in feedback.real:
+                continue
+            if incident.number in feedback.false_alarms or (
+                learnt
+                and learnt.covers(incident.number, incident.start)
+                and (incident.kind == "missing" or self._calm(connection, entity))
+            ):
+                self._state.accept(entity, incident)
+
+    def _calm(self, connection: Connection, entity: Entity) -> bool:
+        """Whether its latest rows would open no anomaly under its model."""
+        model, recent = entity.stream.model, _recent(connection, entity)
+        if model is None:
+            return False
+        trial = Stream(self._policy, None, None, seen=entity.stream.seen - len(recent))
+        trial.advance(recent[:-PROOF_ROWS])  # without a model, this only sets its clock
+        trial.adopt(model, recent[:-PROOF_ROWS])
+        changes = trial.advance(recent[-PROOF_ROWS:]).changes
+        return not any(change.incident.kind == "anomaly" for change in changes)
+
+
+def short_of_rows(database: Database, feedback_id: int) -> int:
+    """How many entities have too few rows yet to relearn from this new normal."""
+    with database.read() as connection:
+        reached = stored.reach(connection, feedback_id)
+        return sum(not _new_normal(connection, given.reached, given).ready for given in reached)
+
+
+def _new_normal(connection: Connection, entity_id: int, given: Row[Any]) -> NewNormal:
+    found = NewNormal(
+        given.id, given.time, stored.last_number(connection, entity_id, given.last_incident), []
+    )
+    for time, position in earliest_from(connection, entity_id, given.time, FIRST_ROWS):
+        found.see([time], position)
+    return found
+
+
+def _recent(connection: Connection, entity: Entity) -> Rows:
+    assert entity.id is not None
+    seen = entity.stream.seen
+    return as_rows(stored.rows_from(connection, entity.id, seen - RECENT_ROWS, seen))

@@ -1,0 +1,260 @@
+"""Sets each new incident against those that operators have judged, before it is announced."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Row
+
+from oddwatch.daemon.monitor.state import MonitorState
+from oddwatch.detect.incidents.diagnosis import MOST_ROWS, Casebook
+from oddwatch.detect.incidents.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Rows
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.join import make_rows
+from oddwatch.store.database import Database, StoreAway
+from oddwatch.store.read import feedback as stored
+from oddwatch.store.write.incidents import load_blame
+
+PATTERN_ROWS = 1_000  # of a false alarm
+MOST_PATTERNS = 50  # the newest false alarms of an entity
+MOST_CASES = 10  # the newest incidents of a name
+LONGER, GRACE_ROWS = 3, 12  # a repeat may last this many times as long, and this much more
+PLAIN = 3.5  # spreads from calm at which a feature's blame is taken at its word
+AGAIN = 1.25  # a diagnosis is made again once the incident has grown by this factor
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rows of an incident."""
+
+    trace: Trace
+    leads: list[str]  # the most blamed feature of the first row, and of those in which it stands out
+    blamed: set[str]  # every feature blamed in a flagged row
+
+
+@dataclass
+class Progress:
+    """How far an open incident has been looked at."""
+
+    diagnosed: int = 0  # rows
+    checked: int = 0
+    patterns: Sequence[int] | None = None  # the false alarms that it has repeated so far
+
+
+def as_rows(found: Sequence[Row[Any]]) -> Rows:
+    return make_rows([r.time for r in found], [r.features for r in found], [r.label for r in found])
+
+
+def load_case(
+    connection: Connection, incident: Row[Any], start: int, stop: int, counters: Sequence[str] = ()
+) -> Case | None:
+    """Its rows [start, stop), counted from its first. None if they are no longer stored."""
+    first, entity_id = incident.first_position, incident.entity_id
+    end = min(first + stop, incident.end_position or first + stop)
+    calm = stored.calm_rows(connection, entity_id, first, CALM_ROWS)
+    rows = stored.rows_from(connection, entity_id, first + start, end)
+    if not rows or len(calm) < FEWEST_VALUES:
+        return None
+    trace = make_trace(as_rows(calm), as_rows(rows), counters)
+    column = {name: i for i, name in enumerate(trace.names)}
+    stands_out = abs(trace.deviations) > PLAIN * trace.spread
+    foreign = _foreign(connection, incident, [row.position for row in rows])
+    leads, blamed = [], set()
+    for i, row in enumerate(rows):
+        trace.deviations[i, [column[name] for name in foreign[i] if name in column]] = np.nan
+        own = [name for name in row.blamed or () if name not in foreign[i]]
+        if own and (row.anomaly or row.position == first):
+            blamed.update(own)
+            # Rows are still flagged for a while after a fault, and their blame is then mere noise.
+            if row.position == first or own[0] not in column or stands_out[i, column[own[0]]]:
+                leads.append(own[0])
+    return Case(trace, leads, blamed)
+
+
+def _foreign(connection: Connection, incident: Row[Any], positions: Sequence[int]) -> list[set[str]]:
+    """At each row, the features that another open incident blames more. They are no part of this one."""
+    parts = stored.blame_during(connection, incident.entity_id, positions[0], positions[-1] + 1)
+    own = {part.feature: part.share for part in parts if part.number == incident.number}
+    theirs: dict[tuple[int, float], set[str]] = {}
+    for part in parts:
+        if part.share > own.get(part.feature, 0):
+            theirs.setdefault((part.first_position, part.end_position or inf), set()).add(part.feature)
+    return [
+        set().union(*(names for (first, end), names in theirs.items() if first <= position < end))
+        for position in positions
+    ]
+
+
+def _same_absence(connection: Connection, incident: Row[Any], given: Sequence[Row[Any]]) -> Row[Any] | None:
+    """The newest feedback on an incident that lacked all of the features that this one lacks."""
+    parts = load_blame(connection, [incident.id, *(each.incident_id for each in given)])
+    names = {key: {part.feature for part in found} for key, found in parts.items()}
+    return next((each for each in reversed(given) if names[incident.id] <= names[each.incident_id]), None)
+
+
+def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
+    """The new normal that it is part of, having been raised by the model from before."""
+    feedback = entity.feedback
+    for found in feedback.new_normals:
+        if incident.end_time is None:  # what stays open under the new model is not explained by it
+            unlearnt = found is feedback.new_normal and entity.relearning
+            within = (unlearnt or not found.ready) and bool(found.first_rows)
+        else:
+            within = incident.end_time >= found.since
+        if within and found.covers(incident.number, incident.start_time):
+            return found.id
+    return None
+
+
+class Comparer:
+    def __init__(self, policy: Policy, state: MonitorState, log: logging.Logger) -> None:
+        self._counters = policy.counters
+        self._state = state
+        self._log = log
+        self._progress: dict[int, Progress] = {}  # by incident
+        self._cases: dict[tuple[int, int], Case | None] = {}  # by feedback, and the rows taken
+        self._casebooks: dict[tuple[str, ...], Casebook] = {}  # by features
+        self._taught: list[tuple[int, int]] = []  # the cases in those
+        self._entities: dict[int | None, Entity] = {}
+        self._complaint = ""
+
+    def run(self, database: Database, afresh: bool) -> None:
+        """Queue what it finds for the next commit. An incident that cannot be judged simply pages."""
+        if afresh:
+            self._progress, self._cases = {}, {}
+        self._entities = {entity.id: entity for entity in self._state.entities.values()}
+        with database.read() as connection:
+            standing = stored.standing(connection, self._state.id)
+            incidents = stored.undecided(connection, self._state.id)
+        self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
+        for incident in incidents:
+            kin = [given for given in standing if given.incident_kind == incident.kind]
+            for column, decide in (("excused_by", self._excuse), ("looks_like", self._diagnose)):
+                try:
+                    with database.read() as connection:
+                        value = decide(connection, incident, kin, self._progress[incident.id])
+                except StoreAway:
+                    raise
+                except Exception as error:
+                    if (complaint := repr(error)) != self._complaint:
+                        self._log.warning(
+                            "cannot compare incident %d with others: %s", incident.id, complaint
+                        )
+                    value, self._complaint = None, complaint
+                if value != getattr(incident, column):
+                    self._state.amend(incident.id, **{column: value})
+
+    def _excuse(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> int | None:
+        """The feedback by which it should not page."""
+        entity = self._entities.get(incident.entity_id)
+        if incident.told != "nothing" or entity is None or incident.number in entity.feedback.real:
+            return None
+        if incident.number in entity.feedback.false_alarms:
+            return entity.feedback.false_alarms[incident.number]
+        if new_normal := _relearning(entity, incident):
+            return new_normal
+        false_alarm = self._repeated(connection, incident, standing, progress)
+        if false_alarm and incident.reason == "recovered":
+            entity.feedback.alike.add(incident.number)
+        return false_alarm
+
+    def _repeated(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> int | None:
+        """The false alarm that each of its rows so far repeats."""
+        # A false alarm that has hidden a real fault is not trusted again.
+        mistaken = {given.excused_by for given in standing if given.kind == "real"}
+        own = (g for g in standing if g.kind == "false_alarm" and g.entity_id == incident.entity_id)
+        patterns = [given for given in own if given.id not in mistaken][-MOST_PATTERNS:]
+        if incident.kind == "missing":
+            same = _same_absence(connection, incident, patterns)
+            return same.id if same else None
+        if progress.patterns is not None:
+            patterns = [given for given in patterns if given.id in progress.patterns]
+        age = self._age(incident)
+        patterns = [
+            g for g in patterns if g.reason != "recovered" or age <= LONGER * self._age(g) + GRACE_ROWS
+        ]
+        while patterns and progress.checked < age:
+            start = max(0, progress.checked - 1)  # a counter's rate needs the row before
+            stop = min(age, start + PATTERN_ROWS)
+            case = load_case(connection, incident, start, stop, self._counters)
+            patterns = [
+                given
+                for given in patterns
+                if case and self._repeats(connection, given, incident, case, start)
+            ]
+            progress.checked = stop
+        progress.patterns = [given.id for given in patterns]
+        return patterns[-1].id if patterns else None
+
+    def _repeats(
+        self, connection: Connection, given: Row[Any], incident: Row[Any], case: Case, start: int
+    ) -> bool:
+        pattern = self._case(connection, given, min(self._age(given), PATTERN_ROWS))
+        if pattern is None or not set(case.leads) <= pattern.blamed:
+            return False
+        if start:
+            return repeats(pattern.trace, case.trace[1:])
+        # Just after a false alarm, its moving averages can open an incident on a row that is calm.
+        echo = 0 <= incident.first_position - (given.end_position or 0) <= GRACE_ROWS
+        return repeats(pattern.trace, case.trace, None if echo else next(iter(case.leads), None))
+
+    def _diagnose(
+        self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
+    ) -> str | None:
+        named = [given for given in standing if given.kind == "real"]
+        if not named:
+            return None
+        if incident.kind == "missing":
+            same = _same_absence(connection, incident, [g for g in named if g.incident_id != incident.id])
+            return same.name if same else None
+        age, before = min(self._age(incident), MOST_ROWS), progress.diagnosed
+        due = age >= min(AGAIN * before, MOST_ROWS) and age > before
+        if any(given.incident_id == incident.id for given in named) or not (due or incident.end_time):
+            return str(incident.looks_like) if incident.looks_like else None
+        progress.diagnosed = age
+        case = load_case(connection, incident, 0, age, self._counters)
+        name = self._casebook(connection, named, case.trace.names).looks_like(case.trace) if case else None
+        if name and incident.reason == "recovered" and incident.entity_id in self._entities:
+            self._entities[incident.entity_id].feedback.alike.add(incident.number)
+        return name
+
+    def _casebook(
+        self, connection: Connection, named: Sequence[Row[Any]], features: tuple[str, ...]
+    ) -> Casebook:
+        by_name: dict[str, list[Row[Any]]] = {}
+        for given in named:
+            by_name.setdefault(given.name, []).append(given)
+        chosen = [given for found in by_name.values() for given in found[-MOST_CASES:]]
+        sizes = [min(self._age(given), MOST_ROWS) for given in chosen]
+        # One that is still open is learnt again only as it doubles.
+        learnt = [
+            (given.id, size if given.reason or size == MOST_ROWS else -size.bit_length())
+            for given, size in zip(chosen, sizes, strict=True)
+        ]
+        if learnt != self._taught:
+            self._taught, self._casebooks = learnt, {}
+        if features not in self._casebooks:
+            cases = [(g.name, self._case(connection, g, size)) for g, size in zip(chosen, sizes, strict=True)]
+            self._casebooks[features] = Casebook(features, [])  # a fit that fails is not tried at every row
+            self._casebooks[features] = Casebook(features, [(name, c.trace) for name, c in cases if c])
+        return self._casebooks[features]
+
+    def _case(self, connection: Connection, given: Row[Any], rows: int) -> Case | None:
+        if (given.id, rows) not in self._cases:
+            self._cases[given.id, rows] = load_case(connection, given, 0, rows, self._counters)
+        return self._cases[given.id, rows]
+
+    def _age(self, incident: Row[Any]) -> int:
+        """Its rows so far."""
+        entity = self._entities.get(incident.entity_id)
+        end = incident.end_position or (entity.stream.seen if entity else incident.first_position + MOST_ROWS)
+        return max(1, int(end - incident.first_position))

@@ -1,0 +1,1 @@
+"""One monitor at work: from its source, through the engine, to a commit."""

@@ -1,0 +1,78 @@
+"""A monitor's source, as the daemon calls it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+import orjson
+
+from oddwatch.clock import Clock, to_datetime
+from oddwatch.config.load import MonitorConfig
+from oddwatch.daemon.plugin_thread import Interrupted, PluginThread, explain
+from oddwatch.plugins import BadRow, Batch, Context, Source, SourceError
+from oddwatch.plugins.columns import Columns
+
+T = TypeVar("T")
+
+
+class SourceFailed(Exception):
+    """The source failed, whatever it raised."""
+
+    @property
+    def absent(self) -> bool:
+        """Its file is not there."""
+        raised = self.__cause__
+        return isinstance(raised and (raised.__cause__ or raised), FileNotFoundError)
+
+
+def make_context(config: MonitorConfig, clock: Clock, **more: Any) -> Context:
+    settings = config.settings
+    return Context(
+        monitor=config.name,
+        timezone=ZoneInfo(settings.timezone),
+        by=settings.by,
+        label=settings.label,
+        ignore=frozenset(settings.ignore),
+        now=lambda: to_datetime(clock.now()),
+        log=logging.getLogger(f"oddwatch.monitor.{config.name}"),
+        **more,
+    )
+
+
+class RunningSource(PluginThread[Source]):
+    def __init__(self, config: MonitorConfig, context: Context) -> None:
+        super().__init__(f"source {config.name}", lambda: config.source.create(context))
+        self._seconds = config.settings.timeout.total_seconds()
+
+    def read(self, cursor: Any) -> Batch:
+        return self._call(lambda source: _checked(source.read(_as_stored(cursor))), interruptible=True)
+
+    def ack(self) -> None:
+        self._call(lambda source: source.ack(), interruptible=False)
+
+    def _call(self, method: Callable[[Source], T], interruptible: bool) -> T:
+        try:
+            return self.call(method, self._seconds, interruptible)
+        except Interrupted:
+            raise
+        except Exception as error:
+            raise SourceFailed(explain(error)) from error
+
+
+def _checked(batch: Batch) -> Batch:
+    """Still on the source's thread, since its rows may be a generator that hangs."""
+    if not isinstance(batch, Batch):
+        raise SourceError(f"read must return a Batch, not {type(batch).__name__}")
+    bad = [BadRow(str(text), str(reason)) for text, reason in batch.bad]
+    rows = batch.rows if isinstance(batch.rows, Columns) else list(batch.rows)
+    return replace(batch, rows=rows, bad=bad, cursor=_as_stored(batch.cursor))
+
+
+def _as_stored(cursor: Any) -> Any:
+    """A copy, and just as the source would get it after a restart."""
+    try:
+        return orjson.loads(orjson.dumps(cursor))
+    except TypeError as error:
+        raise SourceError(f"a cursor must be a JSON value: {error}") from None

@@ -1,0 +1,231 @@
+"""A monitor's stored state, held in memory between commits. After any failure it is loaded afresh."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from oddwatch.clock import SECOND, Clock
+from oddwatch.config.load import MonitorConfig
+from oddwatch.daemon.monitor.refusals import Refusals
+from oddwatch.daemon.monitor.saving import save_entities
+from oddwatch.daemon.notify.announce import LONG_OVER, Announcer
+from oddwatch.detect.model import Model
+from oddwatch.detect.packing import OldFormat
+from oddwatch.detect.rows import Incident
+from oddwatch.detect.stream import Stream
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.entity_limit import EntityLimit
+from oddwatch.engine.feedback import Learnt
+from oddwatch.engine.gaps import Gaps
+from oddwatch.plugins import BadRow
+from oddwatch.records import Kind, Reason
+from oddwatch.store.database import Database
+from oddwatch.store.write import incidents, state
+from oddwatch.store.write.rows import insert_bad_rows
+
+
+class MonitorState:
+    def __init__(
+        self, config: MonitorConfig, database: Database, owner: str, clock: Clock, log: logging.Logger
+    ):
+        self._config = config
+        self._policy = config.policy
+        self._database = database
+        self._owner = owner
+        self._clock = clock
+        self._log = log
+        self._queued: list[Callable[[Connection], object]] = []
+        self._opening: set[tuple[int | None, Kind]] = set()  # incidents among those
+        self._told_of_upgrade = False
+        self.changed: dict[Entity, None] = {}  # to be saved, in a steady order
+        with database.read() as connection:
+            record = state.load_monitor(connection, config.name)
+            self.id: int = record.id
+            self.open = incidents.load_open(connection, self.id)
+            going = incidents.load_detected(connection, self.id)
+            self.entities = {
+                found.name: self._restore(found, going.get(found.id, {}))
+                for found in state.load_entities(connection, self.id)
+            }
+        self._commits: int = record.commits
+        # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
+        self._setup = _setup_digest(config)
+        stored = record.cursor or {}
+        mended = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
+        self._first_run_at: int = clock.now() if mended else record.first_run_at
+        self.announcer = Announcer(config, clock, self._first_run_at, record.past_backlog and not mended)
+        self.refusals = Refusals(**record.refusals or {})
+        self.limit = EntityLimit(config.settings, clock)
+        for name, entity in self.entities.items():
+            self.limit.hold(name, entity.gaps.last_time or 0, round(entity.gaps.limit() * SECOND))
+        self.bad_rows: int = record.bad_rows
+        self.batch: str | None = record.batch
+        same_source = record.cursor and record.cursor["type"] == config.source.name
+        self.cursor: Any = record.cursor["value"] if same_source else None
+        for entity in [e for e in self.entities.values() if e.labels.keys() != set(config.settings.by)]:
+            self.retire(entity)
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._queued or self.changed)
+
+    @property
+    def newest(self) -> int:
+        """The time of the latest row with a value."""
+        return max((entity.gaps.last_time or 0 for entity in self.entities.values()), default=0)
+
+    def entity(self, name: str, labels: dict[str, str]) -> Entity:
+        """The entity of this name: present, come back, or new."""
+        if name not in self.entities:
+            with self._database.read() as connection:
+                known = [self._restore(found, {}) for found in state.load_entities(connection, self.id, name)]
+            self.entities[name] = (
+                known[0] if known else Entity(name, labels, Stream(self._policy, None, None))
+            )
+        return self.entities[name]
+
+    def is_open(self, entity: Entity | None, kind: Kind) -> bool:
+        key = entity.id if entity else None, kind
+        return key in self.open or key in self._opening
+
+    def open_incident(self, entity: Entity | None, kind: Kind, start: int, detail: str) -> None:
+        """For the kinds that do not come from verdicts. It is stored with the next commit."""
+        entity_id = entity.id if entity else None
+        values = {
+            "monitor_id": self.id,
+            "entity_id": entity_id,
+            "kind": kind,
+            "start_time": start,
+            "detail": detail,
+        }
+
+        def store(connection: Connection) -> None:
+            self.open[entity_id, kind] = incidents.open_incident(
+                connection, stored_at=self._clock.now(), **values
+            )
+
+        self._queued.append(store)
+        self._opening.add((entity_id, kind))
+
+    def resolve(self, entity: Entity | None, kind: Kind, reason: Reason) -> None:
+        if incident_id := self.open.pop((entity.id if entity else None, kind), None):
+            self._end(incident_id, reason, self._clock.now())
+
+    def amend(self, incident_id: int, **values: Any) -> None:
+        self._queued.append(lambda connection: incidents.update_incident(connection, incident_id, **values))
+
+    def accept(self, entity: Entity, incident: Incident) -> None:
+        """End one of its open incidents at its last row."""
+        end = max(incident.start, entity.gaps.last_time or 0)
+        incident_id = entity.incident_ids.pop(incident.number)
+        self.amend(incident_id, end_time=end, reason="accepted", end_position=entity.stream.seen)
+        entity.stream.dismiss(incident.number)
+        entity.feedback.note(incident, entity.stream.seen)
+        self.changed[entity] = None
+
+    def retire(self, entity: Entity) -> None:
+        """Free its place. Its history and its model stay, in case it comes back."""
+        self.resolve(entity, "silence", "gone")
+        for incident_id in entity.incident_ids.values():
+            self._end(incident_id, "gone", entity.gaps.last_time or 0)
+            self.amend(incident_id, end_position=entity.stream.seen)
+        del self.entities[entity.name]
+        self.changed.pop(entity, None)
+        self.limit.free(entity.name)
+        # A stream would go on with its incidents. Without any it is kept, so that no verdict changes.
+        gone = [{"entity": entity.id, "gone": True, **({"state": None} if entity.incident_ids else {})}]
+        self._queued.append(lambda connection: state.update_entities(connection, gone))
+
+    def departed(self) -> list[Entity]:
+        """Those that have lost their places, and those that the backlog left in mid-incident long ago."""
+        entities, settings = self.entities.values(), self._config.settings
+        crowded = len(entities) > settings.max_entities
+        departed = [e for e in entities if e.name not in self.limit] if crowded else []
+        if self.announcer.ends_backlog and not settings.notify_backlog:
+            long_ago = min(self.newest, self._clock.now()) - LONG_OVER
+            departed += [
+                e for e in entities if e.stream.open_incidents and (e.gaps.last_time or 0) < long_ago
+            ]
+        return list(dict.fromkeys(departed))
+
+    def commit(self, columns: Mapping[str, Any], bad: Sequence[BadRow] = (), tell: bool = True) -> bool:
+        """Store all that has happened in one transaction. Returns whether the outbox has news.
+
+        Without `tell`, announcing is left to the next commit.
+        """
+        now = self._clock.now()
+        past_backlog = self.announcer.past_backlog or (tell and self.announcer.ends_backlog)
+        self.bad_rows += len(bad)
+        with self._database.write() as connection:
+            state.fence(
+                connection,
+                self.id,
+                self._owner,
+                self._commits,
+                batch=self.batch,
+                cursor={"type": self._config.source.name, "value": self.cursor, "setup": self._setup},
+                first_run_at=self._first_run_at,
+                bad_rows=self.bad_rows,
+                refusals=vars(self.refusals),
+                past_backlog=past_backlog,
+                **columns,
+            )
+            for step in self._queued:
+                step(connection)
+            save_entities(connection, self.id, list(self.changed), now)
+            insert_bad_rows(connection, self.id, bad, now)
+            news = tell and self.announcer.announce(connection, self.id, self.newest, now)
+        self.announcer.past_backlog = past_backlog
+        self._commits += 1
+        self._queued, self._opening, self.changed = [], set(), {}
+        return news
+
+    def _end(self, incident_id: int, reason: Reason, time: int) -> None:
+        self._queued.append(lambda connection: incidents.end_incident(connection, incident_id, time, reason))
+
+    def _restore(self, record: Row[Any], going: Mapping[int, Incident]) -> Entity:
+        """`going` are its open incidents, by id.
+
+        Damage or an upgrade costs a refit or the stream's short memory, and nothing that is stored.
+        """
+        subject = f" of {record.name}" if record.name else ""
+        model = stream = None
+        try:
+            model = None if record.arrays is None else Model.from_bytes(record.arrays)
+        except OldFormat:
+            if not self._told_of_upgrade:
+                self._log.info("refits the models of an earlier release from the stored rows")
+            self._told_of_upgrade = True
+        except ValueError as error:
+            self._log.warning("the stored model%s is damaged, and will be refitted: %s", subject, error)
+        try:
+            stream = None if record.state is None else Stream(self._policy, record.state, model)
+        except OldFormat:
+            pass
+        except ValueError as error:
+            self._log.warning("the stored state%s is damaged, and starts afresh: %s", subject, error)
+        stream = stream or Stream(
+            self._policy,
+            None,
+            model,
+            seen=record.row_count,
+            incidents=record.incident_count,
+            now=record.last_time or 0,
+            resumed=tuple(going.values()),
+        )
+        entity = Entity(record.name, record.labels, stream, record.id, record.model_id if model else None)
+        entity.lost_model = model is None and record.arrays is not None
+        entity.incident_ids = {incident.number: incident_id for incident_id, incident in going.items()}
+        entity.gaps, entity.stored_at = Gaps(**record.rhythm), record.stored_at
+        entity.learnt, entity.refit_errors = Learnt(**record.taught), record.refit_errors or []
+        entity.latest = record.last_chi2, record.last_p_value
+        return entity
+
+
+def _setup_digest(config: MonitorConfig) -> str:
+    """Of the settings in which a mistake keeps a source from being read."""
+    setup = config.source.options, config.settings.by, config.settings.label
+    return sha256(repr(setup).encode()).hexdigest()[:16]

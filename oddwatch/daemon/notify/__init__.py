@@ -1,0 +1,1 @@
+"""From incidents to the outbox, and from there to the sinks."""

@@ -1,0 +1,22 @@
+"""The daemon's periodic work that belongs to no monitor."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from oddwatch.daemon.health.heartbeat import BEAT_SECONDS, Heartbeat
+from oddwatch.daemon.health.systemd import Systemd
+from oddwatch.daemon.retention.sweep import Retention
+from oddwatch.daemon.service import Daemon
+
+
+@contextmanager
+def periodic_jobs(daemon: Daemon, systemd: Systemd) -> Iterator[None]:
+    """Each is a job, so the watchdog and the heartbeat fall silent if the scheduler does."""
+    retention = Retention(daemon)
+    daemon.jobs.every(systemd.pause, "watchdog", systemd.alive)
+    daemon.jobs.every(BEAT_SECONDS, "heartbeat", Heartbeat(daemon).beat)
+    daemon.jobs.every(10, "retention", retention.sweep)
+    try:
+        yield
+    finally:
+        retention.stop()

@@ -1,0 +1,83 @@
+"""A source or sink on a thread of its own, where a hang stops nothing else."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from oddwatch.clock import format_duration
+from oddwatch.errors import OddwatchError
+from oddwatch.plugins import SinkError, Source, SourceError
+from oddwatch.plugins.guard import Guard
+from oddwatch.plugins.options import MissingPackage
+
+P = TypeVar("P")
+T = TypeVar("T")
+
+MAX_HUNG = 3  # a thread cannot be ended, so they must not pile up
+CLOSE_SECONDS = 5.0
+
+
+class Interrupted(Exception):
+    """The daemon stopped waiting, because it is closing down."""
+
+
+def explain(error: BaseException) -> str:
+    """Errors written for the user stand as they are; others need their type to make sense."""
+    plain = isinstance(error, SourceError | SinkError | OddwatchError | MissingPackage)
+    return str(error) if plain else f"{type(error).__name__}: {error}"
+
+
+class PluginThread(Generic[P]):
+    def __init__(self, name: str, create: Callable[[], P]) -> None:
+        self._name = name
+        self._create = create
+        self._guard: Guard | None = None
+        self._made: list[P] = []  # the plugin, once the present guard has made it
+        self._hung: list[Guard] = []
+        self._interrupt: Future[Any] = Future()
+
+    @property
+    def plugin(self) -> P | None:
+        return next(iter(self._made), None)
+
+    def call(self, method: Callable[[P], T], seconds: float, interruptible: bool = True) -> T:
+        """After `seconds` without an answer the plugin is given up, and the next call makes a new one."""
+        self._hung = [guard for guard in self._hung if guard.alive]
+        if len(self._hung) >= MAX_HUNG:
+            raise OddwatchError(f"the plugin has hung {MAX_HUNG} times; it needs a restart of the daemon")
+        self._guard = self._guard or Guard(self._name)
+        made = self._made
+
+        def run() -> T:
+            if not made:
+                made.append(self._create())
+            return method(made[0])
+
+        future = self._guard.submit(run)
+        wait([future, self._interrupt] if interruptible else [future], seconds, FIRST_COMPLETED)
+        if future.done():
+            return future.result()
+        if interruptible and self._interrupt.done():
+            raise Interrupted
+        self._hung.append(self._guard)
+        self.close(seconds=0)
+        raise OddwatchError(f"the plugin has not answered for {format_duration(seconds)}")
+
+    def interrupt(self) -> None:
+        if not self._interrupt.done():
+            self._interrupt.set_result(None)
+
+    def close(self, seconds: float = CLOSE_SECONDS) -> None:
+        guard, made, self._guard, self._made = self._guard, self._made, None, []
+        if guard is not None:
+            closed = guard.submit(lambda: _close(made))
+            guard.close()
+            with suppress(Exception):
+                closed.result(seconds)
+
+
+def _close(plugins: Sequence[object]) -> None:
+    for plugin in plugins:
+        if isinstance(plugin, Source):
+            plugin.close()

@@ -1,0 +1,94 @@
+"""Decides what has outlived the retention, and removes it a step at a time."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row
+
+from oddwatch.clock import SECOND, Clock
+from oddwatch.daemon.retention.ages import Ages
+from oddwatch.daemon.service import Daemon
+from oddwatch.detect.clock import usual_step
+from oddwatch.detect.tuning import WINDOW_ROWS
+from oddwatch.store.maintenance import pruning
+from oddwatch.store.maintenance import retention as sweeps
+
+LONGEST_PAUSE = 3_600 * SECOND  # between a monitor's sweeps
+SENT_LATELY = 600 * SECOND  # some sinks are told a resolution again for a while
+
+
+class Retention:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._database = daemon.database
+        self._stopped = threading.Event()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def sweep(self) -> None:
+        """Sweep the monitors that are due. Each step is a short transaction, with as long a rest after it."""
+        clock = Clock()
+        began = clock.ticks()
+        for _ in self.steps():
+            if self._stopped.wait(min(clock.ticks() - began, 1)):
+                return
+            began = clock.ticks()
+
+    def steps(self) -> Iterator[object]:
+        for monitor in sweeps.monitors_to_sweep(self._database, self._daemon.id):
+            last = Ages.load(monitor.swept) if monitor.swept else None
+            if ages := self._due(monitor.name, last):
+                yield from self._sweep(monitor, ages)
+                sweeps.record_sweep(self._database, monitor.id, asdict(ages))
+                yield from pruning.shrink(self._database)
+
+    def _due(self, name: str, last: Ages | None) -> Ages | None:
+        config, clock = self._daemon.config, self._daemon.clock
+        if name in config.monitors:
+            retention = round(config.settings.retention.total_seconds() * SECOND)
+            window = round(config.monitors[name].settings.window.total_seconds() * SECOND)
+        elif last:  # it may be another config's, which shares the store, so it goes by its own settings
+            retention, window = last.retention, last.window
+        else:
+            retention = window = round(config.settings.retention.total_seconds() * SECOND)
+        if last is None:
+            return Ages.first(retention, window, clock)
+        same = (retention, window) == (last.retention, last.window)
+        if same and 0 <= clock.now() - last.now < min(retention // 24, LONGEST_PAUSE):
+            return None
+        return replace(last, retention=retention, window=window).advance(clock)
+
+    def _sweep(self, monitor: Row[Any], ages: Ages) -> Iterator[object]:
+        running = self._daemon.monitors.get(monitor.name)
+        for entity in sweeps.entities_to_sweep(self._database, monitor.id):
+            if (entity.gone or not running) and entity.stored_at < ages.lapse:
+                yield from self._prune(entity.id, entity.row_count)
+                # Not during a batch, which may have loaded the entity because it has come back.
+                with running.state_lock if running else nullcontext():
+                    sweeps.forget_entity(self._database, entity, self._daemon.id if running else None)
+            elif end := self._expired(entity.id, ages):
+                yield from self._prune(entity.id, end)
+            yield None
+        yield from pruning.prune_bad_rows(self._database, monitor.id, ages.expiry, ages.now)
+        yield from pruning.prune_outbox(self._database, monitor.id, min(ages.expiry, ages.now - SENT_LATELY))
+
+    def _prune(self, entity_id: int, end: int) -> Iterator[object]:
+        yield from pruning.prune_rows(self._database, entity_id, end)
+        yield from pruning.prune_models(self._database, entity_id, end)
+
+    def _expired(self, entity_id: int, ages: Ages) -> int:
+        """The position before which rows are both past the retention and out of the window."""
+        with self._database.read() as connection:
+            if not (end := pruning.expired_rows_end(connection, entity_id, ages.expiry, ages.now)):
+                return 0
+            positions, times = sweeps.latest_rows(connection, entity_id, WINDOW_ROWS)
+            # The median, so that rows dated years ahead do not move the window. It errs on the long side.
+            middle = int(np.median(times))
+            span = max(ages.window, WINDOW_ROWS * usual_step(np.array(times)))
+            first = sweeps.window_first(connection, entity_id, ages.before(middle, span), middle)
+        return min(end, positions[0], first)

@@ -1,0 +1,1 @@
+"""Numbers, times and sentences, for the terminal, the pages and the sinks alike."""

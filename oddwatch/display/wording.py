@@ -1,0 +1,93 @@
+"""History in words, for the terminal and the dashboard alike. All of it is plain text."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from oddwatch.clock import format_duration
+from oddwatch.display.escaping import number, odds, stopped, told_apart
+from oddwatch.records import Blame, Incident, StoredIncident
+from oddwatch.store.write.feedback import Feedback
+
+TABLED = 20  # features in a table of blame: hundreds can go missing at once
+
+ENDINGS = {
+    "recovered": "recovered",
+    "accepted": "accepted as the new normal",
+    "gone": "given up on",
+    "removed": "removed with its monitor",
+}
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC).replace(tzinfo=None).isoformat(' ', 'seconds')} UTC"
+
+
+def state(incident: Incident) -> str:
+    excused = isinstance(incident, StoredIncident) and incident.excused
+    return incident.reason or ("excused" if excused else "open")
+
+
+def lasted(incident: Incident) -> str:
+    return format_duration((incident.end - incident.start).total_seconds()) if incident.end else ""
+
+
+def headline(incident: Incident) -> str:
+    """What happened, in a few words."""
+    if incident.kind == "missing":
+        return stopped(incident.features)
+    if incident.kind != "anomaly":
+        return "Values stopped arriving" if incident.kind == "silence" else "The monitor could not work"
+    chief = [part for part in incident.blame[:3] if part.share >= incident.blame[0].share / 2]
+    return ", ".join(f"{part.feature} {_direction(part)}" for part in chief) or "Odd rows"
+
+
+def _direction(part: Blame) -> str:
+    if part.seen is None:
+        return "missing"
+    if part.expected is None or part.seen == part.expected:
+        return "odd"
+    return "high" if part.seen > part.expected else "low"
+
+
+def reading(part: Blame) -> str:
+    if part.seen is None or part.expected is None:
+        return part.feature
+    return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected))
+
+
+def usual(part: Blame) -> str:
+    if part.low is None or part.high is None:
+        return "-"
+    return "{} to {}".format(*told_apart(part.low, part.high))
+
+
+def rarity(p_value: float) -> str:
+    return f"{odds(p_value)} normal rows would be this odd"
+
+
+def said(feedback: Feedback) -> str:
+    if feedback.since:
+        return f"New normal since {when(feedback.since)}"
+    if feedback.until:
+        what = "Silenced" if feedback.kind == "silence" else f"Held on model {feedback.model}"
+        return f"{what} until {when(feedback.until)}"
+    what = f'real, "{feedback.name}"' if feedback.name else "a false alarm"
+    return f"Incident {feedback.incident} was {what}"
+
+
+def findings(summary: dict[str, Any]) -> dict[str, str]:
+    """What a model found, under headings. Those with nothing to say are left out."""
+    regimes, tail = summary.get("regimes", []), summary.get("tail")
+    habits = [f"{cycle}: {', '.join(names)}" for cycle, names in summary.get("habits", {}).items()]
+    found = {
+        "features": ", ".join(summary.get("features", [])),
+        "regimes": ", ".join(regimes) if len(regimes) > 1 else "one",
+        "projection": summary.get("wlda"),
+        "habits": "; ".join(habits),
+        "relations": "; ".join(" and ".join(pair) for pair in summary.get("relations", [])),
+        "trends": ", ".join(summary.get("trends", [])),
+        "counters": ", ".join(summary.get("rates", [])),
+        "limit": f"chi2 {number(summary.get('limit'))}, from the {tail} tail" if tail else None,
+        "usual gap": format_duration(summary["step"]) if summary.get("step") else None,
+    }
+    return {heading: str(text) for heading, text in found.items() if text}

@@ -1,0 +1,123 @@
+"""One entity at work: its stream, and what it has scored and fitted since the last commit."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from oddwatch.detect.rows import Change, Incident, Ints, Rows, Verdicts
+from oddwatch.detect.stream import Stream
+from oddwatch.engine.feedback import Feedback, Learnt
+from oddwatch.engine.gaps import Gaps
+from oddwatch.store.write.state import Fit
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive rows, scored by one model."""
+
+    position: int  # of the first, among the entity's rows
+    rows: Rows
+    order: Ints  # each row's place in its batch
+    verdicts: Verdicts
+    fit: Fit | None  # None: the model that was current at the last commit
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.rows)
+
+    @cached_property
+    def latest(self) -> int:
+        return int(self.rows.times.max())
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A refit under way."""
+
+    future: Future[Fit]
+    began: float
+    learnt: Learnt
+    recent: list[Rows] = field(default_factory=list)  # scored since its window ended
+
+
+@dataclass(eq=False)
+class Entity:
+    name: str
+    labels: dict[str, str]
+    stream: Stream
+    id: int | None = None  # None until it is stored
+    model_id: int | None = None  # as of the last commit
+    incident_ids: dict[int, int] = field(default_factory=dict)  # by the stream's numbers
+    described: tuple[Incident, ...] = ()  # its open incidents, as they were last stored
+    lost_model: bool = False  # its stored model cannot be used, and no refit has been tried since
+    stored_at: int | None = None  # when its last row was
+    latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
+    gaps: Gaps = field(default_factory=Gaps)
+    stretches: list[Stretch] = field(default_factory=list)
+    fits: list[Fit] = field(default_factory=list)
+    refit: Refit | None = None
+    refit_errors: list[str] = field(default_factory=list)  # the last few, since one worked
+    feedback: Feedback = field(default_factory=Feedback)
+    learnt: Learnt = field(default_factory=Learnt)
+
+    @property
+    def relearning(self) -> bool:
+        """Feedback has been given or undone since its model was fitted."""
+        return self.stream.model is not None and self.feedback.ids() != self.learnt.feedback
+
+    @property
+    def refit_due(self) -> bool:
+        if self.relearning or self.lost_model:
+            return True
+        return self.stream.refit_due and not self.feedback.holding
+
+    @property
+    def just_recovered(self) -> set[int]:
+        """The numbers of the incidents that have recovered since the last commit."""
+        changes = (change for stretch in self.stretches for change in stretch.verdicts.changes)
+        return {change.incident.number for change in changes if change.incident.reason == "recovered"}
+
+    def advance(self, rows: Rows, order: Ints) -> None:
+        position, fit = self.stream.seen, self.fits[-1] if self.fits else None
+        verdicts = self.stream.advance(rows)
+        if fit is not None and self.feedback.new_normals:
+            changes = [self._credited(change, verdicts, fit) for change in verdicts.changes]
+            verdicts = replace(verdicts, changes=changes)
+        self.stretches.append(Stretch(position, rows, order, verdicts, fit))
+        self.feedback.see(rows, position)
+        for change in verdicts.changes:
+            self.feedback.note(change.incident, position + change.row if change.event == "resolved" else None)
+        if self.refit is not None:
+            self.refit.recent.append(rows)
+
+    def _credited(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
+        """An anomaly that ends because a new normal has just been learnt is accepted, and has not recovered.
+
+        The tutor does the same between batches, but here the refit and the end fall within one.
+        """
+        incident, found = change.incident, self.feedback.new_normal
+        if (incident.kind, incident.reason) != (
+            "anomaly",
+            "recovered",
+        ) or incident.number in self.feedback.real:
+            return change
+        if found is None or found.id not in self.learnt.feedback or self.refit_errors:
+            return change
+        odd = verdicts.anomaly[: change.row].any() or any(
+            stretch.verdicts.anomaly.any() for stretch in self.stretches if stretch.fit is fit
+        )
+        if odd or not found.covers(incident.number, incident.start):
+            return change
+        return replace(change, incident=replace(incident, reason="accepted"))
+
+
+def changes_in_order(entities: Iterable[Entity]) -> list[tuple[Entity, Stretch, Change]]:
+    """In the order of the batch's rows, so that incident ids do not depend on where batches end."""
+    changes = [
+        (entity, stretch, change)
+        for entity in entities
+        for stretch in entity.stretches
+        for change in stretch.verdicts.changes
+    ]
+    return sorted(changes, key=lambda found: found[1].order[found[2].row])

@@ -1,0 +1,98 @@
+"""Where refits run: in this process, or in a local pool."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+
+from oddwatch.detect.model import Model, fit_model
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.rows import Window
+from oddwatch.store.write.state import Fit
+
+REFIT_SECONDS = 600.0
+
+
+def refit(policy: Policy, window: Window, previous: Model | None) -> Fit:
+    began = time.perf_counter()
+    model = fit_model(policy, window, previous)
+    summary, times = model.summary(), window.rows.times
+    seconds = time.perf_counter() - began
+    return Fit(
+        model.to_bytes(), summary, int(times[0]), int(times[-1]), len(times), summary["limit"], seconds
+    )
+
+
+class Pool:
+    """Refits at once, in the caller's thread."""
+
+    width = 1  # how many refits a monitor may have under way
+    seconds = REFIT_SECONDS  # that one may take
+    closed = False
+
+    def submit(self, policy: Policy, window: Window, previous: Model | None) -> Future[Fit]:
+        future: Future[Fit] = Future()
+        try:
+            future.set_result(refit(policy, window, previous))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def close(self) -> None:
+        self.closed = True
+
+
+class LocalPool(Pool):
+    """Refits in other processes, which can be ended if one never returns. The first refit starts them."""
+
+    def __init__(self) -> None:
+        self._workers = max(1, min(4, (os.cpu_count() or 1) - 1))  # one core stays free for scoring
+        self.width = 4 * self._workers
+        self._pool: Any = None
+        self._lock = threading.Lock()
+
+    def submit(self, policy: Policy, window: Window, previous: Model | None) -> Future[Fit]:
+        future: Future[Fit] = Future()
+        with self._lock:
+            if not self.closed:  # whoever waits for a refit watches `closed` too
+                future = self._running().schedule(refit, [policy, window, previous], timeout=self.seconds)
+        return future
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+            self._end()
+
+    def _running(self) -> Any:
+        from pebble import ProcessPool
+
+        if self._pool is None or not self._pool.active:  # a worker that dies while idle breaks it for good
+            self._end()
+            context: Any = multiprocessing.get_context("spawn")  # a fork would copy locks that threads hold
+            self._pool = ProcessPool(self._workers, initializer=_prepare_worker, context=context)
+        return self._pool
+
+    def _end(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.stop()
+            pool.join()
+
+
+def _prepare_worker() -> None:
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
+    for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # a terminal sends these to the whole process group
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a handler would wait for the solver to return
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""Backups, moves to another database, and the removal of what is old."""

@@ -1,0 +1,175 @@
+"""Deletes old rows, peaks, models, bad rows and outbox entries. Each function yields between its steps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Column, ColumnElement, Connection, exists, func, or_, select
+
+from oddwatch.store.database import Database
+from oddwatch.store.tables import bad_rows, entities, feedback, incidents, models, outbox, peaks, rows
+from oddwatch.store.write.incidents import IN_LIST, chunks
+from oddwatch.store.write.rows import PEAK_WIDTHS
+
+STEP_ROWS = 1_000
+STEP_MODELS = 20
+STEP_PAGES = 500
+AROUND, FIRST = 60, 240  # rows kept on each side of an incident's start and end, and from its start
+TAUGHT_BEFORE, TAUGHT_FIRST = 200, 1_000  # what feedback learns from
+
+
+def expired_rows_end(connection: Connection, entity_id: int, expiry: int, now: int) -> int:
+    return _expired_end(connection, rows.c.position, rows.c.entity_id == entity_id, expiry, now)
+
+
+def _expired_end(
+    connection: Connection, key: Column[int], ours: ColumnElement[bool], expiry: int, now: int
+) -> int:
+    """The key before which all has expired.
+
+    Order of arrival outranks the stamps, which a wrong clock may have given: one in the far past
+    does not expire before those that came earlier, and one in the future goes with those after it.
+    """
+    stored_at = key.table.c.stored_at
+    young = connection.scalar(select(key).where(ours, stored_at.between(expiry, now)).order_by(key).limit(1))
+    old = select(key).where(ours, stored_at < expiry, *([] if young is None else [key < young]))
+    last = connection.scalar(old.order_by(key.desc()).limit(1))
+    return 0 if last is None else last + 1
+
+
+def prune_rows(database: Database, entity_id: int, end: int) -> Iterator[None]:
+    """The rows before position `end`, except those round incidents."""
+    row, start = rows.c, 0
+    page = select(row.position, row.time).where(row.entity_id == entity_id).order_by(row.position)
+    while start < end:
+        with database.read() as connection:
+            query = page.where(row.position >= start, row.position < end).limit(STEP_ROWS)
+            if not (found := connection.execute(query).all()):
+                return
+            runs = _unwanted(found, _kept(connection, entity_id, start, found[-1].position))
+        if runs:
+            with database.write() as connection:
+                for run in runs:
+                    between = row.position.between(run[0].position, run[-1].position)
+                    connection.execute(rows.delete().where(row.entity_id == entity_id, between))
+                _prune_peaks(connection, entity_id, [gone.time for run in runs for gone in run])
+        start = found[-1].position + 1 if len(found) == STEP_ROWS else end
+        yield
+
+
+def _kept(connection: Connection, entity_id: int, low: int, high: int) -> Iterator[tuple[int, int]]:
+    """Half-open ranges of positions. The middle of a long incident goes, or an endless one would keep all."""
+    incident = incidents.c
+    query = select(
+        incident.first_position, incident.end_position, exists().where(feedback.c.incident_id == incident.id)
+    ).where(
+        incident.entity_id == entity_id,
+        incident.first_position <= high + TAUGHT_BEFORE,
+        or_(incident.first_position > low - TAUGHT_FIRST, incident.end_position > low - AROUND),
+    )
+    for first, end, taught in connection.execute(query):
+        before, most = (TAUGHT_BEFORE, TAUGHT_FIRST) if taught else (AROUND, FIRST)
+        yield first - before, first + most if end is None else min(first + most, end)
+        if end is not None:
+            yield end - AROUND, end + AROUND
+
+
+def _unwanted(found: Sequence[Any], kept: Iterator[tuple[int, int]]) -> list[Sequence[Any]]:
+    """The runs of these rows that lie outside every kept range."""
+    positions, goes = np.array([row.position for row in found]), np.ones(len(found), bool)
+    for low, high in kept:
+        goes[slice(*np.searchsorted(positions, [low, high]))] = False
+    edges = np.flatnonzero(np.diff(goes, prepend=False, append=False))
+    return [found[start:end] for start, end in edges.reshape(-1, 2)]
+
+
+def _prune_peaks(connection: Connection, entity_id: int, times: Sequence[int]) -> None:
+    """A peak goes with the last row of its stretch of time."""
+    peak = peaks.c
+    start = peak.bucket * peak.width
+    left = exists().where(
+        rows.c.entity_id == entity_id, rows.c.time >= start, rows.c.time < start + peak.width
+    )
+    for width in PEAK_WIDTHS:
+        for buckets in chunks(sorted({time // width for time in times})):
+            ours = peak.entity_id == entity_id, peak.width == width, peak.bucket.in_(buckets)
+            connection.execute(peaks.delete().where(*ours, ~left))
+
+
+def prune_models(database: Database, entity_id: int, end: int) -> Iterator[None]:
+    """The models that nothing names any more, once the rows before `end` have been pruned."""
+    row = rows.c
+    scored = select(row.model_id).where(row.entity_id == entity_id, row.model_id.is_not(None))
+    with database.read() as connection:
+        # Later rows name this model or newer ones, or else a rollback's, which its feedback keeps.
+        # That spares reading them all.
+        following = connection.scalar(scored.where(row.position >= end).order_by(row.position).limit(1))
+        current = connection.scalar(select(entities.c.model_id).where(entities.c.id == entity_id))
+        oldest = min(filter(None, (following, current)), default=0)
+        older = set(
+            connection.scalars(
+                select(models.c.id).where(models.c.entity_id == entity_id, models.c.id < oldest)
+            )
+        )
+        for query in (
+            select(incidents.c.model_id).where(incidents.c.entity_id == entity_id),
+            select(feedback.c.model_id).where(feedback.c.model_id.is_not(None)),
+            scored.where(row.position < end),
+        ):
+            if older:
+                older -= set(connection.scalars(query.distinct()))
+    unnamed, rolled_back = sorted(older), exists().where(feedback.c.model_id == models.c.id)
+    for start in range(0, len(unnamed), STEP_MODELS):
+        with database.write() as connection:
+            some = models.c.id.in_(unnamed[start : start + STEP_MODELS])
+            connection.execute(models.delete().where(some, ~rolled_back))  # one may have come meanwhile
+        yield
+
+
+def prune_bad_rows(database: Database, monitor_id: int, expiry: int, now: int) -> Iterator[None]:
+    key, ours = bad_rows.c.id, bad_rows.c.monitor_id == monitor_id
+    with database.read() as connection:
+        end = _expired_end(connection, key, ours, expiry, now)
+    while end:
+        with database.write() as connection:
+            some = select(key).where(ours, key < end).order_by(key).limit(IN_LIST)
+            if connection.execute(bad_rows.delete().where(key.in_(some))).rowcount < IN_LIST:
+                end = 0
+        yield
+
+
+def prune_outbox(database: Database, monitor_id: int, expiry: int) -> Iterator[None]:
+    """An incident's entries go together, when all are done: a resolution is built from its opening."""
+    entry = outbox.c
+    live = or_(entry.state == "waiting", func.coalesce(entry.tried_at, entry.stored_at) >= expiry)
+    query = (
+        select(entry.incident_id)
+        .join_from(outbox, incidents)
+        .where(incidents.c.monitor_id == monitor_id, incidents.c.told == "all")
+        .group_by(entry.incident_id)
+        .having(func.count().filter(live) == 0)
+    )
+    with database.read() as connection:
+        done = connection.scalars(query).all()
+    for ids in chunks(done):
+        with database.write() as connection:
+            connection.execute(outbox.delete().where(entry.incident_id.in_(ids)))
+        yield
+
+
+def shrink(database: Database) -> Iterator[None]:
+    """Give SQLite's free pages back to the disk, except for a few that new rows will soon fill."""
+    while database.path:
+        with database.read() as connection:
+            free, pages, mode = (
+                connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
+                for name in ("freelist_count", "page_count", "auto_vacuum")
+            )
+        if not mode or free <= pages // 20:
+            return
+        with database.write() as connection:
+            cursor = connection.connection.cursor()
+            for _ in range(min(free, STEP_PAGES)):  # the driver steps this pragma once, which frees one page
+                cursor.execute("PRAGMA incremental_vacuum(1)")
+            cursor.close()
+        yield

@@ -1,0 +1,98 @@
+"""Feedback as the daemon reads it, and the rows of the incidents that it compares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, or_, select
+
+from oddwatch.records import DETECTED
+from oddwatch.store.tables import blame, entities, feedback, incidents, models, rows
+from oddwatch.store.write.outbox import UNTOLD
+
+
+def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
+    """Changes whenever feedback is given or undone, in whatever order those commit."""
+    # An undo may bring back an earlier judgement. That keeps the count of undone ones, but not this sum.
+    undone_ids = func.sum(feedback.c.id).filter(feedback.c.undone_at.is_not(None))
+    counts = select(func.count(), func.coalesce(undone_ids, 0))
+    given, undone = connection.execute(counts.where(feedback.c.monitor_id == monitor_id)).one()
+    return given, int(undone)
+
+
+def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
+    """The monitor's feedback that teaches and is not undone, oldest first, each with its incident."""
+    its = incidents.c
+    return connection.execute(
+        select(feedback, its.number, its.first_position, its.end_position, its.reason, its.excused_by)
+        .add_columns(its.kind.label("incident_kind"))
+        .outerjoin_from(feedback, incidents, its.id == feedback.c.incident_id)
+        .where(feedback.c.monitor_id == monitor_id, feedback.c.undone_at.is_(None))
+        .where(feedback.c.kind != "silence")
+        .order_by(feedback.c.id)
+    ).all()
+
+
+def reach(connection: Connection, feedback_id: int) -> Sequence[Row[Any]]:
+    """The feedback, once for each present entity that it is for, which is `reached`."""
+    its = or_(feedback.c.entity_id.is_(None), feedback.c.entity_id == entities.c.id)
+    return connection.execute(
+        select(feedback, entities.c.id.label("reached"))
+        .join_from(feedback, entities, entities.c.monitor_id == feedback.c.monitor_id)
+        .where(feedback.c.id == feedback_id, its, ~entities.c.gone)
+    ).all()
+
+
+def undecided(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
+    """Incidents from verdicts that are open, or whose end has not been announced."""
+    ours = incidents.c.monitor_id == monitor_id, incidents.c.kind.in_(DETECTED)
+    return connection.execute(select(incidents).where(*ours, UNTOLD).order_by(incidents.c.id)).all()
+
+
+def last_number(connection: Connection, entity_id: int, up_to: int | None = None) -> int:
+    """The number of the entity's newest incident, among those with ids up to `up_to`."""
+    query = select(func.max(incidents.c.number)).where(incidents.c.entity_id == entity_id)
+    return connection.scalar(query if up_to is None else query.where(incidents.c.id <= up_to)) or 0
+
+
+def alike(connection: Connection, entity_id: int) -> set[int]:
+    """The numbers of the entity's incidents that were like a judged one, and then passed."""
+    false_alarms = select(feedback.c.id).where(feedback.c.kind == "false_alarm")  # also those undone
+    like = or_(incidents.c.looks_like.is_not(None), incidents.c.excused_by.in_(false_alarms))
+    passed = like, incidents.c.reason == "recovered"
+    return set(
+        connection.scalars(select(incidents.c.number).where(incidents.c.entity_id == entity_id, *passed))
+    )
+
+
+def spans(connection: Connection, entity_id: int) -> dict[int, tuple[int, int | None]]:
+    """The first and the end position of each of the entity's anomalies, by number."""
+    its = incidents.c
+    query = select(its.number, its.first_position, its.end_position)
+    found = connection.execute(query.where(its.entity_id == entity_id, its.kind == "anomaly"))
+    return {number: (first, end) for number, first, end in found}
+
+
+def blame_during(connection: Connection, entity_id: int, first: int, end: int) -> Sequence[Row[Any]]:
+    """The blame of the entity's incidents that were open at any of these positions."""
+    its = incidents.c
+    query = select(*its["number", "first_position", "end_position"], *blame.c["feature", "share"])
+    during = its.first_position < end, or_(its.end_position.is_(None), its.end_position > first)
+    return connection.execute(
+        query.join_from(incidents, blame).where(its.entity_id == entity_id, *during)
+    ).all()
+
+
+def model_arrays(connection: Connection, model_id: int) -> bytes:
+    return bytes(connection.execute(select(models.c.arrays).where(models.c.id == model_id)).scalar_one())
+
+
+def rows_from(connection: Connection, entity_id: int, first: int, end: int) -> Sequence[Row[Any]]:
+    within = rows.c.entity_id == entity_id, rows.c.position >= first, rows.c.position < end
+    return connection.execute(select(rows).where(*within).order_by(rows.c.position)).all()
+
+
+def calm_rows(connection: Connection, entity_id: int, before: int, count: int) -> Sequence[Row[Any]]:
+    """The last rows outside incidents before a position."""
+    calm = rows.c.entity_id == entity_id, rows.c.position < before, rows.c.incident_id.is_(None)
+    query = select(rows).where(*calm).order_by(rows.c.position.desc()).limit(count)
+    return connection.execute(query).all()[::-1]

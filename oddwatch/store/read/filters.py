@@ -1,0 +1,114 @@
+"""The filters that the CLI, Python and HTTP share, and what they mean in the store's terms."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, TypedDict, get_args
+
+from sqlalchemy import BindParameter, Connection, Row, bindparam, select
+
+from oddwatch.clock import SECOND, parse_duration, to_micros
+from oddwatch.errors import OddwatchError, suggest
+from oddwatch.store.database import storable
+from oddwatch.store.tables import entities, monitors
+from oddwatch.store.write.feedback import NotFound
+
+When = datetime | timedelta | str
+"""A time (UTC unless it says otherwise), or how long ago. As text: "2026-03-01T14:00Z" or "7d"."""
+
+IncidentState = Literal["open", "resolved", "recovered", "accepted", "gone", "removed"]
+IncidentKind = Literal["anomaly", "missing", "silence", "broken"]
+VerdictState = Literal["anomaly", "normal", "incident", "warm-up"]
+
+Found = Row[*tuple[Any, ...]]
+
+EARLIEST = to_micros(datetime.min.replace(tzinfo=UTC))
+LATEST = to_micros(datetime.max.replace(tzinfo=UTC))
+
+
+class Filters(TypedDict, total=False):
+    """A record must pass all that are given. None and "" count as not given."""
+
+    monitor: str | None
+    entity: str | None
+    since: When | None
+    until: When | None
+    feature: str | None
+    state: IncidentState | VerdictState | None
+    label: str | None
+    kind: IncidentKind | None
+
+
+def check_filters(filters: Filters, states: Any, records: str) -> None:
+    """A misspelt filter would otherwise pass everything."""
+    for name in filters.keys() - Filters.__optional_keys__:
+        raise TypeError(f'there is no filter "{name}"; {suggest(name, Filters.__optional_keys__)}')
+    if (state := filters.get("state")) and state not in get_args(states):
+        raise OddwatchError(f'{records} have no state "{state}"; {suggest(state, get_args(states))}')
+    if (kind := filters.get("kind")) and kind not in get_args(IncidentKind):
+        raise OddwatchError(f'incidents have no kind "{kind}"; {suggest(kind, get_args(IncidentKind))}')
+
+
+def moment(when: When, now: int, name: str) -> int:
+    return min(max(_moment(when, now, name), EARLIEST), LATEST)
+
+
+def _moment(when: When, now: int, name: str) -> int:
+    if isinstance(when, timedelta):
+        return now - when // timedelta(microseconds=1)
+    if isinstance(when, datetime):
+        return to_micros(when if when.tzinfo else when.replace(tzinfo=UTC))
+    text = str(when).strip()
+    try:
+        if text == "now":
+            return now
+        if text.endswith(tuple("wdhms")):
+            return now - round(parse_duration(text) * SECOND)
+        return _moment(datetime.fromisoformat(text.upper().removesuffix("UTC").strip()), now, name)
+    except ValueError:
+        raise OddwatchError(
+            f'{name}: "{storable(text):.60}" is neither an age such as 90m or 7d, '
+            "nor a time such as 2026-03-01 or 2026-03-01T14:00Z"
+        ) from None
+
+
+def span(since: When | None, until: When | None, now: int) -> tuple[int, int]:
+    """From the first time up to, but without, the second."""
+    start = EARLIEST if since is None or since == "" else moment(since, now, "since")
+    end = LATEST if until is None or until == "" else moment(until, now, "until")
+    if start > end:
+        raise OddwatchError("since is later than until; an age counts back from now, so since has the larger")
+    return start, end
+
+
+def find_monitor(connection: Connection, name: str) -> int:
+    known: dict[str, int] = {
+        row.name: row.id for row in connection.execute(select(*monitors.c["id", "name"]))
+    }
+    if name not in known:
+        raise NotFound(f'no monitor "{storable(name):.100}" has run yet; {suggest(name[:100], known)}')
+    return known[name]
+
+
+def find_entities(connection: Connection, monitor: str | None, entity: str | None) -> Sequence[Found]:
+    """Id, name, labels and monitor of those that match. "host=web1" and "web1" match all of that host's."""
+    query = select(*entities.c["id", "name", "labels"], monitors.c.name.label("monitor"))
+    if monitor:
+        query = query.where(monitors.c.id == find_monitor(connection, monitor))
+    found = connection.execute(query.join_from(entities, monitors).order_by(entities.c.id)).all()
+    if not entity:
+        return found
+    wanted = _parts(entity)
+    if matches := [row for row in found if wanted and wanted <= _parts(row.name) | set(row.labels.values())]:
+        return matches
+    known = {row.name for row in found if row.name}
+    raise NotFound(f'there is no entity "{storable(entity):.100}"; {suggest(entity[:100], known)}')
+
+
+def _parts(name: str) -> set[str]:
+    return {part.strip() for part in re.findall(r"(?:\\.|[^,\\])+", name, re.DOTALL)}
+
+
+def ids(numbers: Iterable[int]) -> BindParameter[Any]:
+    """For IN. They are written into the statement, since there may be more than a driver can bind."""
+    return bindparam(None, list(numbers), expanding=True, literal_execute=True, type_=entities.c.id.type)

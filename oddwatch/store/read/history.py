@@ -1,0 +1,254 @@
+"""Reads incidents and verdicts a page at a time, so that no read stays open for long."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Select,
+    exists,
+    literal_column,
+    or_,
+    select,
+    tuple_,
+)
+
+from oddwatch.clock import Clock, to_datetime, to_micros
+from oddwatch.records import Incident, StoredIncident, Verdict
+from oddwatch.store import tables
+from oddwatch.store.database import Database, is_id, storable
+from oddwatch.store.read.filters import (
+    EARLIEST,
+    LATEST,
+    Filters,
+    Found,
+    IncidentState,
+    VerdictState,
+    check_filters,
+    find_entities,
+    find_monitor,
+    ids,
+    span,
+)
+from oddwatch.store.write.feedback import FALSE_ALARM, NotFound
+from oddwatch.store.write.incidents import as_records, select_incidents
+
+PAGE = 5_000
+CANDIDATES = 200  # the latest incidents that are compared with one
+LIKENESS = 0.5  # the blame that similar incidents have in common, at least
+
+Query = Select[*tuple[Any, ...]]
+Place = tuple[int, ...]
+"""Where a record stands in its order. A page goes on after the last one's."""
+Limits = dict[int | None, tuple[float | None, float | None]]  # envelope and page_at, by model
+
+_incident, _row, _feedback = tables.incidents.c, tables.rows.c, tables.feedback.c
+_JUDGED = _feedback.incident_id.is_not(None), _feedback.undone_at.is_(None)
+_ZERO = literal_column("0", BigInteger)  # added to a column, it keeps the database off that column's index
+
+
+def incidents(
+    database: Database, filters: Filters, newest_first: bool, after: Place | None = None, page: int = PAGE
+) -> Iterator[tuple[Place, StoredIncident]]:
+    """By their start. An incident lies in a time range if any part of it does."""
+    check_filters(filters, IncidentState, "incidents")
+    since, until = span(filters.get("since"), filters.get("until"), Clock().now())
+    with database.read() as connection:
+        query = select_incidents().where(*_incident_conditions(connection, filters))
+        column, chosen = _whose(connection, filters)
+    by_start = query.where(column.in_(ids(chosen))) if chosen else query, _incident.start_time
+    by_end = query.where((column + _ZERO).in_(ids(chosen))) if chosen else query, _incident.start_time + _ZERO
+    # Open incidents, and those still going at `since`, are few. Found by their start, they would cost a
+    # walk through all the others.
+    parts = [(*(by_end if filters.get("state") == "open" else by_start), since, until)]
+    if since > EARLIEST:
+        going = select(_incident.id).where(or_(_incident.end_time.is_(None), _incident.end_time >= since))
+        earlier = by_end[0].where(_incident.id.in_(going.correlate(None)))
+        parts.insert(int(newest_first), (earlier, by_end[1], EARLIEST, since))
+
+    def pages() -> Iterator[tuple[Place, StoredIncident]]:
+        for part, time, first, end in parts:
+            place = after
+            while True:
+                paged = _page(part, (time, _incident.id), (first, end), place, newest_first, page)
+                with database.read() as connection:
+                    found = connection.execute(paged).all()
+                    records = _as_stored(connection, found)
+                for row, record in zip(found, records, strict=True):
+                    yield (place := (row.start_time, row.id)), record
+                if len(found) < page:
+                    break
+
+    return pages()
+
+
+def incident(database: Database, incident_id: int) -> StoredIncident:
+    with database.read() as connection:
+        query = select_incidents().where(_incident.id == incident_id)
+        if is_id(incident_id) and (found := connection.execute(query).all()):
+            return _as_stored(connection, found)[0]
+    raise NotFound(f"there is no incident {incident_id}")
+
+
+def similar(database: Database, one: StoredIncident, count: int = 5) -> list[StoredIncident]:
+    """The monitor's earlier incidents that are most like this one."""
+    name, before = one.label or one.looks_like, (to_micros(one.start), one.id)
+    with database.read() as connection:
+        kin = select_incidents().where(tables.monitors.c.name == one.monitor, _incident.kind == one.kind)
+        queries = [kin.where(_blames(one.features[0])) if one.blame else kin]
+        if name and name != FALSE_ALARM:
+            queries.append(kin.where(_labelled(connection, name)))
+        key = _incident.start_time, _incident.id
+        pages = (_page(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
+        found = {row.id: row for paged in pages for row in connection.execute(paged)}
+        others = _as_stored(connection, list(found.values()))
+
+    def likeness(other: StoredIncident) -> float:
+        named = other.label is not None and other.label == name != FALSE_ALARM
+        return named + (_common_blame(one, other) if one.blame else other.entity == one.entity)
+
+    ranked = sorted(others, key=lambda other: (round(likeness(other), 1), other.start), reverse=True)
+    return [other for other in ranked if likeness(other) >= LIKENESS][:count]
+
+
+def _common_blame(one: Incident, other: Incident) -> float:
+    """A rise and a fall of one feature have nothing in common."""
+    mine, theirs = (
+        {(part.feature, (part.seen or 0) > (part.expected or 0)): part.share for part in each.blame}
+        for each in (one, other)
+    )
+    return sum(min(share, theirs.get(key, 0)) for key, share in mine.items()) / (sum(mine.values()) or 1)
+
+
+def _whose(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
+    """A column, and the values that it may have. With none, it may have any."""
+    monitor = filters.get("monitor")
+    if entity := filters.get("entity"):
+        return _incident.entity_id, [row.id for row in find_entities(connection, monitor, entity)]
+    return _incident.monitor_id, [find_monitor(connection, monitor)] if monitor else []
+
+
+def _incident_conditions(connection: Connection, filters: Filters) -> Iterator[ColumnElement[bool]]:
+    state = filters.get("state")
+    if feature := filters.get("feature"):
+        yield _blames(feature)
+    if label := filters.get("label"):
+        yield _labelled(connection, label)
+    if kind := filters.get("kind"):
+        yield _incident.kind == kind
+    if state == "open":
+        yield _incident.end_time.is_(None)
+    elif state:
+        yield _incident.reason.is_not(None) if state == "resolved" else _incident.reason == state
+
+
+def _blames(feature: str) -> ColumnElement[bool]:
+    blame = tables.blame.c
+    return exists().where(blame.incident_id == _incident.id, blame.feature == storable(feature))
+
+
+def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
+    wanted = " ".join(label.casefold().split())
+    judged = connection.execute(select(_feedback.incident_id, _feedback.name).where(*_JUDGED))
+    spellings = {wanted, wanted.replace("_", " ").replace("-", " ")}
+    return _incident.id.in_(
+        ids(i for i, name in judged if (name.casefold() == wanted if name else FALSE_ALARM in spellings))
+    )
+
+
+def _as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredIncident]:
+    if not found:
+        return []
+    judged = select(_feedback.incident_id, _feedback.name).where(
+        _feedback.incident_id.in_(ids(row.id for row in found)), *_JUDGED
+    )
+    labels = {incident_id: name or FALSE_ALARM for incident_id, name in connection.execute(judged)}
+    return [
+        StoredIncident(
+            **dict(record), label=labels.get(row.id), excused=row.excused_by is not None, model=row.model_id
+        )
+        for row, record in zip(found, as_records(connection, found), strict=True)
+    ]
+
+
+def verdicts(
+    database: Database, filters: Filters, newest_first: bool, after: Place | None = None, page: int = PAGE
+) -> Iterator[tuple[Place, Verdict]]:
+    """In time order. Rows of one time go by entity, then by arrival."""
+    check_filters(filters, VerdictState, "verdicts")
+    since, until = span(filters.get("since"), filters.get("until"), Clock().now())
+    with database.read() as connection:
+        entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
+    query = (
+        select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "blamed", "model_id"])
+        .add_columns(_incident.kind)
+        .outerjoin_from(tables.rows, tables.incidents, _incident.id == _row.incident_id)
+        .where(*_verdict_conditions(filters))
+    )
+    feature, share = filters.get("feature"), max(len(entities), 1)
+
+    def of(entity: Found) -> Iterator[tuple[Place, Verdict]]:
+        own = query.where(_row.entity_id == entity.id)
+        place: Place | None = None
+        if after:
+            place = after[0], after[2] if entity.id == after[1] else -1 if entity.id > after[1] else 2**62
+        # Start small: one page over thousands of entities needs only a few rows of each.
+        size = page // share + 2
+        limits: Limits = {}
+        while True:
+            paged = _page(own, _row["time", "position"], (since, until), place, newest_first, size)
+            with database.read() as connection:
+                found = connection.execute(paged).all()
+                if not (models := {row.model_id for row in found}) <= limits.keys():
+                    limits = _limits(connection, models)
+            for time, position, chi2, p_value, anomaly, incident_id, blamed, model_id, kind in found:
+                if not feature or feature in blamed:
+                    judged = chi2, p_value, anomaly, incident_id, tuple(blamed or ())
+                    whose = entity.monitor, entity.name
+                    verdict = Verdict(to_datetime(time), *judged, *whose, *limits[model_id], kind)
+                    yield (time, entity.id, position), verdict
+            if len(found) < size:
+                return
+            place, size = tuple(found[-1][:2]), min(4 * size, max(50, PAGE // share))
+
+    return heapq.merge(*map(of, entities), reverse=newest_first)
+
+
+def _limits(connection: Connection, models: set[int | None]) -> Limits:
+    """Read once for each model, and not with each row: they lie behind its arrays."""
+    model = tables.models.c
+    query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(filter(None, models))))
+    found = {row.id: (row.chi2_limit, row.page_at) for row in connection.execute(query)}
+    return {model_id: found.get(model_id, (None, None)) for model_id in models}
+
+
+def _verdict_conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
+    if kind := filters.get("kind"):
+        yield _incident.kind == kind
+    if filters.get("feature"):
+        yield _row.blamed.is_not(None)
+    if label := filters.get("label"):
+        yield _row.label == storable(label)
+    if state := filters.get("state"):
+        yield {
+            "anomaly": _row.anomaly,
+            "normal": _row.chi2.is_not(None) & ~_row.anomaly & _row.incident_id.is_(None),
+            "incident": _row.incident_id.is_not(None),
+            "warm-up": _row.chi2.is_(None),
+        }[state]
+
+
+def _page(
+    query: Query, key: Any, times: tuple[int, int], after: Place | None, backwards: bool, size: int
+) -> Query:
+    """`key` is a time, which is to lie within `times`, and what breaks its ties."""
+    since, until = times
+    if after:
+        query = query.where(tuple_(*key) < after if backwards else tuple_(*key) > after)
+        # Given two bounds on one side, SQLite may seek by the looser, and read all the way to the page.
+        since, until = (since, min(until, after[0] + 1)) if backwards else (max(since, after[0]), until)
+    order = (column.desc() if backwards else column for column in key)
+    return query.where(key[0] >= since, key[0] < until).order_by(*order).limit(size)

@@ -1,0 +1,316 @@
+"""What operators tell oddwatch: giving, undoing and listing it. Any process may; the daemon follows."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
+
+from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
+from oddwatch.errors import OddwatchError, suggest
+from oddwatch.records import DETECTED
+from oddwatch.store.database import Database, is_id, storable
+from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
+from oddwatch.store.write.incidents import chunks
+
+FeedbackKind = Literal["false_alarm", "real", "new_normal", "silence", "rollback"]
+
+HOLD_SECONDS = 7 * 86_400.0
+LONGEST_SECONDS = 366 * 86_400.0
+FALSE_ALARM = "false alarm"
+NAME_CHARACTERS = 80
+MOST_NAMES = 50  # for one monitor
+
+_CLOCK = Clock()
+_STANDS = feedback.c.undone_at.is_(None)
+
+
+class NotFound(OddwatchError):
+    """There is no such incident, monitor, entity, model or feedback."""
+
+
+class Feedback(BaseModel):
+    """One thing that an operator said."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    id: int
+    kind: FeedbackKind
+    monitor: str
+    entity: str | None = None
+    """As in "host=web1". None where it is for the whole monitor."""
+    incident: int | None = None
+    """For `false_alarm` and `real`."""
+    name: str | None = None
+    """For `real`."""
+    since: datetime | None = None
+    """For `new_normal`, by the rows' clock."""
+    until: datetime | None = None
+    """For `silence` and `rollback`."""
+    model: int | None = None
+    """For `rollback`."""
+    given: datetime
+    undone: datetime | None = None
+    state: Literal["active", "expired", "undone"]
+
+
+def false_alarm(database: Database, incident: int, *, clock: Clock = _CLOCK) -> Feedback:
+    """The incident's rows join normal, and its pattern pages no more. This replaces a name given to it."""
+    with database.write() as connection:
+        return _judge(connection, _detected(connection, incident), "false_alarm", None, clock.now())
+
+
+def real(database: Database, incident: int, name: str, *, clock: Clock = _CLOCK) -> Feedback:
+    """The incident's rows stay out of refits, and teach diagnosis. This replaces earlier feedback on it."""
+    name = " ".join(name.split())
+    if not 0 < len(name) <= NAME_CHARACTERS or not name.isprintable():
+        raise OddwatchError(f'a name is 1 to {NAME_CHARACTERS} printable characters, such as "disk full"')
+    if name.casefold() == FALSE_ALARM:  # it would be listed as one, and have the opposite effect
+        raise OddwatchError("that is not the name of a fault; mark the incident as a false alarm instead")
+    with database.write() as connection:
+        found = _detected(connection, incident)
+        others = _names(
+            connection, feedback.c.monitor_id == found.monitor_id, feedback.c.incident_id != incident
+        )
+        # "Disk full" and "disk full" are one fault.
+        name = next((other for other in others if other.casefold() == name.casefold()), name)
+        if name not in others and len(others) >= MOST_NAMES:
+            raise OddwatchError(f"a monitor takes {MOST_NAMES} names at most; use one again, or undo some")
+        return _judge(connection, found, "real", name, clock.now())
+
+
+def new_normal(
+    database: Database, monitor: str, since: datetime, entity: str | None = None, *, clock: Clock = _CLOCK
+) -> Feedback:
+    """Relearn from the rows since then, for one entity or for all of the monitor's."""
+    if since.utcoffset() is None:
+        raise OddwatchError("the time needs an offset from UTC, as in 2026-03-01T14:00Z")
+    with database.write() as connection:
+        subject, now = _subject(connection, monitor, entity), clock.now()
+        newest = select(func.max(entities.c.last_time)).where(entities.c.monitor_id == subject["monitor_id"])
+        if (time := to_micros(since)) > max(now, connection.scalar(newest) or 0):
+            raise OddwatchError("that time is in the future; give the time at which the new normal began")
+        if time < 0:
+            raise OddwatchError(f"the time must not be before {iso(to_datetime(0))}")
+        last = connection.scalar(select(identity.c.last_incident))
+        return _add(connection, now, kind="new_normal", time=time, last_incident=last, **subject)
+
+
+def new_normal_from(database: Database, incident: int, *, clock: Clock = _CLOCK) -> Feedback:
+    """A new normal for the incident's entity, since its start."""
+    with database.write() as connection:
+        found, last = _detected(connection, incident), connection.scalar(select(identity.c.last_incident))
+        subject = {"monitor_id": found.monitor_id, "entity_id": found.entity_id}
+        return _add(
+            connection, clock.now(), kind="new_normal", time=found.start_time, last_incident=last, **subject
+        )
+
+
+def silence(
+    database: Database, monitor: str, seconds: float, entity: str | None = None, *, clock: Clock = _CLOCK
+) -> Feedback:
+    """Announce no new incident of the entity, or of the whole monitor, for this long."""
+    now = clock.now()
+    until = _until(now, seconds)
+    with database.write() as connection:
+        return _add(connection, now, kind="silence", time=until, **_subject(connection, monitor, entity))
+
+
+def rollback(
+    database: Database, model: int, seconds: float = HOLD_SECONDS, *, clock: Clock = _CLOCK
+) -> Feedback:
+    """Score the model's entity with it, and refit nothing, for this long. This replaces another rollback."""
+    now = clock.now()
+    until = _until(now, seconds)
+    _check_format(database, model)
+    with database.write() as connection:
+        entity = _by_id(connection, entities, _by_id(connection, models, model, "model").entity_id, "entity")
+        _withdraw(connection, now, feedback.c.kind == "rollback", feedback.c.entity_id == entity.id)
+        subject = {"monitor_id": entity.monitor_id, "entity_id": entity.id}
+        return _add(connection, now, kind="rollback", model_id=model, time=until, **subject)
+
+
+def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feedback:
+    """Take its effect away, and bring back the judgement that it replaced.
+
+    The record stays, and undoing it again changes nothing.
+    """
+    with database.write() as connection:
+        found = _by_id(connection, feedback, feedback_id, "feedback")
+        if found.incident_id:
+            _lock_incident(connection, found.incident_id)
+        if not _withdraw(connection, clock.now(), feedback.c.id == found.id):
+            _pass_over(connection, found)
+        elif found.replaced:
+            _bring_back(connection, found.replaced["feedback"], found.replaced["alike"])
+        _forget_names(connection, found.monitor_id)
+        return _records(connection, clock.now(), feedback.c.id == found.id)[0]
+
+
+def listed(
+    database: Database,
+    monitor: str | None = None,
+    incident: int | None = None,
+    *,
+    everything: bool = False,
+    clock: Clock = _CLOCK,
+) -> list[Feedback]:
+    """Oldest first. What has expired or been undone is left out, unless `everything` is asked for."""
+    with database.read() as connection:
+        filters = []
+        if monitor is not None:
+            filters.append(feedback.c.monitor_id == _subject(connection, monitor, None)["monitor_id"])
+        if incident is not None:
+            filters.append(feedback.c.incident_id == _by_id(connection, incidents, incident, "incident").id)
+        found = _records(connection, clock.now(), *filters)
+    return [record for record in found if everything or record.state == "active"]
+
+
+def names(database: Database, monitor: str) -> list[str]:
+    """The names that the monitor's real incidents have."""
+    with database.read() as connection:
+        return _names(connection, feedback.c.monitor_id == _subject(connection, monitor, None)["monitor_id"])
+
+
+def _names(connection: Connection, *filters: ColumnElement[bool]) -> list[str]:
+    query = select(feedback.c.name).where(feedback.c.kind == "real", _STANDS, *filters).distinct()
+    return sorted(connection.scalars(query))
+
+
+def _by_id(connection: Connection, table: Table, number: int, what: str) -> Row[Any]:
+    query = select(table).where(table.c.id == number)
+    if not is_id(number) or (found := connection.execute(query).first()) is None:
+        raise NotFound(f"there is no {what} {number}")
+    return found
+
+
+def _detected(connection: Connection, incident: int) -> Row[Any]:
+    found = _by_id(connection, incidents, incident, "incident")
+    if found.kind not in DETECTED:
+        what = "a silence" if found.kind == "silence" else "a monitor that could not work"
+        raise OddwatchError(f"incident {incident} is about {what}, so it has no rows to learn from")
+    return found
+
+
+def _check_format(database: Database, model: int) -> None:
+    from oddwatch.detect.model import Model  # it brings scipy
+    from oddwatch.detect.packing import OldFormat
+
+    with database.read() as connection:
+        arrays = _by_id(connection, models, model, "model").arrays
+    with suppress(ValueError):  # damage is for the daemon to report
+        try:
+            Model.from_bytes(arrays)
+        except OldFormat:
+            raise OddwatchError(
+                f"model {model} was fitted by an earlier release, and this one cannot score with it; "
+                "choose one that was fitted since the upgrade"
+            ) from None
+
+
+def _subject(connection: Connection, monitor: str, entity: str | None) -> dict[str, Any]:
+    known = {row.name: row.id for row in connection.execute(select(monitors.c.name, monitors.c.id))}
+    if monitor not in known:
+        raise NotFound(f'no monitor "{storable(monitor)}" has run yet; {suggest(monitor, known)}')
+    if not entity:
+        return {"monitor_id": known[monitor], "entity_id": None}
+    query = select(entities.c.name, entities.c.id).where(entities.c.monitor_id == known[monitor])
+    own = {row.name: row.id for row in connection.execute(query) if row.name}
+    if entity not in own:
+        raise NotFound(f'{monitor} has no entity "{storable(entity)}"; {suggest(entity, own)}')
+    return {"monitor_id": known[monitor], "entity_id": own[entity]}
+
+
+def _until(now: int, seconds: float) -> int:
+    if not 1 <= seconds <= LONGEST_SECONDS:
+        raise OddwatchError(f"the duration must be from 1s to {format_duration(LONGEST_SECONDS)}")
+    return now + round(seconds * SECOND)
+
+
+def _judge(
+    connection: Connection, incident: Row[Any], kind: FeedbackKind, name: str | None, now: int
+) -> Feedback:
+    """An incident has one judgement at a time."""
+    _lock_incident(connection, incident.id)
+    its = feedback.c.incident_id == incident.id
+    earlier = next(iter(_records(connection, now, its, _STANDS)), None)
+    if earlier and (earlier.kind, earlier.name) == (kind, name):
+        return earlier
+    _withdraw(connection, now, its)
+    subject = {"monitor_id": incident.monitor_id, "entity_id": incident.entity_id}
+    added = _add(connection, now, kind=kind, incident_id=incident.id, name=name, **subject)
+    if earlier:
+        replaced = {"feedback": earlier.id, "alike": _forget_names(connection, incident.monitor_id)}
+        connection.execute(feedback.update().where(feedback.c.id == added.id).values(replaced=replaced))
+    return added
+
+
+def _lock_incident(connection: Connection, incident_id: int) -> None:
+    """Two operators may press at once. This lock, unlike a plain FOR UPDATE, lets foreign keys be checked."""
+    connection.execute(select(incidents).where(incidents.c.id == incident_id).with_for_update(key_share=True))
+
+
+def _bring_back(connection: Connection, feedback_id: int, alike: list[int]) -> None:
+    connection.execute(feedback.update().where(feedback.c.id == feedback_id).values(undone_at=None))
+    name = _by_id(connection, feedback, feedback_id, "feedback").name
+    for ids in chunks(alike):
+        unnamed = incidents.c.id.in_(ids), incidents.c.looks_like.is_(None)
+        connection.execute(incidents.update().where(*unnamed).values(looks_like=name))
+
+
+def _pass_over(connection: Connection, undone: Row[Any]) -> None:
+    """It was replaced and is now undone as well, so undoing its successor must not bring it back."""
+    later = select(feedback).where(feedback.c.incident_id == undone.incident_id, feedback.c.id > undone.id)
+    for row in connection.execute(later).all():
+        if row.replaced and row.replaced["feedback"] == undone.id:
+            connection.execute(
+                feedback.update().where(feedback.c.id == row.id).values(replaced=undone.replaced)
+            )
+
+
+def _forget_names(connection: Connection, monitor_id: int) -> list[int]:
+    """No incident goes on looking like a name that was withdrawn. Returns those that did."""
+    standing = _names(connection, feedback.c.monitor_id == monitor_id)
+    stale = incidents.c.looks_like.is_not(None), incidents.c.looks_like.not_in(standing)
+    ours = incidents.c.monitor_id == monitor_id
+    found = list(connection.scalars(select(incidents.c.id).where(ours, *stale)))
+    connection.execute(incidents.update().where(ours, *stale).values(looks_like=None))
+    return found
+
+
+def _withdraw(connection: Connection, now: int, *filters: ColumnElement[bool]) -> bool:
+    return connection.execute(feedback.update().where(_STANDS, *filters).values(undone_at=now)).rowcount > 0
+
+
+def _add(connection: Connection, now: int, **values: Any) -> Feedback:
+    key = connection.execute(feedback.insert(), {**values, "stored_at": now}).inserted_primary_key
+    assert key is not None
+    return _records(connection, now, feedback.c.id == key[0])[0]
+
+
+def _records(connection: Connection, now: int, *filters: ColumnElement[bool]) -> list[Feedback]:
+    query = (
+        select(feedback, monitors.c.name.label("monitor"), entities.c.name.label("entity"))
+        .join_from(feedback, monitors)
+        .outerjoin(entities, entities.c.id == feedback.c.entity_id)
+    )
+    return [_record(row, now) for row in connection.execute(query.where(*filters).order_by(feedback.c.id))]
+
+
+def _record(row: Row[Any], now: int) -> Feedback:
+    ends = row.kind in ("silence", "rollback")
+    return Feedback(
+        id=row.id,
+        kind=row.kind,
+        monitor=row.monitor,
+        entity=row.entity or None,
+        incident=row.incident_id,
+        name=row.name,
+        since=to_datetime(row.time) if row.kind == "new_normal" else None,
+        until=to_datetime(row.time) if ends else None,
+        model=row.model_id,
+        given=to_datetime(row.stored_at),
+        undone=None if row.undone_at is None else to_datetime(row.undone_at),
+        state="undone" if row.undone_at is not None else "expired" if ends and row.time <= now else "active",
+    )
