@@ -59,6 +59,7 @@ def _store(config: "Config") -> list[str]:
 def _monitor(config: "Config", name: str) -> list[str]:
     from oddwatch.clock import Clock, iso, to_datetime
     from oddwatch.daemon.monitor.log_messages import unknown_features
+    from oddwatch.daemon.monitor.refusals import Tally
     from oddwatch.daemon.monitor.source import RunningSource, make_context
     from oddwatch.engine.entity_limit import EntityLimit
     from oddwatch.engine.intake import take_in
@@ -78,7 +79,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
         if bad:
             raise OddwatchError(f"no row could be read: {bad[0].reason}")
         return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
-    if refusal := intake.tally(batch.bad, batch.joined).mostly_refused:
+    if refusal := Tally.of(intake, batch.bad, batch.joined).mostly_refused:
         raise OddwatchError(refusal)
     rows = join_rows([piece.rows for piece in intake.pieces.values()])
     if not rows.names:

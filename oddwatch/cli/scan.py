@@ -124,7 +124,9 @@ def _report(file: Path, intake: "Intake") -> None:
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
     if not intake.pieces:
         raise OddwatchError(f"{file} has no rows{' that can be read' if intake.bad else ''}")
-    if refusal := intake.tally().mostly_refused:
+    from oddwatch.daemon.monitor.refusals import Tally
+
+    if refusal := Tally.of(intake).mostly_refused:
         raise OddwatchError(f"{file}: {refusal}")
     if not any(piece.rows.names for piece in intake.pieces.values()):
         raise OddwatchError(f"{file} has no column of numbers to watch")

@@ -63,7 +63,7 @@ class MonitorSettings(Options):
     """Send every past incident by itself: those of the backlog, and those of a backfill."""
     by: Names = ()
     """Columns whose values tell entities apart. Each entity has its own model and incidents."""
-    max_entities: int = Field(5_000, ge=1)
+    max_entities: int = Field(20_000, ge=1)
     """Rows of further entities are kept as bad rows, and the sinks are told."""
     label: str | None = None
     """A column that names each row's operating regime."""

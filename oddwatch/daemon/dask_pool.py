@@ -4,7 +4,7 @@ import asyncio
 import logging
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from importlib.metadata import version
@@ -13,23 +13,21 @@ from typing import Any
 
 from oddwatch.clock import format_duration
 from oddwatch.daemon.plugin_thread import explain
-from oddwatch.detect.model import Model
+from oddwatch.detect.fit import Job
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Window
-from oddwatch.engine.pool import LocalPool, Pool
+from oddwatch.engine.pool import LocalPool, Outcome, Pool
 from oddwatch.errors import OddwatchError
-from oddwatch.store.write.state import Fit
 
 log = logging.getLogger("oddwatch")
 
 ANSWER_SECONDS = 10.0  # for the scheduler
 LOOK_SECONDS = 2.0
-WIDEST = 64  # each refit under way holds its window in memory here
+WIDEST = 64  # each task under way holds its windows in memory here
 
-Task = tuple[Policy, Window, Model | None]
+Task = tuple[Policy, Sequence[Job]]
 
 
-def for_a_worker(release: str, task: Task) -> Callable[[], Fit]:
+def for_a_worker(release: str, task: Task) -> Callable[[], list[Outcome]]:
     """A closure travels by value, and this one imports oddwatch only when it runs.
 
     So the scheduler needs no oddwatch, and a worker without it fails the task instead of dying of it.
@@ -66,8 +64,8 @@ class DaskPool(Pool):
         threading.Thread(target=self._loop.run_forever, name="dask", daemon=True).start()
         self._keeper = asyncio.run_coroutine_threadsafe(self._keep(), self._loop)
 
-    def submit(self, policy: Policy, window: Window, previous: Model | None) -> Future[Fit]:
-        return asyncio.run_coroutine_threadsafe(self._refit((policy, window, previous)), self._loop)
+    def submit(self, policy: Policy, jobs: Sequence[Job]) -> Future[list[Outcome]]:
+        return asyncio.run_coroutine_threadsafe(self._refit((policy, jobs)), self._loop)
 
     def close(self) -> None:
         super().close()
@@ -75,7 +73,7 @@ class DaskPool(Pool):
         if self._usable:  # sign off, so that the cluster drops what is under way
             wait([asyncio.run_coroutine_threadsafe(self._disconnect(), self._loop)], timeout=2)
 
-    async def _refit(self, task: Task) -> Fit:
+    async def _refit(self, task: Task) -> list[Outcome]:
         await self._looked.wait()
         if self._usable:
             try:
@@ -87,11 +85,11 @@ class DaskPool(Pool):
                     self._say("refit", f"a refit failed on Dask, and is tried locally: {explain(error)}")
         return await asyncio.wrap_future(self._local.submit(*task))
 
-    async def _on_cluster(self, task: Task, deadline: float) -> Fit | None:
+    async def _on_cluster(self, task: Task, deadline: float) -> list[Outcome] | None:
         """None if the cluster goes away meanwhile. A dead worker's task is run again by Dask itself."""
         client = self._client
         remote = client.submit(for_a_worker(self._release, task), pure=False)
-        result: asyncio.Future[Fit] = asyncio.ensure_future(remote.result())
+        result: asyncio.Future[list[Outcome]] = asyncio.ensure_future(remote.result())
         try:
             while self._usable and self._client is client:
                 if self._loop.time() > deadline:

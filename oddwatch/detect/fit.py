@@ -200,7 +200,7 @@ def _origin(policy: Policy, training: Training, regimes: tuple[str, ...], churn:
     rows, sparse = training.window.rows, set[str]()
     if len(rows.names) > len(training.names):
         old = np.isfinite(rows.values[: -tuning.FIRST_ROWS]).any(axis=0)
-        sparse = {rows.names[i] for i in old.nonzero()[0]}.difference(training.names)
+        sparse = {rows.names[i] for i in np.flatnonzero(old)}.difference(training.names)
     return Origin(
         rows=training.count,
         length=training.length,
@@ -217,7 +217,7 @@ def _origin(policy: Policy, training: Training, regimes: tuple[str, ...], churn:
 
 
 def _after_a_change(model: Model, parameters: Parameters, window: Window) -> Model:
-    """Scoring excuses the way back from an accepted change, so it cannot start from a level that followed it."""
+    """Scoring excuses the way back from an accepted change, so it cannot go on from the fit's level."""
     carry = stack(Carry, [model.carry])
     start = replace(carry, last=Last.nothing(carry.absent))
     scored = score(parameters, start, [model], [window.rows[-tuning.SLOW_HALF_LIFE :]]).carry

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class OldFormat(ValueError):
 
 def pack(version: int, outline: Any, data: Iterable[bytes]) -> bytes:
     """`outline` is a dataclass of plain values. They are stored under their fields' names."""
-    text = _adapter(type(outline)).serializer.to_json(outline)
+    text = _adapter(outline.__class__).serializer.to_json(outline)
     body = b"".join([text, *data])
     return HEADER.pack(version, zlib.crc32(body), len(text)) + body
 
@@ -34,11 +34,11 @@ def unpack(version: int, kind: type[T], packed: bytes) -> tuple[T, bytes]:
         raise error(f"the stored bytes have format {found}; this release reads format {version}")
     if zlib.crc32(body) != checksum:
         raise ValueError("the stored bytes are damaged")
-    return _adapter(kind).validate_json(body[:length]), body[length:]
+    return _adapter(cast(Any, kind)).validate_json(body[:length]), body[length:]
 
 
 @cache
-def _adapter(kind: type) -> Any:
+def _adapter(kind: Any) -> Any:
     from pydantic import TypeAdapter
 
     return TypeAdapter(kind)

@@ -126,8 +126,8 @@ class Window:
     anomaly: NDArray[np.bool_]
     incident: Ints
     lasting: tuple[Lasting, ...] = ()
+    thinned: bool = False
 
     def __getitem__(self, rows: Any) -> "Window":
-        return Window(
-            self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows], self.lasting
-        )
+        own = self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows]
+        return Window(*own, self.lasting, self.thinned)

@@ -77,7 +77,7 @@ class Schedule:
         if not origin.churn and rows.names != model.names:
             met = {*model.names, *origin.sparse}
             if new := [i for i, name in enumerate(rows.names) if name not in met]:
-                firsts += np.isfinite(rows.values[:, new]).any(axis=1).nonzero()[0][:1].tolist()
+                firsts += np.flatnonzero(np.isfinite(rows.values[:, new]).any(axis=1))[:1].tolist()
         if len(origin.labels) <= MOST_REGIMES and any(labels := rows.labels.tolist()):
             firsts += [labels.index(label) for label in set(labels) - {None, *origin.labels}]
         return min(self.due_rows, self.seen + min(firsts) + FIRST_ROWS) if firsts else self.due_rows

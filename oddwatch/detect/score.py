@@ -57,7 +57,8 @@ class Scored:
         self._scoring, self._entity, self.model, self.rows = scoring, entity, model, rows
         self.cells, self.spreads = scoring.cells[entity], scoring.deviations.spreads[entity]
         self.absent, self.absence = scoring.absent[entity], scoring.parameters.absence[entity]
-        self.frozen, self.parts = scoring.frozen[entity], scoring.parts[entity]
+        self.frozen: Bools = scoring.frozen[entity]
+        self.parts: Floats = scoring.parts[entity]
         self.lately = scoring.lately[entity] * scoring.deviations.sides[entity]
         self.chi2, self.envelope = scoring.chi2[entity, 0], scoring.parameters.scorer.envelope(entity)
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +61,7 @@ def stack(kind: type[T], records: Sequence[Record]) -> T:
     """The inverse of `split`. The arrays are read-only."""
     layout = records[0].layout
     table = np.frombuffer(b"".join([record.data for record in records]), _dtype(layout))
-    built: T = _builder(kind, layout, "")(table)
+    built: T = _builder(cast(Any, kind), layout, "")(table)
     return built
 
 
@@ -106,7 +106,7 @@ def _mapped(change: Callable[..., NDArray[Any]], *trees: T) -> T:
 @lru_cache(8192)
 def _builder(kind: Any, layout: str, path: str) -> Callable[[NDArray[np.void]], Any]:
     """Makes the part of this kind at `path` from a table of records. Type hints say what its parts are."""
-    paths = _dtype(layout).fields or {}
+    paths: Any = _dtype(layout).fields
 
     def exists(path: str) -> bool:
         return any(other.startswith(f"{path}/") for other in paths)

@@ -194,9 +194,9 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
     indices, models, carries = zip(*modelled, strict=True) if modelled else ((), (), ())
     for some, scoring, after in score_all(models, carries, [rows[index] for index in indices]):
         anomaly = scoring.chi2[:, 0] > np.array([models[at].limit for at in some])[:, None]
-        odd = (anomaly.any(axis=1) | scoring.absent.any(axis=(1, 2))).tolist()
+        odd = (anomaly.max(axis=1) | (scoring.absent.max(axis=(1, 2)) > 0)).tolist()
         count, calm = anomaly.shape[1], np.zeros(anomaly.shape[1], np.int64)
-        for entity, (at, *scores) in enumerate(
+        for entity, (at, chi2, p_value, flagged) in enumerate(
             zip(some, scoring.chi2[:, 0], scoring.p_value[:, 0], anomaly, strict=True)
         ):
             index, model = indices[at], models[at]
@@ -207,12 +207,14 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
                 numbers, features, changes = tracker.track(
                     scored, stream.seen - count, stream.policy, stream.real
                 )
-                flags = anomaly[entity, numbers == 0]
+                flags = flagged[numbers == 0]
                 stream._tally(len(flags), flags.nonzero()[0].tolist())
             else:
                 numbers, features, changes = calm, {}, []
                 stream._tally(count, ())
-            verdicts[index] = Verdicts(*scores, numbers, model.limit, model.page_at, features, changes)
+            verdicts[index] = Verdicts(
+                chi2, p_value, flagged, numbers, model.limit, model.page_at, features, changes
+            )
     return [verdicts[index] for index in range(len(streams))]
 
 

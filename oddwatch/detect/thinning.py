@@ -6,7 +6,11 @@ from oddwatch.detect import robust, tuning
 from oddwatch.detect.rows import Ints
 
 
-def thin(first: int, end: int, most: int = tuning.MOST_ROWS) -> Ints:
+def most_rows(features: int) -> int:
+    return min(tuning.MOST_ROWS, max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, features)))
+
+
+def thin(first: int, end: int, most: int) -> Ints:
     """At most `most` of the positions [first, end), in order.
 
     Most are the latest ones, whole. The rest are short runs from all over the window. A run's rank depends

@@ -10,7 +10,7 @@ from oddwatch.detect import clock, tuning
 from oddwatch.detect.expected.readings import tidy
 from oddwatch.detect.rows import Bools, Floats, Ints, Labels, Lasting, Window
 from oddwatch.detect.stacking import stack_arrays
-from oddwatch.detect.thinning import thin
+from oddwatch.detect.thinning import most_rows, thin
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
         # Rows dated far from their neighbours would stretch every time scale.
         middle = clock.steady(np.pad(rows.times, clock.VOTES // 2, "reflect"), rows.times[:0])
         keep &= np.abs(rows.times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step)
-    most = min(tuning.MOST_ROWS, max(tuning.WIDE_ROWS, tuning.MOST_CELLS // max(1, len(rows.names))))
-    kept = keep.nonzero()[0]
+    most = most_rows(len(rows.names))
+    kept = np.flatnonzero(keep)
     kept = kept[thin(0, len(kept), most)]
     used = window if len(kept) == len(rows) else window[kept]
 
@@ -151,7 +151,7 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
         labels=used.rows.labels,
         positions=positions,
         churn=len(set((gone[gone > 0] // tuning.LASTING_ROWS).tolist())) >= tuning.CHURN,
-        thinned=bool(positions[-1] - positions[0] >= most),
+        thinned=window.thinned or bool(positions[-1] - positions[0] >= most),
         step=step,
         purpose=purpose,
         accepted=tuple({change.number: change for change in accepted}.values()),

@@ -109,7 +109,7 @@ DRIFTING = 1.4  # a pair is dropped if its held-out distances are this many time
 
 
 class Shape(NamedTuple):
-    """An OC-KFD's settings. The kernel's are relative to the whitened rows, and may be one for each entity."""
+    """An OC-KFD's settings. The kernel's are relative to the whitened rows, and may differ by entity."""
 
     ridge: float  # added to each feature's variance before whitening
     rows: int  # fitted at most

@@ -1,7 +1,6 @@
 """One entity at work: its stream, and what it has scored and fitted since the last commit."""
 
 from collections.abc import Iterable
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +11,7 @@ from oddwatch.engine.gaps import Gaps
 from oddwatch.store.write.state import Fit
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stretch:
     """Consecutive rows, scored by one model."""
 
@@ -31,12 +30,10 @@ class Stretch:
         return int(self.rows.times.max())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Refit:
     """A refit under way."""
 
-    future: Future[Fit]
-    began: float
     learnt: Learnt
     recent: list[Rows] = field(default_factory=list)  # scored since its window ended
 
@@ -78,9 +75,13 @@ class Entity:
         changes = (change for stretch in self.stretches for change in stretch.verdicts.changes)
         return {change.incident.number for change in changes if change.incident.reason == "recovered"}
 
-    def advance(self, rows: Rows, order: Ints) -> None:
-        position, fit = self.stream.seen, self.fits[-1] if self.fits else None
-        verdicts = self.stream.advance(rows)
+    def stride(self, rows: Rows) -> int:
+        """How many of these rows to score before a refit may be due."""
+        return self.stream.stride(rows[: self.feedback.stride(rows)])
+
+    def record(self, rows: Rows, order: Ints, verdicts: Verdicts) -> None:
+        """Keep the rows that its stream has just scored."""
+        position, fit = self.stream.seen - len(order), self.fits[-1] if self.fits else None
         if fit is not None and self.feedback.new_normals:
             changes = [self._credited(change, verdicts, fit) for change in verdicts.changes]
             verdicts = replace(verdicts, changes=changes)
@@ -94,7 +95,7 @@ class Entity:
     def _credited(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
         """An anomaly that ends because a new normal has just been learnt is accepted, and has not recovered.
 
-        The tutor does the same between batches, but here the refit and the end fall within one.
+        Applying feedback does the same between batches, but here the refit and the end fall within one.
         """
         incident, found = change.incident, self.feedback.new_normal
         if (incident.kind, incident.reason) != (

@@ -70,6 +70,8 @@ class Feedback:
 
     def ids(self) -> list[int]:
         """The feedback that the entity's model should have taken in."""
+        if not (self.false_alarms or self.real or self.new_normals or self.rollback):
+            return []
         if self.rollback is not None and self.holding:
             return [self.rollback]
         found = self.new_normal
@@ -133,11 +135,10 @@ class Feedback:
         kept = np.flatnonzero(keep)
         if len(kept) < SLOW_ROWS:
             raise ValueError("feedback leaves too few rows to learn from")
-        anomaly, incident = window.anomaly & ~normal, np.where(normal, 0, window.incident)
-        shaped = Window(
-            window.rows[kept], window.positions[kept], anomaly[kept], incident[kept], window.lasting
+        shaped = replace(
+            window, anomaly=window.anomaly & ~normal, incident=np.where(normal, 0, window.incident)
         )
-        return shaped, window.rows[kept[-1] + 1 :][-RECENT_ROWS:]
+        return shaped[kept], window.rows[kept[-1] + 1 :][-RECENT_ROWS:]
 
     def _newest(self, window: Window, numbers: Iterable[int]) -> Ints:
         """At each row, the newest of these anomalies that was open, or 0."""

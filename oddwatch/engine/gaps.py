@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddwatch.clock import SECOND
-from oddwatch.detect.rows import Ints
+from oddwatch.detect.rows import Rows
 
 DAY = 86_400
 KEPT_DAYS = 29
@@ -35,20 +35,27 @@ class Gaps:
         usual = max(_usual(self.row_gaps), _usual(self.arrival_gaps))
         return max(SHORTEST_SILENCE, min(3 * usual, usual + DAY / 4))
 
-    def hear(self, times: Ints, now: int, ticks: float, caught_up: bool) -> None:
-        """`caught_up`: nothing was waiting before these rows, so they arrived just now."""
-        earlier = np.concatenate([times[:1] if self.last_time is None else [self.last_time], times[:-1]])
-        gaps, days = (times - earlier) // SECOND, times // (DAY * SECOND)
-        for day in sorted(set(days.tolist()))[-KEPT_DAYS:]:
-            _note(self.row_gaps, day, int(gaps[days == day].max()))
-        if self.heard is not None and caught_up:
-            _note(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))
-        self.last_time, self.heard = int(times[-1]), ticks
-        self.empty = None
-        self.live = self.live or caught_up or abs(now - self.last_time) < self.limit() * SECOND
+    def hear(self, rows: Rows, now: int, ticks: float, caught_up: bool) -> bool:
+        """Returns whether any row had a value: only those are a sign of life.
 
-    def hear_empty(self, times: Ints) -> None:
-        self.empty = [self.empty[0] if self.empty else int(times[0]), int(times[-1])]
+        `caught_up`: nothing was waiting before these rows, so they arrived just now.
+        """
+        alive = False
+        for time, empty in zip(
+            rows.times.tolist(), np.isnan(rows.values).min(axis=1, initial=True).tolist(), strict=True
+        ):
+            if empty:
+                self.empty = [self.empty[0] if self.empty else time, time]
+                continue
+            if self.last_time is not None:
+                _note(self.row_gaps, time // (DAY * SECOND), (time - self.last_time) // SECOND)
+            self.last_time, self.empty, alive = time, None, True
+        if alive:
+            if self.heard is not None and caught_up:
+                _note(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))
+            self.heard = ticks
+            self.live = self.live or caught_up or abs(now - (self.last_time or 0)) < self.limit() * SECOND
+        return alive
 
 
 def _note(gaps: dict[str, int], day: int, gap: int) -> None:

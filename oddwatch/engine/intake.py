@@ -2,30 +2,27 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
-from numbers import Real
-from types import NoneType
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddwatch.clock import to_micros
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.daemon.monitor.refusals import Tally
 from oddwatch.detect.rows import Ints, Rows
-from oddwatch.engine.join import MAX_FEATURES, make_rows
+from oddwatch.detect.stacking import shared
+from oddwatch.engine.join import MAX_FEATURES, join_rows
 from oddwatch.plugins import BadRow, Row
-from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.columns import Columns, from_cells
 from oddwatch.plugins.source import WITHHELD
 from oddwatch.records import entity_name
 from oddwatch.store.database import storable
 
 MAX_NAME = 500
-_TIMES = range(-62_000_000_000_000_000, 253_000_000_000_000_000)  # what a datetime can show in any zone
+EARLIEST, LATEST = -62 * 10**15, 253 * 10**15  # what a datetime can show in any zone
 
 Admit = Callable[[str, int], bool]  # whether there is room for an entity, at the time of its row
 
@@ -38,8 +35,7 @@ class PastLimit(ValueError):
         self.crowded_out = crowded_out  # the entity, where the limit is `max_entities`
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """One entity's share of a batch."""
 
     labels: dict[str, str]
@@ -55,62 +51,145 @@ class Intake:
     past_limit: PastLimit | None = None  # the latest
     text_columns: set[str] = field(default_factory=set)  # that the monitor makes no use of
 
-    def tally(self, unread: Sequence[BadRow] = (), joined: int = 0) -> Tally:
-        """`unread` and `joined` are the batch's own."""
-        bad = [*unread, *self.bad]
-        taken = sum(len(piece.rows) for piece in self.pieces.values())
-        return Tally(taken, len(bad), bad[-1].reason if bad else "", joined)
+
+class _Block(NamedTuple):
+    """Rows of a batch that have the same columns."""
+
+    order: Ints
+    rows: Rows
+    keys: list[tuple[str | None, ...]]  # each row's values under `by`
 
 
-@dataclass
-class _Share:
-    labels: dict[str, str]
-    name: str
-    names: set[str] = field(default_factory=set)
-    rows: list[tuple[int, int, Mapping[str, float], str | None]] = field(default_factory=list)
-
-
-def take_in(rows: Iterable[Row], settings: MonitorSettings, admit: Admit) -> Intake:
+def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit) -> Intake:
     """What cannot be taken becomes a bad row."""
-    if isinstance(rows, Columns) and len(rows) and not settings.by:
-        with suppress(ValueError, TypeError):  # then each row is looked at, to say what is wrong with it
-            return _take_columns(rows, settings)
-    intake, shares = check_rows(rows, settings, admit)
-    for share in shares:
-        order, times, numbers, labels = zip(*share.rows, strict=True)
-        intake.pieces[share.name] = Piece(share.labels, make_rows(times, numbers, labels), np.array(order))
+    intake, refused = Intake(), dict[int, Exception]()
+    tables = [(np.arange(len(rows)), rows)] if isinstance(rows, Columns) else _tables(rows, settings, refused)
+    blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables]
+    entities, owners = _assign(blocks, len(rows), settings, admit, refused)
+    parts: list[list[tuple[Rows, Ints]]] = [[] for _ in entities]
+    for block in blocks:
+        for owner, own, order in _by_owner(block, owners[block.order]):
+            parts[owner].append((own, order))
+    for (name, labels), found in zip(entities, parts, strict=True):
+        if len(found) > 1:
+            order = np.concatenate([order for _, order in found])
+            found = [(join_rows([own for own, _ in found], order), np.sort(order))]
+        if found:
+            intake.pieces[name] = Piece(labels, *found[0])
+    for index, error in sorted(refused.items()):
+        intake.bad.append(BadRow(_show(rows[index], settings.ignore), str(error)))
+        intake.bad_at.append(index)
+        intake.past_limit = error if isinstance(error, PastLimit) else intake.past_limit
     return intake
 
 
-def check_rows(rows: Iterable[Row], settings: MonitorSettings, admit: Admit) -> tuple[Intake, list[_Share]]:
-    """An intake with only the bad rows, and the good ones by entity."""
-    intake = Intake()
-    shares: dict[tuple[str, ...], _Share] = {}
-    sound_names: set[str] = set()
-    unwatched = _unwatched(settings)
+def _tables(
+    rows: Sequence[Row], settings: MonitorSettings, refused: dict[int, Exception]
+) -> Iterator[tuple[Ints, Columns]]:
+    """A plugin's rows as columns: one table for each set of names, so that sparse rows stay small."""
+    alike: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
     for index, row in enumerate(rows):
         try:
             moment, values = row
-            time = _time(moment)
-            features = _features(values, unwatched, intake.text_columns)
-            label = _text(values.get(settings.label)) if settings.label else None
-            key = tuple(_text(values.get(column)) or "" for column in settings.by) if settings.by else ()
-            share = shares.get(key) or _new_share(dict(zip(settings.by, key, strict=True)))
-            if not features.keys() <= share.names:
-                _check_names(features.keys() - sound_names)
-                _widen(share.names, features)
-                sound_names.update(features)
-            if key and not admit(share.name, time):
-                why = f"no room for the entity {share.name}: max_entities is {settings.max_entities}"
-                raise PastLimit(why, share.name)
-            shares[key] = share
-            share.rows.append((index, time, features, label))
+            if not isinstance(moment, datetime) or moment.tzinfo is None:
+                raise ValueError("a row's time must be a datetime with a time zone")
+            record = index, to_micros(moment), *values.values()
+            alike.setdefault(tuple(values), []).append(record)
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            intake.bad.append(BadRow(_show(row, settings.ignore), str(error)))
-            intake.bad_at.append(index)
-            if isinstance(error, PastLimit):
-                intake.past_limit = error
-    return intake, list(shares.values())
+            refused[index] = error
+    text = {*settings.by, settings.label or ""}
+    for names, records in alike.items():
+        order, times, *cells = zip(*records, strict=True)
+        kept = {n: c for n, c in zip(names, cells, strict=True) if n in text or n not in settings.ignore}
+        table, wrong = from_cells(times, kept, text)
+        refused.update((order[row], ValueError(reason)) for row, reason in wrong.items())
+        yield np.array(order), table
+
+
+def _block(
+    order: Ints, table: Columns, settings: MonitorSettings, refused: dict[int, Exception], unused: set[str]
+) -> _Block:
+    """Its features, sorted so that nothing depends on the order of a source's columns."""
+    unwatched, filled = {*settings.by, *settings.ignore, settings.label}, np.isfinite(table.values)
+    present = filled.max(axis=0, initial=False).tolist()
+    places = {name: i for i, name in enumerate(table.names) if present[i] and name not in unwatched}
+    for name in [name for name in places if not _sound(name)]:
+        error = PastLimit(f"a feature's name must be text of 1 to {MAX_NAME} characters, without NUL")
+        refused.update(dict.fromkeys(order[filled[:, places.pop(name)]].tolist(), error))
+    for index in order[(table.times < EARLIEST) | (table.times > LATEST)].tolist():
+        refused[index] = ValueError("the time is thousands of years away")
+    for name, column in table.texts.items():
+        if name not in unwatched and len(unused) < MAX_FEATURES and any(cell is not None for cell in column):
+            unused.add(storable(str(name)[:MAX_NAME]))
+
+    names = shared(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
+    # An infinite value is a ratio with nothing below the line, and counts as an empty cell.
+    values = np.where(filled, table.values, np.nan).take(np.array([places[n] for n in names], int), axis=1)
+    labels = np.full(len(table), None)
+    if settings.label:
+        labels[:] = [storable(label) if label else None for label in table.text(settings.label)]
+    keys = list(zip(*map(table.text, settings.by), strict=True))
+    return _Block(order, Rows(table.times, names, values, labels), keys)
+
+
+def _sound(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= MAX_NAME and storable(name) == name
+
+
+def _assign(
+    blocks: list[_Block], count: int, settings: MonitorSettings, admit: Admit, refused: dict[int, Exception]
+) -> tuple[list[tuple[str, dict[str, str]]], Ints]:
+    """The entities with their labels, and each row's entity, or -1. Limits go by the rows' order."""
+    owners = np.zeros(count, np.int64)
+    entities: dict[str, tuple[int, dict[str, str], set[str]]] = {}
+    wide = len({name for block in blocks for name in block.rows.names}) > MAX_FEATURES
+    if not settings.by and not wide:
+        owners[list(refused)] = -1
+        return [(entity_name({}), {})], owners
+    names: dict[tuple[str | None, ...], str] = {}
+    every = [
+        (index, time, key, block.rows.names)
+        for block in blocks
+        for index, time, key in zip(
+            block.order.tolist(),
+            block.rows.times.tolist(),
+            block.keys or [()] * len(block.order),
+            strict=True,
+        )
+        if index not in refused
+    ]
+    found = [-1] * count
+    for index, time, key, features in sorted(every) if len(blocks) > 1 else every:
+        if (name := names.get(key)) is None:
+            labels = {column: storable(value or "") for column, value in zip(settings.by, key, strict=True)}
+            names[key] = name = entity_name(labels)
+            entities.setdefault(name, (len(entities), labels, set()))
+        number, _, known = entities[name]
+        if len(name) > MAX_NAME:
+            refused[index] = PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
+        elif wide and len(known) + sum(feature not in known for feature in features) > MAX_FEATURES:
+            why = f"an entity has {MAX_FEATURES} features at most; split it with `by`, or `ignore` some"
+            refused[index] = PastLimit(why)
+        elif key and not admit(name, time):
+            why = f"no room for the entity {name}: max_entities is {settings.max_entities}"
+            refused[index] = PastLimit(why, name)
+        else:
+            found[index] = number
+            if wide:
+                known.update(features)
+    return [(name, labels) for name, (_, labels, _) in entities.items()], np.array(found, np.int64)
+
+
+def _by_owner(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
+    rows, order = block.rows, block.order
+    if (owners[1:] < owners[:-1]).any():
+        at = owners.argsort(kind="stable")
+        rows, order, owners = rows[at], order[at], owners[at]
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    for owner, (start, end) in zip(
+        owners[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True
+    ):
+        yield owner, rows[start:end], order[start:end]
 
 
 def without_ignored(bad: Iterable[BadRow], ignore: Collection[str]) -> list[BadRow]:
@@ -119,81 +198,6 @@ def without_ignored(bad: Iterable[BadRow], ignore: Collection[str]) -> list[BadR
     keys |= {json.dumps(key)[1:-1] for key in keys} | {re.sub(r"([ ,=])", r"\\\1", key) for key in keys}
     named = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, keys))})(?!\w)")
     return [row._replace(text=WITHHELD) if keys and named.search(row.text) else row for row in bad]
-
-
-def _unwatched(settings: MonitorSettings) -> set[str]:
-    return {*settings.by, *settings.ignore, *filter(None, [settings.label])}
-
-
-def _take_columns(rows: Columns, settings: MonitorSettings) -> Intake:
-    """The quick way, for one entity's columns of numbers."""
-    unwatched = _unwatched(settings)
-    kinds = {name: set(map(type, cells)) - {NoneType} for name, cells in rows.cells.items()}
-    names = sorted(name for name in kinds if kinds[name] and name not in unwatched)
-    if not names or any(kinds[name] != {float} for name in names):
-        raise TypeError
-    _check_names(names)
-    _widen(set(), names)
-    times = np.array(list(map(_time, rows.times)), np.int64)
-    values = np.array([rows.cells[name] for name in names], float).T.copy()
-    values[np.isinf(values)] = np.nan
-    labels = np.full(len(rows), None)
-    if settings.label and settings.label in rows.cells:
-        labels[:] = list(map(_text, rows.cells[settings.label]))
-    piece = Piece({}, Rows(times, tuple(names), values, labels), np.arange(len(rows)))
-    return Intake({entity_name({}): piece})
-
-
-def _time(moment: Any) -> int:
-    if not isinstance(moment, datetime) or moment.tzinfo is None:
-        raise ValueError("a row's time must be a datetime with a time zone")
-    if (time := to_micros(moment)) not in _TIMES:
-        raise ValueError("the time is thousands of years away")
-    return time
-
-
-def _features(values: Mapping[str, Any], unwatched: set[str], text_columns: set[str]) -> Mapping[str, float]:
-    if not values.keys().isdisjoint(unwatched):
-        values = {name: value for name, value in values.items() if name not in unwatched}
-    if set(map(type, values.values())) == {float}:
-        return values
-    features = {}
-    for name, value in values.items():
-        if value is None:
-            continue
-        if isinstance(value, float | int | Real | Decimal | np.bool_):
-            features[name] = float(value)
-        elif not isinstance(value, str):
-            raise ValueError(f'"{name}" is a {type(value).__name__}; a value is a number, text or None')
-        elif len(text_columns) < MAX_FEATURES:
-            text_columns.add(storable(str(name)[:MAX_NAME]))
-    return features
-
-
-def _text(value: Any) -> str | None:
-    if value is None or value != value or value == "":
-        return None
-    return storable(str(int(value) if isinstance(value, float) and value.is_integer() else value))
-
-
-def _check_names(names: Iterable[object]) -> None:
-    for name in names:
-        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or storable(name) != name:
-            raise PastLimit(f"a feature's name must be text of 1 to {MAX_NAME} characters, without NUL")
-
-
-def _widen(known: set[str], names: Iterable[str]) -> None:
-    if len(known.union(names)) > MAX_FEATURES:
-        raise PastLimit(
-            f"an entity has {MAX_FEATURES} features at most; split it with `by`, or `ignore` some"
-        )
-    known.update(names)
-
-
-def _new_share(labels: dict[str, str]) -> _Share:
-    if len(name := entity_name(labels)) > MAX_NAME:
-        raise PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
-    return _Share(labels, name)
 
 
 def _show(row: Any, ignore: Collection[str]) -> str:

@@ -1,56 +1,56 @@
-"""Building and joining arrays of rows whose features may differ."""
+"""Joins rows whose features may differ."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
 import numpy as np
 
-from oddwatch.detect.rows import Rows
+from oddwatch.detect.rows import Ints, Rows, Window
 
 MAX_FEATURES = 5_000
+NO_ROWS = Rows(np.empty(0, np.int64), (), np.empty((0, 0)), np.empty(0, object))
 
 
-def make_rows(
-    times: Sequence[int], features: Sequence[Mapping[str, float]], labels: Sequence[str | None]
-) -> Rows:
-    """Names are sorted, so that nothing depends on the order of a source's columns."""
-    layouts = Counter(map(tuple, features))
-    names = _commonest(layouts)
-    if len(layouts) == 1 and len(layout := next(iter(layouts))) == len(names):
-        cells = np.fromiter(chain.from_iterable(row.values() for row in features), float)
-        values = cells.reshape(len(times), len(names))[:, sorted(range(len(names)), key=layout.__getitem__)]
+def join_rows(parts: Sequence[Rows], order: Ints | None = None, most: int = MAX_FEATURES) -> Rows:
+    """One after the other, or sorted by `order`, which has a number for each row.
+
+    Names are sorted. Those that are empty throughout are left out, and so are all but the `most` latest:
+    features that come and go over weeks can add up to more than a model takes.
+    """
+    if not (parts := [part for part in parts if len(part)]):
+        return NO_ROWS
+    names = _names(parts, np.arange(sum(map(len, parts))) if order is None else order, most)
+    if len(parts) == 1:
+        joined = Rows(parts[0].times, names, parts[0].columns(names), parts[0].labels)
     else:
-        values = np.array([[row.get(name, np.nan) for name in names] for row in features], dtype=float)
-    values[np.isinf(values)] = np.nan  # a ratio with nothing below the line: an empty cell
-    names = tuple(map(str, names))  # JSON takes no subclass, such as numpy's
-    return Rows(np.array(times, dtype=np.int64), names, values, np.array(labels, dtype=object))
+        times, values, labels = zip(*((p.times, p.columns(names), p.labels) for p in parts), strict=True)
+        joined = Rows(np.concatenate(times), names, np.concatenate(values), np.concatenate(labels))
+    return joined if order is None or _ascending(order) else joined[order.argsort()]
 
 
-def join_rows(parts: Sequence[Rows]) -> Rows:
-    """One after the other, without the features that are empty throughout."""
-    if not parts:
-        return Rows(np.empty(0, np.int64), (), np.empty((0, 0)), np.empty(0, object))
-    layouts: Counter[tuple[str, ...]] = Counter()
-    for part in parts:
-        for name, filled in zip(part.names, (~np.isnan(part.values)).sum(0).tolist(), strict=True):
-            if filled:
-                layouts[name,] += filled
-    names = _commonest(layouts)
-    return Rows(
-        np.concatenate([part.times for part in parts]),
-        names,
-        np.concatenate([part.columns(names) for part in parts]),
-        np.concatenate([part.labels for part in parts]),
+def join_windows(parts: Sequence[Window], most: int = MAX_FEATURES) -> Window:
+    """In the order of their positions."""
+    positions = np.concatenate([part.positions for part in parts])
+    at = slice(None) if _ascending(positions) else positions.argsort()
+    return Window(
+        join_rows([part.rows for part in parts], positions, most),
+        positions[at],
+        np.concatenate([part.anomaly for part in parts])[at],
+        np.concatenate([part.incident for part in parts])[at],
     )
 
 
-def _commonest(layouts: Mapping[tuple[str, ...], int]) -> tuple[str, ...]:
-    """Features that come and go over weeks can add up to more than a model takes."""
-    names = set(chain.from_iterable(layouts))
-    if len(names) <= MAX_FEATURES:
-        return tuple(sorted(names))
-    counts: Counter[str] = Counter()
-    for layout, count in layouts.items():
-        counts.update(dict.fromkeys(layout, count))
-    return tuple(sorted(sorted(names, key=lambda name: (-counts[name], name))[:MAX_FEATURES]))
+def _ascending(order: Ints) -> bool:
+    return bool((order[1:] > order[:-1]).all())
+
+
+def _names(parts: Sequence[Rows], order: Ints, most: int) -> tuple[str, ...]:
+    last = parts[-1]
+    usual = all(part.names == last.names for part in parts) and len(last.names) <= most
+    if usual and not np.isnan(last.values[-1]).any():
+        return tuple(sorted(last.names))
+    latest: dict[str, int] = {}
+    for part, own in zip(parts, np.split(order, np.cumsum([len(part) for part in parts])), strict=False):
+        filled = ~np.isnan(part.values)
+        seen = np.where(filled.any(axis=0), own[-1 - filled[::-1].argmax(axis=0)], -1).tolist()
+        latest.update((n, at) for n, at in zip(part.names, seen, strict=True) if at > latest.get(n, -1))
+    return tuple(sorted(sorted(latest, key=lambda name: (-latest[name], name))[:most]))

@@ -5,38 +5,44 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from oddwatch.detect.model import Model, fit_model
+from oddwatch.detect.fit import Job, fit_models
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Window
 from oddwatch.store.write.state import Fit
 
 REFIT_SECONDS = 600.0
 
+Outcome = Fit | str  # or why there is none
 
-def refit(policy: Policy, window: Window, previous: Model | None) -> Fit:
+
+def refit(policy: Policy, jobs: Sequence[Job]) -> list[Outcome]:
     began = time.perf_counter()
-    model = fit_model(policy, window, previous)
-    summary, times = model.summary(), window.rows.times
-    seconds = time.perf_counter() - began
-    return Fit(
-        model.to_bytes(), summary, int(times[0]), int(times[-1]), len(times), summary["limit"], seconds
-    )
+    results, outcomes = fit_models(policy, jobs), list[Outcome]()
+    seconds = (time.perf_counter() - began) / max(1, len(jobs))
+    for job, result in zip(jobs, results, strict=True):
+        if isinstance(result, Exception):
+            outcomes.append(str(result) or repr(result))
+        else:
+            (model, summary), times = result, job.window.rows.times
+            start, end = int(times[0]), int(times[-1])
+            outcomes.append(Fit(model.to_bytes(), summary, start, end, len(times), model.limit, seconds))
+    return outcomes
 
 
 class Pool:
     """Refits at once, in the caller's thread."""
 
-    width = 1  # how many refits a monitor may have under way
+    width = 1  # how many tasks a monitor may have under way
     seconds = REFIT_SECONDS  # that one may take
     closed = False
 
-    def submit(self, policy: Policy, window: Window, previous: Model | None) -> Future[Fit]:
-        future: Future[Fit] = Future()
+    def submit(self, policy: Policy, jobs: Sequence[Job]) -> Future[list[Outcome]]:
+        future: Future[list[Outcome]] = Future()
         try:
-            future.set_result(refit(policy, window, previous))
+            future.set_result(refit(policy, jobs))
         except Exception as error:
             future.set_exception(error)
         return future
@@ -50,15 +56,15 @@ class LocalPool(Pool):
 
     def __init__(self) -> None:
         self._workers = max(1, min(4, (os.cpu_count() or 1) - 1))  # one core stays free for scoring
-        self.width = 4 * self._workers
+        self.width = 2 * self._workers
         self._pool: Any = None
         self._lock = threading.Lock()
 
-    def submit(self, policy: Policy, window: Window, previous: Model | None) -> Future[Fit]:
-        future: Future[Fit] = Future()
+    def submit(self, policy: Policy, jobs: Sequence[Job]) -> Future[list[Outcome]]:
+        future: Future[list[Outcome]] = Future()
         with self._lock:
             if not self.closed:  # whoever waits for a refit watches `closed` too
-                future = self._running().schedule(refit, [policy, window, previous], timeout=self.seconds)
+                future = self._running().schedule(refit, [policy, jobs], timeout=self.seconds)
         return future
 
     def close(self) -> None:

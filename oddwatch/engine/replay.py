@@ -10,13 +10,13 @@ from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect import rows as detected
 from oddwatch.detect.stream import Stream
-from oddwatch.engine.engine import Engine
+from oddwatch.engine.engine import score_batch
 from oddwatch.engine.entity import Entity, changes_in_order
 from oddwatch.engine.entity_limit import EntityLimit
 from oddwatch.engine.intake import Intake, Piece, take_in
 from oddwatch.engine.join import join_rows
 from oddwatch.engine.pool import Pool
-from oddwatch.engine.window import gather_window
+from oddwatch.engine.refits import Refits
 from oddwatch.plugins import Source
 from oddwatch.records import Incident, Verdict
 from oddwatch.store.write.incidents import blame_record
@@ -51,8 +51,8 @@ class Replay:
                 features=verdicts.features.get(row, ()),
                 monitor=self.monitor,
                 entity=entity.name,
-                envelope=float(verdicts.envelope[row]) if scored else None,
-                page_at=float(verdicts.page_at[row]) if scored else None,
+                envelope=verdicts.envelope if scored else None,
+                page_at=verdicts.page_at if scored else None,
                 kind=kinds[incident] if incident else None,
             )
 
@@ -80,9 +80,8 @@ def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int]
     for name in list(parts):
         pieces = parts.pop(name)
         order = rank[np.concatenate([piece.order for piece in pieces])]
-        by_time = np.argsort(order)
         whole.pieces[name] = Piece(
-            pieces[0].labels, join_rows([p.rows for p in pieces])[by_time], order[by_time]
+            pieces[0].labels, join_rows([p.rows for p in pieces], order), np.sort(order)
         )
     return whole
 
@@ -95,8 +94,7 @@ def replay(
         (Entity(name, piece.labels, Stream(policy, None, None)), piece)
         for name, piece in intake.pieces.items()
     ]
-    engine = Engine(policy, Pool(), lambda entity: gather_window(entity, None), log, Clock())
-    engine.score(work, catching_up=True, progress=progress)
+    score_batch(work, Refits(policy, Pool(), log, Clock()), catching_up=True, progress=progress)
     result = Replay(monitor, [entity for entity, _ in work])
     latest: dict[int, tuple[Entity, detected.Incident]] = {}
     for entity, _, change in changes_in_order(result.entities):

@@ -1,48 +1,90 @@
-"""Gathers a refit's window, from the store and from the batch in hand."""
+"""Gathers a refit's window: from the last refit's, from the batch in hand, and from the store."""
 
 from bisect import bisect_right
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from sqlalchemy import Connection
 
 from oddwatch.detect.rows import Ints, Window
-from oddwatch.detect.thinning import window_runs
+from oddwatch.detect.thinning import most_rows, thin
 from oddwatch.engine.entity import Entity, Stretch
-from oddwatch.engine.join import join_rows, make_rows
-from oddwatch.store.write import rows as stored
+from oddwatch.engine.join import MAX_FEATURES, join_windows
+from oddwatch.store.read import rows as stored
 
 # The window starts at the first to arrive of its earliest rows. With the earliest row alone,
 # one late row at the window's edge would cut off all that came before it.
 EDGE_ROWS = 16
+KEPT_BYTES = 48 << 20  # of a monitor's latest windows
+SPARE_FEATURES = 1_000  # that a window may hold, beyond twice those of the model so far
 
 
-def gather_window(entity: Entity, connection: Connection | None) -> Window:
-    """The same rows whichever of them are stored yet, so that verdicts do not depend on batches."""
-    start, seen = entity.stream.window_start, entity.stream.seen
+class Windows:
+    def __init__(self) -> None:
+        self._kept = OrderedDict[Entity, Window]()  # oldest first
+        self._bytes = 0
+
+    def gather(self, entity: Entity, connection: Connection | None) -> Window:
+        """The same rows whichever of them are stored yet, so that verdicts do not depend on batches."""
+        stream, model = entity.stream, entity.stream.model
+        width = len(model.names) if model else 0
+        first = _first(entity, connection)
+        missing = thin(first, stream.seen, most_rows(width))
+        thinned = len(missing) < stream.seen - first
+        parts: list[Window] = []
+        if kept := self.forget(entity):
+            at = kept.positions.searchsorted(missing).clip(max=len(kept.positions) - 1)
+            known = kept.positions[at] == missing
+            parts, missing = [kept[_run(at[known])]] if known.any() else [], missing[~known]
+        unstored = missing.searchsorted(entity.stretches[0].position) if entity.stretches else len(missing)
+        if unstored and connection is not None and entity.id is not None:
+            parts += stored.at_positions(connection, entity.id, missing[:unstored])
+        if unstored < len(missing):
+            parts += _cut(entity.stretches, missing[unstored:])
+        if not parts:
+            raise ValueError("the window's rows are no longer stored")
+        most = min(MAX_FEATURES, 2 * width + SPARE_FEATURES) if model else MAX_FEATURES
+        window = join_windows(parts, most)
+        if len(window.rows.names) < most:  # or it lacks features that the next refit may want
+            self._keep(entity, window)
+        return Window(window.rows, window.positions, window.anomaly, window.incident, stream.lasting, thinned)
+
+    def forget(self, entity: Entity) -> Window | None:
+        if window := self._kept.pop(entity, None):
+            self._bytes -= _size(window)
+        return window
+
+    def _keep(self, entity: Entity, window: Window) -> None:
+        if window.rows.values.base is not None:  # a view would keep its whole batch in memory
+            window = window[np.arange(len(window.rows))]
+        self._kept[entity] = window
+        self._bytes += _size(window)
+        while self._bytes > KEPT_BYTES:
+            self.forget(next(iter(self._kept)))
+
+
+def _size(window: Window) -> int:
+    return 1_000 + window.rows.values.nbytes + 33 * len(window.rows)
+
+
+def _run(indices: Ints) -> Ints | slice:
+    """As a slice where that is the same, since a slice copies nothing."""
+    first, last = int(indices[0]), int(indices[-1])
+    return slice(first, last + 1) if last - first + 1 == len(indices) else indices
+
+
+def _first(entity: Entity, connection: Connection | None) -> int:
+    """The position at which the window starts."""
+    start = entity.stream.window_start
     if new_normal := entity.feedback.new_normal:
         start = max(start, new_normal.since)
-    unstored = entity.stretches[0].position if entity.stretches else seen
-    edge = _earliest([s for s in entity.stretches if s.latest >= start], start)
+    if start < entity.stream.earliest:
+        return 0
+    edge = _earliest([stretch for stretch in entity.stretches if stretch.latest >= start], start)
     if connection is not None and entity.id is not None:
         edge += stored.earliest_from(connection, entity.id, start, EDGE_ROWS)
-    first = min((position for _, position in sorted(edge)[:EDGE_ROWS]), default=0)
-    parts: list[Window] = []
-    runs = window_runs(first, seen)
-    for low, high in runs:
-        if connection is not None and entity.id is not None and low < unstored:
-            parts += _load(connection, entity.id, low, min(high, unstored))
-    if runs:
-        parts += _cut(entity.stretches, np.concatenate([np.arange(*run) for run in runs]))
-    if not parts:
-        raise ValueError("the window's rows are no longer stored")
-    return Window(
-        join_rows([part.rows for part in parts]),
-        np.concatenate([part.positions for part in parts]),
-        np.concatenate([part.anomaly for part in parts]),
-        np.concatenate([part.incident for part in parts]),
-        entity.stream.lasting,
-    )
+    return min((position for _, position in sorted(edge)[:EDGE_ROWS]), default=0)
 
 
 def _earliest(stretches: Sequence[Stretch], start: int) -> list[tuple[int, int]]:
@@ -56,18 +98,10 @@ def _earliest(stretches: Sequence[Stretch], start: int) -> list[tuple[int, int]]
     return list(zip(times[inside].tolist(), positions[inside].tolist(), strict=True))
 
 
-def _load(connection: Connection, entity_id: int, low: int, high: int) -> Iterator[Window]:
-    if run := stored.load_run(connection, entity_id, low, high):
-        rows = make_rows(run.times, run.features, run.labels)
-        yield Window(rows, np.array(run.positions), np.array(run.anomaly), np.array(run.incident))
-
-
 def _cut(stretches: Sequence[Stretch], wanted: Ints) -> Iterator[Window]:
     """By bisection, since `scan` holds a whole file's stretches."""
-    for stretch in stretches[bisect_right(stretches, wanted[0], key=lambda stretch: stretch.end) :]:
-        positions = wanted[wanted.searchsorted(stretch.position) : wanted.searchsorted(stretch.end)]
-        if len(positions):
-            at = slice(None) if len(positions) == len(stretch.rows) else positions - stretch.position
-            yield Window(
-                stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at]
-            )
+    while len(wanted):
+        stretch = stretches[bisect_right(stretches, wanted[0], key=lambda stretch: stretch.end)]
+        positions, wanted = wanted[: (count := wanted.searchsorted(stretch.end))], wanted[count:]
+        at = _run(positions - stretch.position)
+        yield Window(stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at])

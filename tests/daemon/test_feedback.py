@@ -41,8 +41,10 @@ def either(request, plant):
 @pytest.fixture
 def windows(monkeypatch):
     """Those that refits were given."""
-    seen, fit = [], pool.fit_model
-    monkeypatch.setattr(pool, "fit_model", lambda *given: seen.append(given[1]) or fit(*given))
+    seen, fit = [], pool.fit_models
+    monkeypatch.setattr(
+        pool, "fit_models", lambda *given: seen.extend(job.window for job in given[1]) or fit(*given)
+    )
     return seen
 
 

@@ -8,7 +8,7 @@ import pytest
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.intake import take_in
 from oddwatch.plugins import Row
-from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.columns import from_cells
 
 NOW = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -67,7 +67,7 @@ def test_columns_are_taken_as_their_rows_would_be(seed):
     rng = random.Random(seed)
     kinds = [[1.5, -2.0], [1.5, None, float("inf")], [None], [1.5, 7.0], ["a", "12", None]]
     names = rng.sample(["b", "a", "mode", "skip", "c", "x" * 600], rng.randint(0, 4))
-    columns = Columns([NOW] * 5, {name: rng.choices(rng.choice(kinds), k=5) for name in names})
+    columns, _ = from_cells([0] * 5, {name: rng.choices(rng.choice(kinds), k=5) for name in names})
     quick, slow = (take(rows, label="mode", ignore=["skip"]) for rows in (columns, list(columns)))
     assert repr(quick) == repr(slow)
     assert columns[1:3] == [columns[1], columns[2]]

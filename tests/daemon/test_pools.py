@@ -12,6 +12,7 @@ import pytest
 
 from oddwatch.daemon import dask_pool as cluster
 from oddwatch.daemon.dask_pool import DaskPool, for_a_worker
+from oddwatch.detect.fit import Job
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows, Window
 from oddwatch.engine.pool import LocalPool, Pool
@@ -30,7 +31,7 @@ COUNTING = """
 from oddwatch.engine import pool
 def refit(*task, real=pool.refit):
     with open("refits", "a") as file:
-        file.write(".")
+        file.write("." * len(task[1]))
     return real(*task)
 pool.refit = refit
 """
@@ -39,7 +40,8 @@ pool.refit = refit
 def task(rows=100):
     values = np.random.default_rng(0).normal(size=(rows, 2))
     part = Rows(np.arange(rows) * 60_000_000, ("a", "b"), values, np.full(rows, None, object))
-    return Policy(), Window(part, np.arange(rows), np.zeros(rows, bool), np.zeros(rows, np.int64)), None
+    window = Window(part, np.arange(rows), np.zeros(rows, bool), np.zeros(rows, np.int64))
+    return Policy(), [Job(window, None)]
 
 
 @contextmanager
@@ -76,7 +78,8 @@ def replay(folder, pool):
     return verdicts, project.count("models")
 
 
-def test_a_replay_on_dask_with_a_worker_killed_gives_the_local_verdicts(tmp_path, caplog):
+def test_a_replay_on_dask_with_a_worker_killed_gives_the_local_verdicts(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("oddwatch.engine.refits.TASK_ENTITIES", 1)  # so that both workers get some
     port = free_port()
     with ExitStack() as stack:
         stack.enter_context(scheduler(port))
@@ -99,10 +102,10 @@ def test_no_refit_is_lost_to_a_cluster_that_is_away_empty_broken_or_frozen(tmp_p
     monkeypatch.setattr(cluster, "LOOK_SECONDS", 0.1)
     caplog.set_level("INFO", "oddwatch")
     pytest.importorskip("distributed")
-    port, expected = free_port(), Pool().submit(*task()).result()
+    port, [expected] = free_port(), Pool().submit(*task()).result()
 
     def refits_and_says(words):
-        fit = pool.submit(*task()).result(120)
+        [fit] = pool.submit(*task()).result(120)
         wait_for(lambda: words in caplog.text)
         caplog.clear()
         assert fit.chi2_limit == expected.chi2_limit
@@ -145,11 +148,11 @@ def test_the_local_pool_starts_late_gets_over_a_killed_worker_and_leaves_none_be
     others = set(multiprocessing.active_children())
     with closing(LocalPool()) as pool:
         assert set(multiprocessing.active_children()) == others
-        limit = pool.submit(*task()).result(120).chi2_limit
+        limit = pool.submit(*task()).result(120)[0].chi2_limit
         for idle in set(multiprocessing.active_children()) - others:
             os.kill(idle.pid, signal.SIGKILL)
         wait_for(lambda: not pool._pool.active)
-        assert pool.submit(*task()).result(120).chi2_limit == limit
+        assert pool.submit(*task()).result(120)[0].chi2_limit == limit
         unfinished = [pool.submit(*task(20_000)) for _ in range(50)]
         workers = [child.pid for child in set(multiprocessing.active_children()) - others]
     assert workers

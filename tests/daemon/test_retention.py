@@ -27,13 +27,14 @@ class OneFit(Pool):
 
     fit = None
 
-    def submit(self, policy, window, previous):
-        future = super().submit(policy, window, previous) if OneFit.fit is None else None
-        if future is None:
+    def submit(self, policy, jobs):
+        if OneFit.fit is not None:
             future = Future()
-            future.set_result(replace(OneFit.fit, id=None))
-        elif len(window.rows) >= 250:
-            OneFit.fit = future.result()
+            future.set_result([replace(OneFit.fit, id=None) for _ in jobs])
+            return future
+        future = super().submit(policy, jobs)
+        if len(jobs[0].window.rows) >= 250:
+            OneFit.fit = future.result()[0]
         return future
 
 

@@ -115,11 +115,13 @@ def test_a_false_alarm_does_not_excuse_a_fault_that_overlapped_it(project, recei
 
 
 def test_a_real_faults_rows_stay_out_of_refits_where_another_overlaps_it(project, receiver, monkeypatch):
-    pump, windows, fit = Pump(project, receiver, HOT, SURGE), [], pool.fit_model
+    pump, windows, fit = Pump(project, receiver, HOT, SURGE), [], pool.fit_models
     pump.until(1)
     tell(project, real, 1, "overheating")
     pump.until(10)
-    monkeypatch.setattr(pool, "fit_model", lambda *given: windows.append(given[1]) or fit(*given))
+    monkeypatch.setattr(
+        pool, "fit_models", lambda *given: windows.extend(job.window for job in given[1]) or fit(*given)
+    )
     tell(project, false_alarm, 2)
     pump.until(10)
     assert windows[-1].rows.columns(["temperature"]).max() < 80

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from oddwatch.clock import SECOND
+from oddwatch.detect.rows import Rows
 from oddwatch.engine.gaps import Gaps
 from oddwatch.engine.pool import Pool
 from tests.project import metrics, webhook
@@ -139,15 +140,19 @@ def test_a_change_of_by_pages_nobody(project):
 )
 def test_silence_follows_the_usual_gaps(seconds, limit):
     gaps = Gaps()
-    gaps.hear(np.array(seconds) * SECOND, now=0, ticks=0, caught_up=False)
+    gaps.hear(rows_at(np.array(seconds) * SECOND), now=0, ticks=0, caught_up=False)
     assert gaps.limit() == limit
+
+
+def rows_at(times):
+    return Rows(times, ("a",), np.ones((len(times), 1)), np.full(len(times), None))
 
 
 def test_rows_that_arrive_an_hour_at_a_time_are_not_silent_in_between():
     gaps = Gaps()
     for hour in range(3):
         times = (hour * HOUR + np.arange(0, HOUR, 60)) * SECOND
-        gaps.hear(times, now=int(times[-1]), ticks=hour * HOUR, caught_up=True)
+        gaps.hear(rows_at(times), now=int(times[-1]), ticks=hour * HOUR, caught_up=True)
     assert gaps.limit() == 3 * HOUR
 
 
@@ -191,7 +196,7 @@ def test_a_batch_that_the_store_will_never_take_tells_the_sinks(any_project, rec
 
 
 def test_failing_refits_are_counted_across_restarts(project, monkeypatch):
-    monkeypatch.setattr("oddwatch.engine.pool.fit_model", lambda *_: 1 / 0)
+    monkeypatch.setattr("oddwatch.engine.pool.fit_models", lambda *_: 1 / 0)
     frame = metrics(160)
     project.watch_file()
     for part in (frame[:70], frame[70:100], frame[100:155], frame[155:]):
@@ -207,7 +212,7 @@ def test_failing_refits_keep_the_old_model_and_tell_the_sinks(project, monkeypat
         project.append(frame[:300])
         project.tick(daemon)
         with monkeypatch.context() as patch:
-            patch.setattr("oddwatch.engine.pool.fit_model", lambda *_: 1 / 0)
+            patch.setattr("oddwatch.engine.pool.fit_models", lambda *_: 1 / 0)
             project.append(frame[300:600])
             project.tick(daemon)
         assert "division by zero" in project.sql("SELECT detail FROM incidents")[0][0]

@@ -11,11 +11,11 @@ from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
 from oddwatch.detect.stream import Stream
-from oddwatch.engine.engine import Engine
+from oddwatch.engine.engine import score_batch
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.intake import Piece
 from oddwatch.engine.pool import Pool
-from oddwatch.engine.window import gather_window
+from oddwatch.engine.refits import Refits
 
 START = pd.Timestamp("2025-03-10", tz="UTC")  # a Monday
 
@@ -48,42 +48,44 @@ def to_rows(frame):
     return Rows(times, tuple(features), features.to_numpy(float), labels)
 
 
-class StrictEngine(Engine):
-    def finish_refit(self, entity):
-        entity.refit.future.result()  # the engine would only log a failure, and go on with the old model
-        super().finish_refit(entity)
-        assert not entity.refit_errors, entity.refit_errors
+class StrictPool(Pool):
+    """The engine would only log a refit that fails, and go on with the old model."""
+
+    def __init__(self):
+        self.ends = []  # the rows seen at each refit
+
+    def submit(self, policy, jobs):
+        future = super().submit(policy, jobs)
+        assert not [outcome for outcome in future.result() if isinstance(outcome, str)]
+        self.ends += [int(job.window.positions[-1]) + 1 for job in jobs]
+        return future
 
 
 class Outcome:
     """An entity's verdicts, joined up."""
 
     def __init__(self, entity, refits):
-        self.stream, self.refits = entity.stream, refits  # the rows seen at each refit
+        self.stream, self.fits, self.refits = entity.stream, entity.fits, refits
         parts = [(stretch.position, stretch.verdicts) for stretch in entity.stretches]
         for name in ("chi2", "p_value", "anomaly", "incident", "envelope", "page_at"):
-            setattr(self, name, np.concatenate([getattr(part, name) for _, part in parts]))
+            columns = [np.broadcast_to(getattr(part, name), len(part.chi2)) for _, part in parts]
+            setattr(self, name, np.concatenate(columns))
         self.features = {at + row: names for at, part in parts for row, names in part.features.items()}
         self.changes = [(at + one.row, one.event, one.incident) for at, part in parts for one in part.changes]
 
 
 def run_engine(rows, policy=None, batch=None, restart=False):
     """With `restart`, the stream is rebuilt from bytes after every batch."""
-    policy, batch, refits = policy or Policy(), batch or len(rows), []
-
-    def gather(entity):
-        refits.append(entity.stream.seen)
-        return gather_window(entity, None)
-
+    policy, batch, pool = policy or Policy(), batch or len(rows), StrictPool()
     entity = Entity("", {}, Stream(policy, None, None))
-    engine = StrictEngine(policy, Pool(), gather, logging.getLogger("oddwatch"), Clock())
+    refits = Refits(policy, pool, logging.getLogger("oddwatch"), Clock())
     for start in range(0, len(rows), batch):
         part = rows[start : start + batch]
-        engine.score([(entity, Piece({}, part, np.arange(len(part))))], catching_up=True)
+        score_batch([(entity, Piece({}, part, np.arange(len(part))))], refits, catching_up=True)
         if restart:
             model = entity.stream.model and Model.from_bytes(entity.stream.model.to_bytes())
             entity.stream = Stream(policy, entity.stream.dump(), model)
-    return Outcome(entity, refits)
+    return Outcome(entity, pool.ends)
 
 
 @dataclass
@@ -109,7 +111,7 @@ class Watched:
 
     @property
     def summary(self):
-        return self.out.stream.model.summary()
+        return self.out.fits[-1].summary
 
     def __repr__(self):
         days = day(self.frame)

@@ -252,7 +252,7 @@ def test_a_cell_has_no_say_in_its_own_band(kind, seed):
     train, test = normal_history(kind, rng)
     detector, test = Detector(ordered=kind != "unordered").fit(train), test[:150]
     if kind == "regimes":
-        assert detector.model_.expectation.baseline.regimes.centres.shape[1] == 2
+        assert len(detector.summary_["regimes"]) == 2
     before = band(detector.score(test, explain=True))
     for column in range(test.shape[1]):
         for change in (0.5, -3, 20, -20, 200, -200, 1e7, -1e7, np.nan):

@@ -1,12 +1,19 @@
 """A stream's state, its stored forms, and the monitor settings that bear on paging."""
 
+import logging
+
 import numpy as np
 import pytest
 
+from oddwatch.clock import Clock
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import DAY, FeatureRule, Policy
-from oddwatch.detect.stream import Stream
-from tests.detect.shop import day, during, run_engine, shop, to_rows, watch
+from oddwatch.detect.stream import Stream, advance
+from oddwatch.engine.engine import score_batch
+from oddwatch.engine.entity import Entity
+from oddwatch.engine.intake import Piece
+from oddwatch.engine.refits import Refits
+from tests.detect.shop import Outcome, StrictPool, day, during, run_engine, shop, to_rows, watch
 
 
 def eventful(rng):
@@ -30,9 +37,29 @@ def test_batches_and_restarts_make_no_difference(rng, batch):
 
 
 def test_a_refit_that_fails_fails_the_test(rng, monkeypatch):
-    monkeypatch.setattr("oddwatch.engine.pool.fit_model", lambda *_: 1 / 0)
+    monkeypatch.setattr("oddwatch.engine.pool.fit_models", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         watch(shop(rng, 1))
+
+
+def test_an_entitys_verdicts_do_not_depend_on_which_others_are_fitted_and_scored_with_it(rng):
+    frames = [shop(rng, 5) for _ in range(7)]
+    frames[1]["heap"] += 200 * (np.arange(len(frames[1])) // 25 % 2)
+    frames[2]["mode"] = rng.choice(["a", "b"], len(frames[2]))
+    frames[3].loc[during(frames[3], 0.8, 3), "wait"] += 40
+    frames[4] = frames[4].mask(rng.random(frames[4].shape) < 0.05)
+    frames[5]["queries"], frames[5]["retries"] = frames[5].heap.cumsum(), 0.0
+    frames[6].loc[during(frames[6], 2), "heap"] += 300
+    rows, pool = [to_rows(frame) for frame in frames], StrictPool()
+    work = [
+        (Entity("", {}, Stream(Policy(), None, None)), Piece({}, own, np.arange(len(own)))) for own in rows
+    ]
+    score_batch(work, Refits(Policy(), pool, logging.getLogger(), Clock()), catching_up=True)
+    for (entity, _), own in zip(work, rows, strict=True):
+        together, alone = Outcome(entity, []), run_engine(own)
+        assert together.chi2 == pytest.approx(alone.chi2, rel=1e-3, nan_ok=True)
+        assert (together.incident == alone.incident).all()
+        assert together.features == alone.features
 
 
 def test_refits_come_early_and_then_daily(rng):
@@ -96,5 +123,5 @@ def test_health_says_when_more_is_flagged_than_promised(rng):
     stream = watch(frame[day(frame) < 6], false_alarm_rate=0.02).out.stream
     assert stream.health() == {"flagged": pytest.approx(0.02, abs=0.02), "promised": 0.02, "state": "ok"}
     frame["heap"] += rng.normal(0, 20, len(frame))
-    stream.advance(to_rows(frame[day(frame) >= 6]))
+    advance([stream], [to_rows(frame[day(frame) >= 6])])
     assert stream.health()["state"] == "noisy"

@@ -14,18 +14,19 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Row
 
 from oddwatch.clock import Clock
-from oddwatch.daemon.feedback.compare import Comparer, as_rows
+from oddwatch.daemon.feedback.compare import Comparer
 from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.detect.model import Model
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Rows
-from oddwatch.detect.stream import Stream
+from oddwatch.detect.stream import Stream, adopt, advance
 from oddwatch.detect.tuning import FIRST_ROWS
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.feedback import RECENT_ROWS, Feedback, NewNormal
+from oddwatch.engine.join import NO_ROWS, join_windows
 from oddwatch.store.database import Database
 from oddwatch.store.read import feedback as stored
-from oddwatch.store.write.rows import earliest_from
+from oddwatch.store.read.rows import between, earliest_from
 
 LOOK_SECONDS = 1.0
 PROOF_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
@@ -43,28 +44,37 @@ class FeedbackApplier:
         self._comparer = Comparer(policy, state, log)
         self._version = (0, 0)
         self._standing: dict[int | None, list[Row[Any]]] = {}  # by entity
+        self._alike: dict[int, set[int]] = {}
         self._looked = -inf
         self._expiry = inf  # of the next rollback
         self._briefed = WeakKeyDictionary[Entity, list[int]]()  # with what its model had taken in by then
         self.news = False  # feedback has changed since the last commit
 
-    def review(self) -> None:
-        """Take in what has changed. Call it only when all that has been scored is stored."""
+    def review(self, changed: Iterable[Entity] = ()) -> None:
+        """Take in new feedback, and brief these entities. Call it only when all that was scored is stored."""
         if self._clock.ticks() - self._looked >= LOOK_SECONDS:
             self._looked = self._clock.ticks()
-            self._look()
-        if self._version != (0, 0):
-            self.brief(list(self._state.entities.values()))
+            if self._look():
+                changed = list(self._state.entities.values())
+        self.brief(changed)
 
     def brief(self, entities: Iterable[Entity]) -> None:
-        """Give their lessons to those that are new here, or have learnt one."""
+        """Give their feedback to those that are new here, or have just learnt some."""
         if self._version == (0, 0):
             return
         for entity in entities:
             if entity.id is not None and self._briefed.get(entity) != entity.learnt.feedback:
-                with self._database.read() as connection:
-                    self._teach(connection, entity, entity.id)
+                if self._concerns(entity):
+                    with self._database.read() as connection:
+                        self._teach(connection, entity, entity.id)
+                    self._state.refits.note([entity])
                 self._briefed[entity] = entity.learnt.feedback
+
+    def _concerns(self, entity: Entity) -> bool:
+        """Most of a fleet has no feedback, and needs no query."""
+        given = None in self._standing or entity.id in self._standing or entity.id in self._alike
+        own = entity.feedback
+        return given or bool(own.ids() or own.new_normals or own.alike or any(vars(entity.learnt).values()))
 
     @property
     def must_judge(self) -> bool:
@@ -78,12 +88,14 @@ class FeedbackApplier:
         self._comparer.run(self._database, afresh=self.news)
         self.news = False
 
-    def _look(self) -> None:
+    def _look(self) -> bool:
+        """Returns whether the feedback has changed."""
         now = self._clock.now()
         with self._database.read() as connection:
             version = stored.version(connection, self._state.id)
             if version == self._version and now < self._expiry:
-                return
+                return False
+            self._alike = stored.alike(connection, self._state.id)
             found = stored.standing(connection, self._state.id)
         found = [given for given in found if given.kind != "rollback" or given.time > now]
         self._expiry = min((given.time for given in found if given.kind == "rollback"), default=inf)
@@ -91,11 +103,14 @@ class FeedbackApplier:
         self._briefed.clear()
         for given in found:
             self._standing.setdefault(given.entity_id, []).append(given)
+        return True
 
     def _teach(self, connection: Connection, entity: Entity, entity_id: int) -> None:
-        feedback = Feedback(
-            alike=stored.alike(connection, entity_id), spans=stored.spans(connection, entity_id)
+        # It may have had more like incidents since they were read.
+        alike = self._alike.get(entity_id, set()) | (
+            entity.feedback.alike if entity in self._briefed else set()
         )
+        feedback = Feedback(alike=alike, spans=stored.spans(connection, entity_id))
         model_id = None
         own = [*self._standing.get(None, ()), *self._standing.get(entity_id, ())]
         for given in sorted(own, key=lambda given: given.id):
@@ -107,7 +122,6 @@ class FeedbackApplier:
                 (feedback.real if given.kind == "real" else feedback.false_alarms)[given.number] = given.id
         entity.feedback, entity.stream.real = feedback, set(feedback.real)
         if entity.refit is not None and entity.refit.learnt.feedback != feedback.ids():
-            entity.refit.future.cancel()
             entity.refit = None
         if model_id is not None and feedback.holding:
             self._roll_back(connection, entity, model_id)
@@ -121,7 +135,7 @@ class FeedbackApplier:
                 self._log.warning("cannot return to model %d: %s", model_id, error)
                 entity.feedback.rollback = None
                 return
-            entity.stream.adopt(model, _recent(connection, entity))
+            adopt([entity.stream], [model], [_recent(connection, entity)])
             entity.lost_model = False
             self._log.info("has returned to model %d", model_id)
         elif entity.learnt.feedback == entity.feedback.ids():
@@ -151,10 +165,10 @@ class FeedbackApplier:
         model, recent = entity.stream.model, _recent(connection, entity)
         if model is None:
             return False
-        trial = Stream(self._policy, None, None, seen=entity.stream.seen - len(recent))
-        trial.advance(recent[:-PROOF_ROWS])  # without a model, this only sets its clock
-        trial.adopt(model, recent[:-PROOF_ROWS])
-        changes = trial.advance(recent[-PROOF_ROWS:]).changes
+        earlier, latest = recent[:-PROOF_ROWS], recent[-PROOF_ROWS:]
+        trial = Stream(self._policy, None, None, seen=entity.stream.seen - len(latest))
+        adopt([trial], [model], [earlier])
+        changes = advance([trial], [latest])[0].changes if len(latest) else []
         return not any(change.incident.kind == "anomaly" for change in changes)
 
 
@@ -177,4 +191,5 @@ def _new_normal(connection: Connection, entity_id: int, given: Row[Any]) -> NewN
 def _recent(connection: Connection, entity: Entity) -> Rows:
     assert entity.id is not None
     seen = entity.stream.seen
-    return as_rows(stored.rows_from(connection, entity.id, seen - RECENT_ROWS, seen))
+    parts = between(connection, entity.id, seen - RECENT_ROWS, seen)
+    return join_windows(parts).rows if parts else NO_ROWS

@@ -13,11 +13,11 @@ from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.detect.incidents.diagnosis import MOST_ROWS, Casebook
 from oddwatch.detect.incidents.trace import CALM_ROWS, FEWEST_VALUES, Trace, make_trace, repeats
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Rows
 from oddwatch.engine.entity import Entity
-from oddwatch.engine.join import make_rows
+from oddwatch.engine.join import join_windows
 from oddwatch.store.database import Database, StoreAway
 from oddwatch.store.read import feedback as stored
+from oddwatch.store.read.rows import between, calm_before
 from oddwatch.store.write.incidents import load_blame
 
 PATTERN_ROWS = 1_000  # of a false alarm
@@ -46,32 +46,30 @@ class Progress:
     patterns: Sequence[int] | None = None  # the false alarms that it has repeated so far
 
 
-def as_rows(found: Sequence[Row[Any]]) -> Rows:
-    return make_rows([r.time for r in found], [r.features for r in found], [r.label for r in found])
-
-
 def load_case(
     connection: Connection, incident: Row[Any], start: int, stop: int, counters: Sequence[str] = ()
 ) -> Case | None:
     """Its rows [start, stop), counted from its first. None if they are no longer stored."""
     first, entity_id = incident.first_position, incident.entity_id
     end = min(first + stop, incident.end_position or first + stop)
-    calm = stored.calm_rows(connection, entity_id, first, CALM_ROWS)
-    rows = stored.rows_from(connection, entity_id, first + start, end)
-    if not rows or len(calm) < FEWEST_VALUES:
+    before = calm_before(connection, entity_id, first, CALM_ROWS)
+    during = between(connection, entity_id, first + start, end)
+    if not during or sum(len(part.rows) for part in before) < FEWEST_VALUES:
         return None
-    trace = make_trace(as_rows(calm), as_rows(rows), counters)
+    window = join_windows(during)
+    trace, positions = make_trace(join_windows(before).rows, window.rows, counters), window.positions.tolist()
+    named = stored.flagged(connection, entity_id, first + start, end)
     column = {name: i for i, name in enumerate(trace.names)}
     stands_out = abs(trace.deviations) > PLAIN * trace.spread
-    foreign = _foreign(connection, incident, [row.position for row in rows])
+    foreign = _foreign(connection, incident, positions)
     leads, blamed = [], set()
-    for i, row in enumerate(rows):
+    for i, position in enumerate(positions):
         trace.deviations[i, [column[name] for name in foreign[i] if name in column]] = np.nan
-        own = [name for name in row.blamed or () if name not in foreign[i]]
-        if own and (row.anomaly or row.position == first):
+        own = [name for name in named.get(position, ()) if name not in foreign[i]]
+        if own and (window.anomaly[i] or position == first):
             blamed.update(own)
             # Rows are still flagged for a while after a fault, and their blame is then mere noise.
-            if row.position == first or own[0] not in column or stands_out[i, column[own[0]]]:
+            if position == first or own[0] not in column or stands_out[i, column[own[0]]]:
                 leads.append(own[0])
     return Case(trace, leads, blamed)
 
@@ -127,10 +125,11 @@ class Comparer:
         """Queue what it finds for the next commit. An incident that cannot be judged simply pages."""
         if afresh:
             self._progress, self._cases = {}, {}
-        self._entities = {entity.id: entity for entity in self._state.entities.values()}
         with database.read() as connection:
             standing = stored.standing(connection, self._state.id)
             incidents = stored.undecided(connection, self._state.id)
+        present = (self._state.entities.get(found.entity_name) for found in (*incidents, *standing))
+        self._entities = {entity.id: entity for entity in present if entity}
         self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
         for incident in incidents:
             kin = [given for given in standing if given.incident_kind == incident.kind]

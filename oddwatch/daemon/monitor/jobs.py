@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from time import sleep
 from typing import Any
 from uuid import uuid4
 
@@ -16,7 +18,7 @@ from oddwatch.daemon.monitor.refusals import Tally
 from oddwatch.daemon.monitor.source import RunningSource, SourceFailed, make_context
 from oddwatch.daemon.plugin_thread import Interrupted, explain
 from oddwatch.daemon.shared import Shared
-from oddwatch.engine.engine import Abandoned
+from oddwatch.engine.refits import Abandoned
 from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import StoreAway, StoreRefused, storable
 from oddwatch.store.write.state import Fenced
@@ -86,13 +88,9 @@ class Monitor:
 
     def refit(self) -> None:
         """Store the refits that have finished aside, and start those that are due."""
-
-        def turn(pipeline: Pipeline) -> bool:
-            pipeline.finish_refits()
-            return pipeline.begin_refit(lambda: self._shared.wake(f"refit {self.config.name}"))
-
-        while self._between_batches(turn):  # one at a time, so that a batch can get in between
-            pass
+        wake = partial(self._shared.wake, f"refit {self.config.name}")
+        while self._between_batches(lambda pipeline: pipeline.turn_refits(wake)):
+            sleep(0.001)  # a lock is not handed over, so a waiting batch needs this moment to take it
 
     def watch(self) -> None:
         """Look for silence, store the monitor's status, and try again after trouble."""

@@ -1,4 +1,4 @@
-"""A monitor's work on its stored state, from loading it until a failure or a handover ends that."""
+"""Takes a monitor's batches through the engine to a commit. A failure starts it afresh from the store."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from oddwatch.clock import SECOND
 from oddwatch.config.load import MonitorConfig
 from oddwatch.daemon.feedback.apply import FeedbackApplier
+from oddwatch.daemon.monitor.broken import BrokenWatch
 from oddwatch.daemon.monitor.log_messages import LogMessages
 from oddwatch.daemon.monitor.refusals import Tally
 from oddwatch.daemon.monitor.silence import SilenceWatch
 from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.daemon.shared import Shared
-from oddwatch.detect.rows import Window
-from oddwatch.engine.engine import Engine
+from oddwatch.engine.engine import score_batch
 from oddwatch.engine.entity import Entity
-from oddwatch.engine.intake import PastLimit, Piece, check_rows, take_in, without_ignored
-from oddwatch.engine.window import gather_window
+from oddwatch.engine.intake import Intake, PastLimit, Piece, take_in, without_ignored
 from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import storable
 
 STATUS_SECONDS = 10.0  # an idle monitor still commits this often: a silenced incident may have come due
+LATELY = 600 * SECOND
 
 
 class Pipeline:
@@ -32,9 +33,9 @@ class Pipeline:
         self._settings = config.settings
         self._shared = shared
         self._messages = messages
-        self.state = MonitorState(config, shared.database, shared.daemon_id, shared.clock, log)
-        self._engine = Engine(config.policy, shared.pool, self._gather, log, shared.clock)
+        self.state = MonitorState(config, shared, log)
         self._silence = SilenceWatch(config, self.state, shared.clock, shared.once)
+        self._broken = BrokenWatch(config.settings, self.state, shared.clock, shared.once)
         self._feedback = FeedbackApplier(config.policy, self.state, shared.database, shared.clock, log)
         self._feedback.review()
         self._caught_up = False
@@ -44,7 +45,7 @@ class Pipeline:
 
     def screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
         """The rows that would be refused, by their index. The entities of the others get their places."""
-        intake, _ = check_rows(rows, self._settings, self.state.limit.admit)
+        intake = take_in(rows, self._settings, self.state.limit.admit)
         self._past_limit = intake.past_limit or self._past_limit
         return dict(zip(intake.bad_at, intake.bad, strict=True))
 
@@ -62,46 +63,38 @@ class Pipeline:
         intake = take_in(batch.rows, self._settings, state.limit.admit)
         self._messages.of_intake(intake)
         work = [(state.entity(name, piece.labels), piece) for name, piece in intake.pieces.items()]
-        self._feedback.brief(entity for entity, _ in work)  # one may have come back
-        self._engine.score(work, catching_up=batch.more or self._shared.once)
+        entities = [entity for entity, _ in work]
+        self._feedback.brief(entities)  # one may have come back
+        score_batch(work, state.refits, catching_up=self._shared.once or self._is_backlog(batch, intake))
         self._hear(work, was_caught_up)
         state.cursor, state.batch = cursor, mark
         hide = self._shared.secrets.hide
         bad = [*without_ignored(batch.bad, self._settings.ignore), *intake.bad]
         bad = [BadRow(hide(text), hide(reason)) for text, reason in bad]
         reason = storable(bad[-1].reason[:1000]) if bad else ""
-        tally = replace(intake.tally(batch.bad, batch.joined), reason=reason)
-        self._silence.refused(tally, intake.past_limit or self._past_limit, intake.pieces.keys())
+        tally = replace(Tally.of(intake, batch.bad, batch.joined), reason=reason)
+        self._broken.refused(tally, intake.past_limit or self._past_limit, intake.pieces.keys())
         self._past_limit = None
         counted(tally)
         self._commit(bad)
         self._messages.of_bad_rows(bad, state.bad_rows)
-        self._heed_feedback()
+        self._heed_feedback(entities)
 
     def find_nothing(self) -> None:
         """The source does not exist yet, so whatever it brings later is not backlog."""
         if self.state.cursor is None:
             self.state.announcer.past_backlog = True
 
-    def finish_refits(self) -> None:
-        self._heed_feedback()
-        for entity in self.state.entities.values():
-            if entity.refit is not None and self._engine.refit_over(entity.refit):
-                self._engine.finish_refit(entity)
-                self.state.changed[entity] = None
+    def turn_refits(self, when_done: Callable[[], None]) -> bool:
+        """Store one task of refits that has finished aside, and start one. Returns whether it did either."""
+        finished = self.state.refits.finish_next()
+        self.state.changed.update(dict.fromkeys(finished))
         if self.state.unsaved:
             self._commit()
-            self._heed_feedback()
-
-    def begin_refit(self, when_done: Callable[[], None]) -> bool:
-        """Start one due refit aside, if the pool has room. Entities without a model come first."""
-        entities = self.state.entities.values()
-        due = [entity for entity in entities if entity.refit is None and entity.refit_due]
-        if not due or sum(entity.refit is not None for entity in entities) >= self._shared.pool.width:
-            return False
-        first = min(due, key=lambda entity: entity.model_id or 0)
-        self._engine.begin_refit(first).future.add_done_callback(lambda _: when_done())
-        return True
+        self._heed_feedback(finished)
+        if task := self.state.refits.begin_next():
+            task.future.add_done_callback(lambda _: when_done())
+        return bool(finished or task)
 
     def keep_watch(self, error: str | None, seconds: float) -> None:
         """`error` has kept the monitor from its rows for `seconds`."""
@@ -110,7 +103,7 @@ class Pipeline:
         elif self._caught_up:
             self._silence.look()
         if error or self._status:
-            self._silence.check_health(error, seconds)
+            self._broken.check(error, seconds)
         new_error = error and error != self._status.get("error")
         if error:
             self._status = {"error": error}
@@ -118,35 +111,32 @@ class Pipeline:
         if new_error or idle or self.state.unsaved or self.state.announcer.due:
             self._commit()
 
+    def _is_backlog(self, batch: Batch, intake: Intake) -> bool:
+        """More rows are waiting, and these are old. A large fleet's latest rows take several batches too."""
+        lately = self._shared.clock.now() - LATELY
+        return batch.more and any(piece.rows.times[0] < lately for piece in intake.pieces.values())
+
     def _hear(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
-        """Only a row with a value is a sign of life."""
-        clock, alive = self._shared.clock, []
-        for entity, piece in work:
-            times, filled = piece.rows.times, np.asarray(np.isfinite(piece.rows.values).any(axis=1))
-            if filled.any():
-                entity.gaps.hear(times[filled], clock.now(), clock.ticks(), caught_up)
-                alive.append(entity)
-            if not filled[-1]:
-                entity.gaps.hear_empty(times[np.flatnonzero(filled).max(initial=-1) + 1 :])
-            self.state.changed[entity] = None
-        if alive:
-            self._silence.heard(alive)
+        now, ticks = self._shared.clock.now(), self._shared.clock.ticks()
+        alive = [entity for entity, piece in work if entity.gaps.hear(piece.rows, now, ticks, caught_up)]
+        self.state.heard([entity for entity, _ in work])
+        self._silence.heard(alive)
         if work and not self._shared.once:
             self.state.announcer.scored(int(np.ptp(np.concatenate([p.rows.times for _, p in work]))))
 
-    def _heed_feedback(self) -> None:
-        self._feedback.review()
+    def _heed_feedback(self, changed: Sequence[Entity] = ()) -> None:
+        """`changed` are entities that have just been stored or refitted."""
+        self._feedback.review(changed)
         if self._feedback.news or self.state.changed:
             self._commit()
-        if self._shared.once and (due := [e for e in self.state.entities.values() if e.relearning]):
-            for entity in due:  # no job will refit these aside
-                self._engine.await_refit(entity)
-                self.state.changed[entity] = None
+        if self._shared.once and (due := self.state.refits.relearning):  # no job will refit these aside
+            self.state.refits.wait_for(due)
+            self.state.changed.update(dict.fromkeys(due))
             self._commit()
-            self._heed_feedback()
+            self._heed_feedback(due)
 
     def _commit(self, bad: Sequence[BadRow] = ()) -> None:
-        columns = dict(self._status)
+        columns, changed = dict(self._status), list(self.state.changed)
         if self._messages.had_rows:  # until then, what an earlier run found still stands
             columns["text_columns"] = sorted(self._messages.text_columns)
         # Incidents are judged, and entities retired, only once their rows are stored.
@@ -161,8 +151,4 @@ class Pipeline:
         if self.state.commit(columns, bad):
             self._shared.wake_sinks()
         self._committed = self._shared.clock.ticks()
-        self._messages.of_warm_up(self.state.entities.values())
-
-    def _gather(self, entity: Entity) -> Window:
-        with self._shared.database.read() as connection:
-            return gather_window(entity, connection)
+        self._messages.of_warm_up(changed)

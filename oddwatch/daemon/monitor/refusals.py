@@ -1,8 +1,11 @@
 """Tells rows being refused for a lasting reason from a stray bad row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oddwatch.clock import SECOND
+from oddwatch.engine.intake import Intake
+from oddwatch.plugins import BadRow
 
 LASTING_ROWS = 20  # by which refused rows must outnumber the others,
 LASTING = 300 * SECOND  # and for how long
@@ -16,6 +19,13 @@ class Tally:
     refused: int = 0
     reason: str = ""  # the latest
     joined: int = 0  # records in the stored rows, beyond one in each
+
+    @classmethod
+    def of(cls, intake: Intake, unread: Sequence[BadRow] = (), joined: int = 0) -> "Tally":
+        """`unread` and `joined` are the batch's own."""
+        bad = [*unread, *intake.bad]
+        taken = sum([len(piece.order) for piece in intake.pieces.values()])
+        return cls(taken, len(bad), bad[-1].reason if bad else "", joined)
 
     @property
     def lead(self) -> int:

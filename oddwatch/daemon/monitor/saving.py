@@ -14,10 +14,11 @@ from oddwatch.store.write.rows import Scored, insert_rows
 
 
 def save_entities(connection: Connection, monitor_id: int, entities: Sequence[Entity], now: int) -> None:
-    for entity in entities:
-        entity.id = entity.id or state.insert_entity(connection, monitor_id, entity.name, entity.labels)
-        for fit in entity.fits:
-            fit.id = state.insert_model(connection, entity.id, fit, now)
+    new = [entity for entity in entities if entity.id is None]
+    ids = state.insert_entities(connection, monitor_id, [(entity.name, entity.labels) for entity in new])
+    for entity, entity_id in zip(new, ids, strict=True):
+        entity.id = entity_id
+    state.insert_models(connection, [(entity.id, fit) for entity in entities for fit in entity.fits], now)
     for entity, stretch, change in changes_in_order(entities):
         _save_change(connection, monitor_id, entity, stretch, change, now)
     insert_rows(connection, [_scored(entity, s) for entity in entities for s in entity.stretches], now)

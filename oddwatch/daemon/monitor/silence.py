@@ -1,19 +1,23 @@
-"""Incidents about what is not happening: a silent source or entity, and a monitor that stays broken."""
+"""Incidents about a source or an entity that has gone silent."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
+from heapq import heappop, heappush
+from math import inf
 from statistics import median_low
 
 from oddwatch.clock import SECOND, Clock, format_duration
 from oddwatch.config.load import MonitorConfig
-from oddwatch.daemon.monitor.refusals import Tally
+from oddwatch.config.settings import MonitorSettings
 from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.engine.entity import Entity
-from oddwatch.engine.intake import PastLimit
-from oddwatch.store.database import storable
+from oddwatch.engine.gaps import SHORTEST_SILENCE
 
-BROKEN_SECONDS = 300.0
-BROKEN_REFITS = 3
 GONE_SECONDS = 86_400.0
+AGAIN_SECONDS = 60.0  # between looks at an entity that is past its limit
+
+
+def silence_limit(entity: Entity, settings: MonitorSettings) -> float:
+    return settings.silence.total_seconds() if settings.silence else entity.gaps.limit()
 
 
 class SilenceWatch:
@@ -28,7 +32,11 @@ class SilenceWatch:
         self._read_at: float | None = None  # ticks at the last read, if it left nothing waiting
         self._listened = 0.0  # seconds, up to that read: rows may have come since
         self._heard = 0.0  # `_listened` at the last row,
-        self._each_heard: dict[str, float] = {}  # and at each entity's
+        self._each_heard = dict.fromkeys(state.entities, 0.0)  # and at each entity's
+        silence = config.settings.silence
+        self._shortest = silence.total_seconds() if silence else SHORTEST_SILENCE
+        self._looks = sorted((self._shortest, name) for name in state.entities)  # a heap: when to look next
+        self._usual: float | None = None  # the entities' median limit, once it is needed
 
     def read(self, caught_up: bool) -> None:
         """The source has answered. While rows are still waiting, nothing can be called silent."""
@@ -43,28 +51,23 @@ class SilenceWatch:
             self._listened += min(self._clock.ticks() - self._read_at, self._poll)
         self._read_at = None
 
-    def heard(self, entities: Iterable[Entity]) -> None:
-        self._heard = self._listened
-        if self._state.is_open(None, "silence"):  # the entities get their usual time to come back too
-            self._each_heard = dict.fromkeys(self._state.entities, self._heard)
-            for entity in self._state.entities.values():
+    def heard(self, entities: Sequence[Entity]) -> None:
+        """These have had rows with values."""
+        if not entities:
+            return
+        state, self._heard, self._usual = self._state, self._listened, None
+        if state.is_open(None, "silence"):  # the entities get their usual time to come back too
+            self._each_heard = dict.fromkeys(self._each_heard, self._heard)
+            for entity in state.emptied:
                 entity.gaps.empty = None
-        self._state.resolve(None, "silence", "recovered")
+            state.emptied.clear()
+        state.resolve(None, "silence", "recovered")
         for entity in entities:
+            if entity.name not in self._each_heard:
+                heappush(self._looks, (self._heard + self._shortest, entity.name))
             self._each_heard[entity.name] = self._heard
-            self._state.resolve(entity, "silence", "recovered")
-
-    def refused(self, batch: Tally, limit: PastLimit | None, taken: Collection[str]) -> None:
-        """Note what became of a batch. `taken` are the entities that had rows stored."""
-        refusals = self._state.refusals
-        refusals.count(batch, self._clock.now())
-        if limit:
-            refusals.limit, refusals.crowded_out = storable(str(limit)), limit.crowded_out
-            refusals.limit_time = self._state.newest
-        elif refusals.limit and taken:
-            usual = max(self._limit(self._state.entities[name]) for name in taken)
-            if refusals.crowded_out in taken or self._state.newest - refusals.limit_time > usual * SECOND:
-                refusals.limit = None
+            if state.open:
+                state.resolve(entity, "silence", "recovered")
 
     def look(self) -> None:
         self._look_for_empty_rows()
@@ -74,7 +77,7 @@ class SilenceWatch:
     def _look_for_empty_rows(self) -> None:
         """Rows without values carry their own clock, so `--once` can tell how long that has lasted."""
         state = self._state
-        emptied = {entity: span for entity in state.entities.values() if (span := entity.gaps.empty)}
+        emptied = {entity: span for entity in state.emptied if (span := entity.gaps.empty)}
         if not emptied or state.is_open(None, "silence"):
             return
         lately = max(state.newest, *(last for _, last in emptied.values())) - GONE_SECONDS * SECOND
@@ -88,51 +91,44 @@ class SilenceWatch:
                     return
 
     def _look_for_absence(self) -> None:
-        state = self._state
-        limits = {entity: self._limit(entity) for entity in state.entities.values()}
-        expected = [limit for entity, limit in limits.items() if self._expected(entity)]
-        if expected and (quiet := self._listened - self._heard) > median_low(expected):
-            self._silent(None, quiet)
-        for entity, limit in limits.items() if self._settings.by else ():
-            # Only while others are heard: a source that stops is one incident, not one for each entity.
-            quiet = self._heard - self._each_heard.get(entity.name, 0.0)
-            if quiet <= limit:
-                continue
-            if self._clock.now() - (entity.stored_at or 0) > max(GONE_SECONDS, 2 * limit) * SECOND:
-                state.retire(entity)
-                self._each_heard.pop(entity.name, None)
-            elif self._expected(entity):
-                self._silent(entity, quiet)
+        if (quiet := self._listened - self._heard) > self._shortest:
+            if self._usual is None:
+                limits = [self._limit(one) for one in self._state.entities.values() if self._expected(one)]
+                self._usual = median_low(limits or [inf])
+            if quiet > self._usual:
+                self._silent(None, quiet)
+        # Only while others are heard: a source that stops is one incident, not one for each entity.
+        while self._settings.by and self._looks and self._looks[0][0] < self._heard:
+            name = heappop(self._looks)[1]
+            if (entity := self._state.entities.get(name)) and (wait := self._look_at(entity)) is not None:
+                heappush(self._looks, (self._heard + wait, name))
+            else:
+                del self._each_heard[name]
 
-    def check_health(self, error: str | None, seconds: float) -> None:
-        """`error` has kept the monitor from its rows for `seconds`."""
-        failing = [e for e in self._state.entities.values() if len(e.refit_errors) >= BROKEN_REFITS]
-        refusal = self._state.refusals.limit or self._state.refusals.most_rows(self._once)
-        if not error and not failing and not refusal:
-            self._state.resolve(None, "broken", "recovered")
-        elif not self._state.is_open(None, "broken"):
-            if error and seconds >= BROKEN_SECONDS:
-                self._state.open_incident(None, "broken", self._ago(seconds), error)
-            elif refusal:
-                detail = f"rows are being refused: {refusal}"
-                self._state.open_incident(None, "broken", self._clock.now(), detail)
-            elif failing:
-                whose = f" for {failing[0].name} ({len(failing)} in all)" if failing[0].name else ""
-                detail = f"refits keep failing{whose}: {failing[0].refit_errors[-1]}"
-                self._state.open_incident(None, "broken", self._clock.now(), detail)
+    def _look_at(self, entity: Entity) -> float | None:
+        """Returns the seconds until it may be silent, or None if it has gone."""
+        quiet, limit = self._heard - self._each_heard[entity.name], self._limit(entity)
+        if quiet <= limit:
+            return min(limit - quiet, self._shortest)  # its limit may shrink
+        if self._clock.now() - (entity.stored_at or 0) > max(GONE_SECONDS, 2 * limit) * SECOND:
+            self._state.retire(entity)
+            return None
+        if self._expected(entity):
+            self._silent(entity, quiet)
+        return min(AGAIN_SECONDS, self._shortest)
 
     def _expected(self, entity: Entity) -> bool:
         """A single row does not tell when the next is due."""
         return entity.gaps.live and (entity.stream.seen > 1 or self._settings.silence is not None)
 
     def _limit(self, entity: Entity) -> float:
-        return self._settings.silence.total_seconds() if self._settings.silence else entity.gaps.limit()
+        return silence_limit(entity, self._settings)
 
     def _silent(self, entity: Entity | None, quiet: float) -> None:
         state = self._state
         explained = entity is None and state.refusals.most_rows(self._once)  # that opens its own incident
         if self._settings.alert_on_silence and not explained and not state.is_open(entity, "silence"):
-            empty = any(each.gaps.empty for each in ([entity] if entity else state.entities.values()))
+            empty = entity.gaps.empty if entity else state.emptied
             detail = f"{'rows have had no values' if empty else 'no rows'} for {format_duration(quiet)}"
             state.open_incident(entity, "silence", self._ago(quiet), detail)
 

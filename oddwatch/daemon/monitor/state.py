@@ -7,11 +7,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from oddwatch.clock import SECOND, Clock
+from oddwatch.clock import SECOND
 from oddwatch.config.load import MonitorConfig
 from oddwatch.daemon.monitor.refusals import Refusals
 from oddwatch.daemon.monitor.saving import save_entities
 from oddwatch.daemon.notify.announce import LONG_OVER, Announcer
+from oddwatch.daemon.shared import Shared
 from oddwatch.detect.model import Model
 from oddwatch.detect.packing import OldFormat
 from oddwatch.detect.rows import Incident
@@ -20,22 +21,20 @@ from oddwatch.engine.entity import Entity
 from oddwatch.engine.entity_limit import EntityLimit
 from oddwatch.engine.feedback import Learnt
 from oddwatch.engine.gaps import Gaps
+from oddwatch.engine.refits import Refits
 from oddwatch.plugins import BadRow
 from oddwatch.records import Kind, Reason
-from oddwatch.store.database import Database
 from oddwatch.store.write import incidents, state
 from oddwatch.store.write.rows import insert_bad_rows
 
 
 class MonitorState:
-    def __init__(
-        self, config: MonitorConfig, database: Database, owner: str, clock: Clock, log: logging.Logger
-    ):
+    def __init__(self, config: MonitorConfig, shared: Shared, log: logging.Logger) -> None:
         self._config = config
         self._policy = config.policy
-        self._database = database
-        self._owner = owner
-        self._clock = clock
+        self._database = database = shared.database
+        self._owner = shared.daemon_id
+        self._clock = clock = shared.clock
         self._log = log
         self._queued: list[Callable[[Connection], object]] = []
         self._opening: set[tuple[int | None, Kind]] = set()  # incidents among those
@@ -50,6 +49,13 @@ class MonitorState:
                 found.name: self._restore(found, going.get(found.id, {}))
                 for found in state.load_entities(connection, self.id)
             }
+            self._gone = state.gone_names(connection, self.id)
+        self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
+        self.refits.note(self.entities.values())
+        self.emptied = {entity: None for entity in self.entities.values() if entity.gaps.empty}
+        self.newest = 0  # the time of the latest row with a value,
+        self._newest: Entity | None = None  # and whose it is
+        self.heard([])
         self._commits: int = record.commits
         # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
         self._setup = _setup_digest(config)
@@ -72,20 +78,31 @@ class MonitorState:
     def unsaved(self) -> bool:
         return bool(self._queued or self.changed)
 
-    @property
-    def newest(self) -> int:
-        """The time of the latest row with a value."""
-        return max((entity.gaps.last_time or 0 for entity in self.entities.values()), default=0)
-
     def entity(self, name: str, labels: dict[str, str]) -> Entity:
         """The entity of this name: present, come back, or new."""
         if name not in self.entities:
-            with self._database.read() as connection:
-                known = [self._restore(found, {}) for found in state.load_entities(connection, self.id, name)]
-            self.entities[name] = (
-                known[0] if known else Entity(name, labels, Stream(self._policy, None, None))
-            )
+            if name in self._gone:
+                with self._database.read() as connection:
+                    [found] = state.load_entities(connection, self.id, name)
+                self.entities[name] = self._restore(found, {})
+            else:
+                self.entities[name] = Entity(name, labels, Stream(self._policy, None, None))
         return self.entities[name]
+
+    def heard(self, entities: list[Entity]) -> None:
+        """These have had rows."""
+        self.changed.update(dict.fromkeys(entities))
+        for entity in entities:
+            if entity.gaps.empty:
+                self.emptied[entity] = None
+            elif self.emptied:
+                self.emptied.pop(entity, None)
+        # The search is over all entities only if the one that was newest has gone back in time, or away.
+        holder = self._newest
+        ahead = holder and self.entities.get(holder.name) is holder and _last_time(holder) >= self.newest
+        among = [holder, *entities] if holder and ahead else self.entities.values()
+        self._newest = max(among, key=_last_time, default=None)
+        self.newest = _last_time(self._newest) if self._newest else 0
 
     def is_open(self, entity: Entity | None, kind: Kind) -> bool:
         key = entity.id if entity else None, kind
@@ -133,7 +150,11 @@ class MonitorState:
             self._end(incident_id, "gone", entity.gaps.last_time or 0)
             self.amend(incident_id, end_position=entity.stream.seen)
         del self.entities[entity.name]
+        self._gone.add(entity.name)
         self.changed.pop(entity, None)
+        self.emptied.pop(entity, None)
+        self.refits.forget(entity)
+        self.heard([])
         self.limit.free(entity.name)
         # A stream would go on with its incidents. Without any it is kept, so that no verdict changes.
         gone = [{"entity": entity.id, "gone": True, **({"state": None} if entity.incident_ids else {})}]
@@ -223,6 +244,10 @@ class MonitorState:
         entity.learnt, entity.refit_errors = Learnt(**record.taught), record.refit_errors or []
         entity.latest = record.last_chi2, record.last_p_value
         return entity
+
+
+def _last_time(entity: Entity) -> int:
+    return entity.gaps.last_time or 0
 
 
 def _setup_digest(config: MonitorConfig) -> str:

@@ -149,10 +149,8 @@ def fit_band(
     Also returns the profiles with the spread's, and the deviations of the latest rows.
     """
     level, (levels, doubt, home, state) = fit_level(residuals, units.quantum, training)
-    scaled, residuals, regime, elapsed, times, local = (
-        part[..., training.latest]
-        for part in (scaled, residuals, regime, elapsed, training.times, training.local)
-    )
+    scaled, residuals, elapsed = (part[..., training.latest] for part in (scaled, residuals, elapsed))
+    regime, times, local = (part[..., training.latest] for part in (regime, training.times, training.local))
     width, regimes = scaled.shape[1], baseline.centres.shape[-1]
     setting = Setting.of(profiles, times, local, regime, width)
     usual = baseline.usual(regime, baseline.with_trend(setting.habits, times))

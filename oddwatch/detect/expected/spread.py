@@ -47,7 +47,7 @@ def fit_spread(
 ) -> tuple[Spread, list[tuple[Profile, ...]]]:
     """The spread, and each entity's profile by time of day. The arrays are of the latest rows."""
     floor = np.maximum(tuning.QUANTUM * quantum, 1e-4)
-    by_load = training.purpose.ordered & ~regime.any(axis=-1, keepdims=True)
+    by_load = training.purpose.ordered & (regime.max(axis=-1, keepdims=True) == 0)
     line = _line(robust.some(training.masked(errors)), robust.some(training.masked(expected)), floor, by_load)
     wait = robust.fill(robust.quantiles(robust.some(elapsed), tuning.GAP_SHARE)[0], np.inf)
     factors = np.ones((*errors.shape[:2], regimes), "f4")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.rows import Floats, Ints
+from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.scoring.distance import Distance, fit_distance
 from oddwatch.detect.training import Training
 
@@ -21,7 +21,7 @@ class Relation:
     distance: Distance
     along: Floats  # at some values of the first: those, the median root of the distance, and its spread
 
-    def of_pair(self, cells: Floats) -> tuple[Ints, Ints]:
+    def of_pair(self, cells: Floats | Bools) -> tuple[Ints, Ints]:
         """Indexes the pair's two features in each entity's `cells`."""
         return np.arange(len(cells))[:, None], self.pair[..., 0]
 

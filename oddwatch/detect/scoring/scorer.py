@@ -108,7 +108,7 @@ def fit_scorer(
 
     rows, points = normal.any(axis=1, keepdims=True), _points(evidence, gains, found, relations)
     if not rows.all():
-        points = np.take_along_axis(points, rows.nonzero()[2].reshape(entities, 1, -1), axis=-1)
+        points = np.take_along_axis(points, np.nonzero(rows)[2].reshape(entities, 1, -1), axis=-1)
     distance, held_out = fit_distance(points, tuning.SERIES, select, policy.seed)
     distances = np.full(rows.shape, np.nan)
     distances[rows] = held_out.ravel()

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC
 from hashlib import sha256
-from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
+from oddwatch.clock import to_micros
 from oddwatch.plugins import BadRow, Context, Row, SourceError
-from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.columns import from_cells
 from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Chunk, Place, Table, no_column
 from oddwatch.plugins.formats.delimited import read_delimited
@@ -227,16 +227,25 @@ class Reader:
                 )
             if moments:
                 lines += table.lines
-                parts.append(Columns(moments, values.read(table, semicolons, bad)))
-
-        def place(moments: Sequence[datetime], rows: Sequence[Row]) -> list[datetime]:
-            by, zone = self._context.by, self._context.timezone
-            return clock.place(moments, zone, lambda at: repr([rows[at].values.get(name) for name in by]))
-
+                parts.append((moments, values.read(table, semicolons, bad)))
+        by, zone = self._context.by, self._context.timezone
         if len(parts) == 1 and bad.keys().isdisjoint(lines):
-            return Columns(place(parts[0].times, parts[0]), parts[0].cells)
-        numbered = sorted(zip(lines, chain(*parts), strict=True), key=itemgetter(0))
-        times = place([row.time for _, row in numbered], [row for _, row in numbered])
+            [(moments, cells)] = parts
+            placed = clock.place(
+                moments, zone, lambda at: repr([cells[n][at] if n in cells else None for n in by])
+            )
+            return from_cells(list(map(to_micros, placed)), cells)[0]
+        rows = (
+            Row(moment, {name: column[at] for name, column in cells.items()})
+            for moments, cells in parts
+            for at, moment in enumerate(moments)
+        )
+        numbered = sorted(zip(lines, rows, strict=True), key=itemgetter(0))
+        times = clock.place(
+            [row.time for _, row in numbered],
+            zone,
+            lambda at: repr([numbered[at][1].values.get(n) for n in by]),
+        )
         return [
             Row(at, row.values) for at, (line, row) in zip(times, numbered, strict=True) if line not in bad
         ]

@@ -6,6 +6,7 @@ from datetime import datetime
 from hashlib import sha256
 from itertools import islice
 
+from oddwatch.clock import to_micros
 from oddwatch.plugins import Row
 from oddwatch.plugins.columns import Columns
 
@@ -30,12 +31,14 @@ class Seen:
     @classmethod
     def after(cls, seen: "Seen | None", rows: Sequence[Row], lines: int) -> "Seen | None":
         if rows:
-            times = rows.times if isinstance(rows, Columns) else [row.time for row in rows]
+            times = (
+                rows.times.tolist() if isinstance(rows, Columns) else [to_micros(row.time) for row in rows]
+            )
             top = rows[times.index(max(times))]
             seen = seen or cls(rows[0].time, _digest(rows[0]), top.time, _digest(top))
             if top.time > seen.newest:
                 seen.newest, seen.newest_digest, seen.ties = top.time, _digest(top), 0
-            seen.ties += times.count(seen.newest)
+            seen.ties += times.count(to_micros(seen.newest))
             seen.rows, seen.last_digest = seen.rows + len(rows), _digest(rows[-1])
         if seen:
             seen.lines = lines

@@ -9,6 +9,8 @@ from oddwatch.records import DETECTED
 from oddwatch.store.tables import blame, entities, feedback, incidents, models, rows
 from oddwatch.store.write.outbox import UNTOLD
 
+_ENTITY_NAME = entities.c.name.label("entity_name")
+
 
 def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
     """Changes whenever feedback is given or undone, in whatever order those commit."""
@@ -24,8 +26,9 @@ def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
     its = incidents.c
     return connection.execute(
         select(feedback, its.number, its.first_position, its.end_position, its.reason, its.excused_by)
-        .add_columns(its.kind.label("incident_kind"))
+        .add_columns(its.kind.label("incident_kind"), _ENTITY_NAME)
         .outerjoin_from(feedback, incidents, its.id == feedback.c.incident_id)
+        .outerjoin(entities, entities.c.id == its.entity_id)
         .where(feedback.c.monitor_id == monitor_id, feedback.c.undone_at.is_(None))
         .where(feedback.c.kind != "silence")
         .order_by(feedback.c.id)
@@ -45,7 +48,8 @@ def reach(connection: Connection, feedback_id: int) -> Sequence[Row[Any]]:
 def undecided(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
     """Incidents from verdicts that are open, or whose end has not been announced."""
     ours = incidents.c.monitor_id == monitor_id, incidents.c.kind.in_(DETECTED)
-    return connection.execute(select(incidents).where(*ours, UNTOLD).order_by(incidents.c.id)).all()
+    query = select(incidents, _ENTITY_NAME).join_from(incidents, entities).where(*ours, UNTOLD)
+    return connection.execute(query.order_by(incidents.c.id)).all()
 
 
 def last_number(connection: Connection, entity_id: int, up_to: int | None = None) -> int:
@@ -54,14 +58,17 @@ def last_number(connection: Connection, entity_id: int, up_to: int | None = None
     return connection.scalar(query if up_to is None else query.where(incidents.c.id <= up_to)) or 0
 
 
-def alike(connection: Connection, entity_id: int) -> set[int]:
-    """The numbers of the entity's incidents that were like a judged one, and then passed."""
+def alike(connection: Connection, monitor_id: int) -> dict[int, set[int]]:
+    """By entity, the numbers of the incidents that were like a judged one, and then passed."""
+    its, found = incidents.c, dict[int, set[int]]()
     false_alarms = select(feedback.c.id).where(feedback.c.kind == "false_alarm")  # also those undone
-    like = or_(incidents.c.looks_like.is_not(None), incidents.c.excused_by.in_(false_alarms))
-    passed = like, incidents.c.reason == "recovered"
-    return set(
-        connection.scalars(select(incidents.c.number).where(incidents.c.entity_id == entity_id, *passed))
+    like = or_(its.looks_like.is_not(None), its.excused_by.in_(false_alarms))
+    query = select(its.entity_id, its.number).where(
+        its.monitor_id == monitor_id, like, its.reason == "recovered"
     )
+    for entity_id, number in connection.execute(query):
+        found.setdefault(entity_id, set()).add(number)
+    return found
 
 
 def spans(connection: Connection, entity_id: int) -> dict[int, tuple[int, int | None]]:
@@ -86,13 +93,8 @@ def model_arrays(connection: Connection, model_id: int) -> bytes:
     return bytes(connection.execute(select(models.c.arrays).where(models.c.id == model_id)).scalar_one())
 
 
-def rows_from(connection: Connection, entity_id: int, first: int, end: int) -> Sequence[Row[Any]]:
+def flagged(connection: Connection, entity_id: int, first: int, end: int) -> dict[int, list[str]]:
+    """The features that each row names, by its position in [first, end)."""
     within = rows.c.entity_id == entity_id, rows.c.position >= first, rows.c.position < end
-    return connection.execute(select(rows).where(*within).order_by(rows.c.position)).all()
-
-
-def calm_rows(connection: Connection, entity_id: int, before: int, count: int) -> Sequence[Row[Any]]:
-    """The last rows outside incidents before a position."""
-    calm = rows.c.entity_id == entity_id, rows.c.position < before, rows.c.incident_id.is_(None)
-    query = select(rows).where(*calm).order_by(rows.c.position.desc()).limit(count)
-    return connection.execute(query).all()[::-1]
+    query = select(rows.c.position, rows.c.blamed).where(*within, rows.c.blamed.is_not(None))
+    return dict(connection.execute(query).tuples().all())

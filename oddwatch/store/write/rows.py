@@ -1,4 +1,4 @@
-"""Rows with their verdicts: writing them, and reading them back for a refit."""
+"""Writes rows with their verdicts, and bad rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import Connection, Text, cast, select
+from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
 from oddwatch.clock import SECOND
@@ -31,18 +31,6 @@ class Scored:
     verdicts: Verdicts
     model_id: int | None
     incident_ids: Mapping[int, int]  # by the numbers in `verdicts`
-
-
-@dataclass(frozen=True)
-class StoredRows:
-    """Rows as a refit wants them. `incident` holds numbers, as verdicts do."""
-
-    positions: Sequence[int]
-    times: Sequence[int]
-    features: Sequence[Mapping[str, float]]
-    labels: Sequence[str | None]
-    anomaly: Sequence[bool]
-    incident: Sequence[int]
 
 
 def insert_rows(connection: Connection, stretches: Sequence[Scored], now: int) -> None:
@@ -133,26 +121,3 @@ def insert_bad_rows(
     ]
     if records:
         connection.execute(tables.bad_rows.insert().values(monitor_id=monitor_id, stored_at=now), records)
-
-
-def earliest_from(connection: Connection, entity_id: int, time: int, count: int) -> list[tuple[int, int]]:
-    """Time and position of the `count` earliest rows from `time` on."""
-    row = tables.rows.c
-    query = select(row.time, row.position).where(row.entity_id == entity_id, row.time >= time)
-    return [(t, p) for t, p in connection.execute(query.order_by(row.time, row.position).limit(count))]
-
-
-def load_run(connection: Connection, entity_id: int, first: int, end: int) -> StoredRows | None:
-    """The rows at positions [first, end), as far as they are still stored."""
-    row, incident = tables.rows.c, tables.incidents.c
-    found = connection.execute(
-        select(row.position, row.time, cast(row.features, Text), row.label, row.anomaly, incident.number)
-        .outerjoin_from(tables.rows, tables.incidents, incident.id == row.incident_id)
-        .where(row.entity_id == entity_id, row.position >= first, row.position < end)
-        .order_by(row.position)
-    ).all()
-    if not found:
-        return None
-    positions, times, texts, labels, anomaly, numbers = zip(*found, strict=True)
-    features = [orjson.loads(text) for text in texts]
-    return StoredRows(positions, times, features, labels, anomaly, [number or 0 for number in numbers])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, Table, bindparam, func, select
 
 from oddwatch.store.tables import entities, incidents, models, monitors
 
@@ -53,9 +53,20 @@ def load_entities(connection: Connection, monitor_id: int, name: str | None = No
     )
 
 
-def insert_entity(connection: Connection, monitor_id: int, name: str, labels: Mapping[str, str]) -> int:
-    result = connection.execute(entities.insert(), {"monitor_id": monitor_id, "name": name, "labels": labels})
-    return _new_id(result)
+def gone_names(connection: Connection, monitor_id: int) -> set[str]:
+    return set(
+        connection.scalars(
+            select(entities.c.name).where(entities.c.monitor_id == monitor_id, entities.c.gone)
+        )
+    )
+
+
+def insert_entities(
+    connection: Connection, monitor_id: int, new: Sequence[tuple[str, Mapping[str, str]]]
+) -> Sequence[int]:
+    """Each is a name with its labels. Returns their ids."""
+    records = [{"monitor_id": monitor_id, "name": name, "labels": labels} for name, labels in new]
+    return _insert(connection, entities, records)
 
 
 def update_entities(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:
@@ -64,13 +75,17 @@ def update_entities(connection: Connection, changes: Sequence[Mapping[str, Any]]
         connection.execute(entities.update().where(entities.c.id == bindparam("entity")), changes)
 
 
-def insert_model(connection: Connection, entity_id: int, fit: Fit, now: int) -> int:
-    values = {name: value for name, value in vars(fit).items() if name != "id"}
-    values |= {"entity_id": entity_id, "stored_at": now, "page_at": fit.summary.get("page_at")}
-    result = connection.execute(models.insert(), values)
-    return _new_id(result)
+def insert_models(connection: Connection, fits: Sequence[tuple[int | None, Fit]], now: int) -> None:
+    """Each comes with its entity's id, and is given its own."""
+    records = [
+        {name: value for name, value in vars(fit).items() if name != "id"}
+        | {"entity_id": entity_id, "stored_at": now, "page_at": fit.summary.get("page_at")}
+        for entity_id, fit in fits
+    ]
+    for (_, fit), model_id in zip(fits, _insert(connection, models, records), strict=True):
+        fit.id = model_id
 
 
-def _new_id(result: CursorResult[Any]) -> int:
-    assert result.inserted_primary_key is not None
-    return int(result.inserted_primary_key[0])
+def _insert(connection: Connection, table: Table, records: Sequence[Mapping[str, Any]]) -> Sequence[int]:
+    statement = table.insert().returning(table.c.id, sort_by_parameter_order=True)
+    return connection.scalars(statement, records).all() if records else []

@@ -1,0 +1,186 @@
+"""The queue of refits that are due, and those that are under way."""
+
+import logging
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from oddwatch.clock import Clock, format_duration
+from oddwatch.detect.fit import Job
+from oddwatch.detect.model import Model
+from oddwatch.detect.policy import Policy
+from oddwatch.detect.stream import adopt
+from oddwatch.engine.entity import Entity, Refit
+from oddwatch.engine.join import join_rows
+from oddwatch.engine.pool import Outcome, Pool
+from oddwatch.engine.window import Windows
+
+# A task is gathered and adopted between batches, so these also bound how long a batch may have to wait.
+TASK_ENTITIES, TASK_CELLS = 128, 200_000
+BROKEN_REFITS = 3  # failures in a row
+
+
+class Abandoned(Exception):
+    """The daemon is closing down in mid-batch. Nothing of the batch is stored or acknowledged."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Refits that run together."""
+
+    future: Future[list[Outcome]]
+    began: float
+    refits: list[tuple[Entity, Refit]]  # one for each outcome,
+    unfit: list[tuple[Entity, Refit, str]]  # and those that had no window, with the reason
+
+
+class Refits:
+    def __init__(
+        self,
+        policy: Policy,
+        pool: Pool,
+        log: logging.Logger,
+        clock: Clock,
+        read: Callable[[], AbstractContextManager[Connection | None]] = nullcontext,
+    ) -> None:
+        """`read` connects to the store, if there is one."""
+        self._policy, self._pool, self._log, self._clock, self._read = policy, pool, log, clock, read
+        self._windows = Windows()
+        self._first = OrderedDict[Entity, None]()  # those without a model, in the order that they fell due
+        self._due = OrderedDict[Entity, None]()  # the others
+        self._running: list[Task] = []
+        self.failing: dict[Entity, None] = {}
+
+    def note(self, entities: Iterable[Entity]) -> None:
+        """These have changed. Queue those that are due."""
+        for entity in entities:
+            if entity.refit is None and entity.refit_due:
+                (self._due if entity.stream.model else self._first)[entity] = None
+            if len(entity.refit_errors) >= BROKEN_REFITS:
+                self.failing[entity] = None
+
+    def forget(self, entity: Entity) -> None:
+        entity.refit = None
+        self._windows.forget(entity)
+        for queue in (self._first, self._due, self.failing):
+            queue.pop(entity, None)
+
+    def begin_next(self) -> Task | None:
+        """Start the refits that have waited longest, if the pool has room."""
+        if len(self._running) >= self._pool.width or not (self._first or self._due):
+            return None
+        return self._begin(self._queued())
+
+    def finish_next(self) -> list[Entity]:
+        """Adopt the models of one task that is over. Returns its entities."""
+        return next((self._finish(task) for task in self._running if self._over(task)), [])
+
+    def wait_for(self, entities: list[Entity]) -> None:
+        """Refit these now, or see their refits under way to the end."""
+        if not entities:
+            return
+        begun = {entity for entity in entities if entity.refit is not None}
+        tasks = deque(t for t in self._running if any(one[0] in begun for one in (*t.refits, *t.unfit)))
+        fresh = iter([entity for entity in entities if entity.refit is None])
+        while True:
+            while len(tasks) < self._pool.width and (task := self._begin(fresh)):
+                tasks.append(task)
+            if not tasks:
+                return
+            while not (self._over(tasks[0]) or self._pool.closed):
+                wait([tasks[0].future], timeout=0.5)
+            self._finish(tasks.popleft(), set(entities))
+
+    @property
+    def relearning(self) -> list[Entity]:
+        """Those that wait to take in feedback."""
+        return [entity for entity in self._due if entity.relearning]
+
+    def _queued(self) -> Iterator[Entity]:
+        for queue in (self._first, self._due):
+            while queue:
+                entity, _ = queue.popitem(last=False)
+                if entity.refit is None and entity.refit_due:
+                    yield entity
+
+    def _begin(self, entities: Iterator[Entity]) -> Task | None:
+        """Takes as many entities as make a task."""
+        jobs, refits, unfit, cells = [], [], [], 0
+        with self._read() as connection:
+            for entity in entities:
+                self._first.pop(entity, None)
+                self._due.pop(entity, None)
+                feedback, model = entity.feedback, entity.stream.model
+                entity.refit = refit = Refit(feedback.learnt(entity.learnt, entity.stream.seen))
+                try:
+                    window = self._windows.gather(entity, connection)
+                    window, left_out = feedback.shape(
+                        window, refit.learnt, self._policy.counters, entity.just_recovered
+                    )
+                except ValueError as error:
+                    unfit.append((entity, refit, str(error)))
+                    continue
+                refit.recent.append(left_out)
+                jobs.append(Job(window, model.origin if model else None))
+                refits.append((entity, refit))
+                cells += window.rows.values.size
+                # One whose refit has failed may kill the process again, so no more are added.
+                if len(jobs) == TASK_ENTITIES or cells >= TASK_CELLS or entity.refit_errors:
+                    break
+        if not jobs and not unfit:
+            return None
+        future = (self._pool if jobs else Pool()).submit(self._policy, jobs)
+        self._running.append(Task(future, self._clock.ticks(), refits, unfit))
+        return self._running[-1]
+
+    def _over(self, task: Task) -> bool:
+        # The pool ends an overlong task itself. This is for a pool that has stopped answering.
+        return task.future.done() or self._clock.ticks() - task.began > 2 * self._pool.seconds
+
+    def _outcomes(self, task: Task) -> list[Outcome]:
+        try:
+            return task.future.result(timeout=0)
+        except Exception as error:
+            task.future.cancel()
+            slow = isinstance(error, TimeoutError)
+            why = f"it took over {format_duration(self._pool.seconds)}" if slow else str(error) or repr(error)
+            return [why] * len(task.refits)
+
+    def _finish(self, task: Task, only: set[Entity] | None = None) -> list[Entity]:
+        """Adopt the new models. Where a refit failed, the old one stays.
+
+        With `only`, the task's other entities are left for later, since they are not about to be stored.
+        """
+        if self._pool.closed:
+            raise Abandoned
+        outcomes = [(*own, outcome) for own, outcome in zip(task.refits, self._outcomes(task), strict=True)]
+        # Feedback may have dropped an entity's refit meanwhile.
+        waiting = [one for one in (*outcomes, *task.unfit) if one[0].refit is one[1]]
+        ready = [one for one in waiting if only is None or one[0] in only]
+        if len(ready) == len(waiting):
+            self._running.remove(task)
+        streams, models, recent = [], [], []
+        for entity, refit, outcome in ready:
+            entity.refit, entity.lost_model = None, False
+            entity.learnt = refit.learnt  # also if it failed: the next refit takes the same feedback
+            if isinstance(outcome, str):
+                self._fail(entity, outcome)
+                continue
+            streams.append(entity.stream)
+            models.append(Model.from_bytes(outcome.arrays))  # the very model that a restart would load
+            recent.append(join_rows(refit.recent))
+            entity.fits.append(outcome)
+            entity.refit_errors = []
+            self.failing.pop(entity, None)
+        adopt(streams, models, recent)
+        self.note(entities := [entity for entity, _, _ in ready])
+        return entities
+
+    def _fail(self, entity: Entity, why: str) -> None:
+        self._log.warning("%s", f"refit failed{entity.name and f' for {entity.name}'}: {why}")
+        entity.refit_errors = [*entity.refit_errors[-9:], why]
+        entity.stream.refit_failed()
