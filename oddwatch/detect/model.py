@@ -14,7 +14,7 @@ from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools, Floats, Ints, Lasting
 from oddwatch.detect.scoring.scorer import Scorer
-from oddwatch.detect.stacking import Record, record_size, shared
+from oddwatch.detect.stacking import Record, interned, record_size
 
 FORMAT = 2
 
@@ -114,7 +114,9 @@ class Model:
             values = np.frombuffer(read(4 * len(features) * cycle.slots * (1 + cycle.weekend)), "<f4")
             return Profile(cycle, np.array(features), values.reshape(len(features), -1))
 
-        parameters, carry = (Record(shared(layout), read(record_size(layout))) for layout in outline.layouts)
+        parameters, carry = (
+            Record(interned(layout), read(record_size(layout))) for layout in outline.layouts
+        )
         profiles = Profiles(*(tuple(profile(*one) for one in kind) for kind in outline.profiles))
-        names = shared(outline.names)
+        names = interned(outline.names)
         return cls(names, outline.origin, outline.limit, outline.page_at, parameters, carry, profiles)

@@ -53,7 +53,7 @@ def split(tree: object, layout: str | None = None) -> list[Record]:
     table = np.zeros(max(map(len, arrays.values())), _dtype(layout))
     for path, array in arrays.items():
         table[path] = array
-    data, size, layout = table.tobytes(), table.itemsize, shared(layout)
+    data, size, layout = table.tobytes(), table.itemsize, interned(layout)
     return [Record(layout, data[start : start + size]) for start in range(0, len(data), size)]
 
 
@@ -70,7 +70,7 @@ def record_size(layout: str) -> int:
 
 
 @lru_cache(1024)
-def shared(value: T) -> T:
+def interned(value: T) -> T:
     """An equal value that is already in memory, so that a fleet keeps one copy of it."""
     return value
 

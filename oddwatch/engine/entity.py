@@ -49,6 +49,7 @@ class Entity:
     described: tuple[Incident, ...] = ()  # its open incidents, as they were last stored
     lost_model: bool = False  # its stored model cannot be used, and no refit has been tried since
     stored_at: int | None = None  # when its last row was
+    stored_names: tuple[str, ...] | None = None  # of that row's cells
     latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
     gaps: Gaps = field(default_factory=Gaps)
     stretches: list[Stretch] = field(default_factory=list)

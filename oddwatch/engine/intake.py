@@ -13,7 +13,7 @@ import numpy as np
 from oddwatch.clock import to_micros
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.rows import Ints, Rows
-from oddwatch.detect.stacking import shared
+from oddwatch.detect.stacking import interned
 from oddwatch.engine.join import MAX_FEATURES, join_rows
 from oddwatch.plugins import BadRow, Row
 from oddwatch.plugins.columns import Columns, from_cells
@@ -71,7 +71,7 @@ def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit) -> Int
         for owner, own, order in _by_owner(block, owners[block.order]):
             parts[owner].append((own, order))
     for (name, labels), found in zip(entities, parts, strict=True):
-        if len(found) > 1:
+        if len(found) > 1 or (found and len(found[0][0].names) > MAX_FEATURES):
             order = np.concatenate([order for _, order in found])
             found = [(join_rows([own for own, _ in found], order), np.sort(order))]
         if found:
@@ -122,7 +122,7 @@ def _block(
         if name not in unwatched and len(unused) < MAX_FEATURES and any(cell is not None for cell in column):
             unused.add(storable(str(name)[:MAX_NAME]))
 
-    names = shared(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
+    names = interned(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
     # An infinite value is a ratio with nothing below the line, and counts as an empty cell.
     values = np.where(filled, table.values, np.nan).take(np.array([places[n] for n in names], int), axis=1)
     labels = np.full(len(table), None)
@@ -148,26 +148,29 @@ def _assign(
         return [(entity_name({}), {})], owners
     names: dict[tuple[str | None, ...], str] = {}
     every = [
-        (index, time, key, block.rows.names)
+        (index, time, key, row, block.rows)
         for block in blocks
-        for index, time, key in zip(
-            block.order.tolist(),
-            block.rows.times.tolist(),
-            block.keys or [()] * len(block.order),
-            strict=True,
+        for row, (index, time, key) in enumerate(
+            zip(
+                block.order.tolist(),
+                block.rows.times.tolist(),
+                block.keys or [()] * len(block.order),
+                strict=True,
+            )
         )
         if index not in refused
     ]
     found = [-1] * count
-    for index, time, key, features in sorted(every) if len(blocks) > 1 else every:
+    for index, time, key, row, rows in sorted(every) if len(blocks) > 1 else every:
         if (name := names.get(key)) is None:
             labels = {column: storable(value or "") for column, value in zip(settings.by, key, strict=True)}
             names[key] = name = entity_name(labels)
             entities.setdefault(name, (len(entities), labels, set()))
         number, _, known = entities[name]
+        features = {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} if wide else known
         if len(name) > MAX_NAME:
             refused[index] = PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
-        elif wide and len(known) + sum(feature not in known for feature in features) > MAX_FEATURES:
+        elif wide and len(known) + len(features - known) > MAX_FEATURES:
             why = f"an entity has {MAX_FEATURES} features at most; split it with `by`, or `ignore` some"
             refused[index] = PastLimit(why)
         elif key and not admit(name, time):

@@ -143,8 +143,17 @@ rows = Table(
     Column("incident_id", BigInteger),
     Column("blamed", _Json),
     Column("label", Text),
-    Column("features", _Json, nullable=False),
+    Column("cells", _Json, nullable=False),  # an array of its values, with null for an empty cell
     Index(None, "entity_id", "time", "position"),
+)
+
+# What the cells of an entity's rows are called, from a position on until the next such line.
+feature_names = Table(
+    "feature_names",
+    metadata,
+    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("first_position", BigInteger, primary_key=True, autoincrement=False),
+    Column("names", _Json, nullable=False),
 )
 
 # The oddest row in each stretch of time, at several widths, so that a long timeline is quick.

@@ -21,8 +21,10 @@ def save_entities(connection: Connection, monitor_id: int, entities: Sequence[En
     state.insert_models(connection, [(entity.id, fit) for entity in entities for fit in entity.fits], now)
     for entity, stretch, change in changes_in_order(entities):
         _save_change(connection, monitor_id, entity, stretch, change, now)
-    insert_rows(connection, [_scored(entity, s) for entity in entities for s in entity.stretches], now)
-    for entity in entities:
+    names = {entity.id or 0: entity.stored_names for entity in entities}
+    insert_rows(connection, [_scored(entity, s) for entity in entities for s in entity.stretches], names, now)
+    for entity, stored_names in zip(entities, names.values(), strict=True):
+        entity.stored_names = stored_names
         _settle(connection, entity, now)
     state.update_entities(connection, [_columns(entity) for entity in entities])
 
@@ -86,7 +88,7 @@ def _settle(connection: Connection, entity: Entity, now: int) -> None:
 def _columns(entity: Entity) -> dict[str, Any]:
     stream = entity.stream
     return {
-        "entity": entity.id,
+        "id": entity.id,
         "gone": False,
         "row_count": stream.seen,
         "model_id": entity.model_id,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -16,6 +17,7 @@ from oddwatch.daemon.shared import Shared
 from oddwatch.detect.model import Model
 from oddwatch.detect.packing import OldFormat
 from oddwatch.detect.rows import Incident
+from oddwatch.detect.stacking import interned
 from oddwatch.detect.stream import Stream
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.entity_limit import EntityLimit
@@ -157,8 +159,9 @@ class MonitorState:
         self.heard([])
         self.limit.free(entity.name)
         # A stream would go on with its incidents. Without any it is kept, so that no verdict changes.
-        gone = [{"entity": entity.id, "gone": True, **({"state": None} if entity.incident_ids else {})}]
-        self._queued.append(lambda connection: state.update_entities(connection, gone))
+        self._queued.append(
+            partial(state.retire_entity, entity_id=entity.id, forget_state=bool(entity.incident_ids))
+        )
 
     def departed(self) -> list[Entity]:
         """Those that have lost their places, and those that the backlog left in mid-incident long ago."""
@@ -242,6 +245,7 @@ class MonitorState:
         entity.incident_ids = {incident.number: incident_id for incident_id, incident in going.items()}
         entity.gaps, entity.stored_at = Gaps(**record.rhythm), record.stored_at
         entity.learnt, entity.refit_errors = Learnt(**record.taught), record.refit_errors or []
+        entity.stored_names = None if record.names is None else interned(tuple(record.names))
         entity.latest = record.last_chi2, record.last_p_value
         return entity
 

@@ -7,7 +7,17 @@ import numpy as np
 from sqlalchemy import Column, ColumnElement, Connection, exists, func, or_, select
 
 from oddwatch.store.database import Database
-from oddwatch.store.tables import bad_rows, entities, feedback, incidents, models, outbox, peaks, rows
+from oddwatch.store.tables import (
+    bad_rows,
+    entities,
+    feature_names,
+    feedback,
+    incidents,
+    models,
+    outbox,
+    peaks,
+    rows,
+)
 from oddwatch.store.write.incidents import IN_LIST, chunks
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
@@ -52,6 +62,7 @@ def prune_rows(database: Database, entity_id: int, end: int) -> Iterator[None]:
                 for run in runs:
                     between = row.position.between(run[0].position, run[-1].position)
                     connection.execute(rows.delete().where(row.entity_id == entity_id, between))
+                _prune_names(connection, entity_id, start, found[-1].position)
                 _prune_peaks(connection, entity_id, [gone.time for run in runs for gone in run])
         start = found[-1].position + 1 if len(found) == STEP_ROWS else end
         yield
@@ -81,6 +92,18 @@ def _unwanted(found: Sequence[Any], kept: Iterator[tuple[int, int]]) -> list[Seq
         goes[slice(*np.searchsorted(positions, [low, high]))] = False
     edges = np.flatnonzero(np.diff(goes, prepend=False, append=False))
     return [found[start:end] for start, end in edges.reshape(-1, 2)]
+
+
+def _prune_names(connection: Connection, entity_id: int, low: int, high: int) -> None:
+    """Feature names go with their last row. The latest stay, since further rows may use them."""
+    own, other = feature_names.c, feature_names.alias().c
+    following = select(func.min(other.first_position)).where(
+        other.entity_id == entity_id, other.first_position > own.first_position
+    )
+    end = following.correlate(feature_names).scalar_subquery()
+    left = exists().where(rows.c.entity_id == entity_id, rows.c.position.between(own.first_position, end - 1))
+    nearby = own.entity_id == entity_id, own.first_position <= high, end > low
+    connection.execute(feature_names.delete().where(*nearby, ~left.correlate(feature_names)))
 
 
 def _prune_peaks(connection: Connection, entity_id: int, times: Sequence[int]) -> None:

@@ -1,17 +1,19 @@
 """Reads an entity's rows back as arrays, for refits and for feedback."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import orjson
-from sqlalchemy import Connection, Select, Text, bindparam, cast, select
+from sqlalchemy import Connection, Select, Text, bindparam, cast, func, select
 
 from oddwatch.detect.rows import Ints, Rows, Window
-from oddwatch.store.tables import incidents, rows
+from oddwatch.store.tables import feature_names, incidents, rows
 
 _ITS = rows.c.entity_id == bindparam("entity")
 _WINDOW = (
-    select(*rows.c["position", "time", "label", "anomaly"], incidents.c.number, cast(rows.c.features, Text))
+    select(*rows.c["position", "time", "label", "anomaly"], incidents.c.number, cast(rows.c.cells, Text))
     .outerjoin_from(rows, incidents, incidents.c.id == rows.c.incident_id)
     .where(_ITS)
 )
@@ -19,6 +21,13 @@ _RUN = _WINDOW.where(rows.c.position >= bindparam("first"), rows.c.position < bi
 _SCATTERED = _WINDOW.where(rows.c.position.in_(bindparam("positions", expanding=True)))
 _CALM = _WINDOW.where(rows.c.position < bindparam("end"), rows.c.incident_id.is_(None))
 _EARLIEST = select(rows.c.time, rows.c.position).where(_ITS, rows.c.time >= bindparam("time"))
+_FIRST, _ITS_NAMES = feature_names.c.first_position, feature_names.c.entity_id == bindparam("entity")
+_IN_FORCE = select(func.max(_FIRST)).where(_ITS_NAMES, bindparam("first") >= _FIRST).correlate(None)
+_NAMES = (
+    select(_FIRST, feature_names.c.names)
+    .where(_ITS_NAMES, _FIRST.between(_IN_FORCE.scalar_subquery(), bindparam("last")))
+    .order_by(_FIRST)
+)
 
 
 def earliest_from(connection: Connection, entity_id: int, time: int, count: int) -> list[tuple[int, int]]:
@@ -29,7 +38,7 @@ def earliest_from(connection: Connection, entity_id: int, time: int, count: int)
 
 def between(connection: Connection, entity_id: int, first: int, end: int) -> list[Window]:
     """The rows at positions [first, end), as far as they are still stored."""
-    return _parts(connection, _RUN.order_by(rows.c.position), entity=entity_id, first=first, end=end)
+    return _parts(connection, _RUN, entity=entity_id, first=first, end=end)
 
 
 def at_positions(connection: Connection, entity_id: int, positions: Ints) -> list[Window]:
@@ -38,25 +47,31 @@ def at_positions(connection: Connection, entity_id: int, positions: Ints) -> lis
     parts = between(connection, entity_id, int(positions[scattered]), int(positions[-1]) + 1)
     if not scattered:
         return parts
-    query = _SCATTERED.order_by(rows.c.position)
-    return _parts(connection, query, entity=entity_id, positions=positions[:scattered].tolist()) + parts
+    return scattered_rows(connection, entity_id, positions[:scattered].tolist()) + parts
+
+
+def scattered_rows(connection: Connection, entity_id: int, positions: Sequence[int]) -> list[Window]:
+    return _parts(connection, _SCATTERED, entity=entity_id, positions=positions)
 
 
 def calm_before(connection: Connection, entity_id: int, end: int, count: int) -> list[Window]:
     """The last rows outside incidents before a position."""
-    query = _CALM.order_by(rows.c.position.desc()).limit(count)
-    return [part[::-1] for part in _parts(connection, query, entity=entity_id, end=end)]
+    return _parts(connection, _CALM.order_by(rows.c.position.desc()).limit(count), entity=entity_id, end=end)
 
 
 def _parts(connection: Connection, query: Select[Any], **values: Any) -> list[Window]:
     """A part for each set of feature names."""
-    alike: dict[tuple[str, ...], list[Any]] = {}
-    for record in connection.execute(query, values):
-        features = orjson.loads(record[-1])
-        alike.setdefault(tuple(features), []).append((*record[:-1], list(features.values())))
-    parts = []
-    for names, records in alike.items():
-        positions, times, labels, anomaly, numbers, cells = zip(*records, strict=True)
-        own = Rows(np.array(times), names, np.array(cells, float), np.array(labels, object))
-        parts.append(Window(own, np.array(positions), np.array(anomaly), np.array([n or 0 for n in numbers])))
+    if not (found := sorted(map(tuple, connection.execute(query, values)))):
+        return []
+    positions, times, labels, anomaly, numbers, cells = zip(*found, strict=True)
+    span = {"entity": values["entity"], "first": positions[0], "last": positions[-1]}
+    firsts, name_sets = zip(*connection.execute(_NAMES, span), strict=True)
+    edges, parts = [*np.searchsorted(positions, firsts).tolist(), len(found)], []
+    for names, (start, end) in zip(name_sets, pairwise(edges), strict=True):
+        if start < end:
+            own = slice(start, end)
+            matrix = np.array(orjson.loads(f"[{','.join(cells[own])}]"), float)
+            part = Rows(np.array(times[own]), tuple(names), matrix, np.array(labels[own], object))
+            incident = np.array([number or 0 for number in numbers[own]])
+            parts.append(Window(part, np.array(positions[own]), np.array(anomaly[own]), incident))
     return parts

@@ -186,7 +186,6 @@ def _points(connection: Connection, entity_id: int, times: list[int], features: 
         return []
     query = (
         select(*rows.c["time", "position", "chi2", "anomaly", "incident_id", "model_id"], models.c.chi2_limit)
-        .add_columns(*([rows.c.features] if features else []))
         .outerjoin_from(rows, models, models.c.id == rows.c.model_id)
         .where(rows.c.entity_id == entity_id, rows.c.time.in_(ids(times)), rows.c.chi2.is_not(None))
     )
@@ -218,15 +217,20 @@ def _values(
         models.c.id.in_(ids({row.model_id or 0 for row in found}))
     )
     counters = {name for names in connection.scalars(declared) for name in names or ()} & set(features)
-    before = select(*rows.c["position", "time", "features"]).where(
-        rows.c.entity_id == entity_id, rows.c.position.in_(ids(row.position - 1 for row in found))
-    )
-    earlier = {row.position + 1: row for row in connection.execute(before)} if counters else {}
+    from oddwatch.store.read.rows import scattered_rows  # it brings numpy
+
+    wanted = {row.position - back for row in found for back in range(1 + bool(counters))}
+    read: dict[int, tuple[int, dict[str, float]]] = {}  # each row's time and values
+    for part in scattered_rows(connection, entity_id, list(wanted)):
+        lines = part.positions.tolist(), part.rows.times.tolist(), part.rows.columns(features).tolist()
+        for position, time, cells in zip(*lines, strict=True):
+            read[position] = time, {name: v for name, v in zip(features, cells, strict=True) if v == v}
     values = []
     for row in found:
-        own = {name: row.features[name] for name in features if name in row.features and name not in counters}
-        if last := earlier.get(row.position):
-            own |= _rates(counters, last.features, row.features, (row.time - last.time) / SECOND)
+        cells = read[row.position][1] if row.position in read else {}
+        own = {name: value for name, value in cells.items() if name not in counters}
+        if counters and (last := read.get(row.position - 1)):
+            own |= _rates(counters, last[1], cells, (row.time - last[0]) / SECOND)
         values.append(own)
     return values
 

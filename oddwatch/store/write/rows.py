@@ -1,28 +1,27 @@
 """Writes rows with their verdicts, and bad rows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, repeat
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import orjson
 from sqlalchemy import Connection
-from sqlalchemy.dialects import postgresql, sqlite
 
 from oddwatch.clock import SECOND
-from oddwatch.detect.rows import Rows, Verdicts
+from oddwatch.detect.rows import Floats, Ints, Rows, Verdicts
+from oddwatch.detect.stacking import alike
 from oddwatch.store import tables
 from oddwatch.store.database import storable, to_json
+from oddwatch.store.write import bulk
 
 PEAK_WIDTHS = tuple(seconds * SECOND for seconds in (2**10, 2**14, 2**18))
 BAD_ROW_CHARACTERS = 65_536
 
-_COLUMNS = ", ".join(f'"{column.name}"' for column in tables.rows.columns)
+Names = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Scored:
+class Scored(NamedTuple):
     """Consecutive rows of one entity, scored by one model."""
 
     entity_id: int
@@ -33,83 +32,103 @@ class Scored:
     incident_ids: Mapping[int, int]  # by the numbers in `verdicts`
 
 
-def insert_rows(connection: Connection, stretches: Sequence[Scored], now: int) -> None:
+def names_for(names: Names, before: Names | None) -> Names:
+    """The names to store cells under. Those `before` are kept, or added to, while few cells stay empty."""
+    if before is None or names == before:
+        return names
+    both = tuple(sorted({*names, *before}))
+    return both if len(both) <= 2 * len(names) + 8 else names
+
+
+def insert_rows(
+    connection: Connection, stretches: Sequence[Scored], names: dict[int, Names | None], now: int
+) -> None:
+    """`names` holds what each entity's latest row is stored under, and is kept up to date."""
     if not stretches:
         return
-    # Straight to the driver: building SQLAlchemy's parameters would cost more than the insert.
-    cursor: Any = connection.connection.cursor()
-    records = (record for stretch in stretches for record in _records(stretch, now))
-    if connection.dialect.name == "sqlite":
-        marks = ", ".join("?" * len(tables.rows.columns))
-        cursor.executemany(f"INSERT INTO rows ({_COLUMNS}) VALUES ({marks})", records)
-    else:
-        with cursor.copy(f"COPY rows ({_COLUMNS}) FROM STDIN") as copy:
-            for record in records:
-                copy.write_row(record)
-    _raise_peaks(connection, stretches)
-
-
-def _records(stretch: Scored, now: int) -> Iterator[tuple[Any, ...]]:
-    rows, verdicts = stretch.rows, stretch.verdicts
-    blamed: list[str | None] = [None] * len(rows)
-    for row, names in verdicts.features.items():
-        blamed[row] = to_json(names)
-    return zip(
-        repeat(stretch.entity_id),
-        range(stretch.position, stretch.position + len(rows)),
-        rows.times.tolist(),
-        repeat(now),
-        repeat(stretch.model_id),
-        _nullable(verdicts.chi2.tolist()),
-        _nullable(verdicts.p_value.tolist()),
-        verdicts.anomaly.tolist(),
-        map(stretch.incident_ids.get, verdicts.incident.tolist()),
-        blamed,
-        rows.labels.tolist(),
-        _features(rows),
+    counts = [len(stretch.verdicts.chi2) for stretch in stretches]
+    entity = np.repeat([stretch.entity_id for stretch in stretches], counts)
+    starts = np.cumsum(counts) - counts
+    position = np.repeat([stretch.position for stretch in stretches] - starts, counts) + np.arange(
+        len(entity)
     )
+    time = np.concatenate([stretch.rows.times for stretch in stretches])
+    chi2, p_value, anomaly, numbers = (
+        np.concatenate([getattr(stretch.verdicts, name) for stretch in stretches])
+        for name in ("chi2", "p_value", "anomaly", "incident")
+    )
+    incidents, blamed = list[int | None]([None] * len(entity)), list[str | None]([None] * len(entity))
+    within = np.flatnonzero(numbers)
+    for row, which in zip(within.tolist(), (starts.searchsorted(within, "right") - 1).tolist(), strict=True):
+        incidents[row] = stretches[which].incident_ids.get(int(numbers[row]))
+    for start, stretch in zip(starts.tolist(), stretches, strict=True):
+        for row, features in stretch.verdicts.features.items():
+            blamed[start + row] = to_json(features)
+    columns: dict[str, Iterable[object]] = {
+        "entity_id": entity.tolist(),
+        "position": position.tolist(),
+        "time": time.tolist(),
+        "stored_at": repeat(now),
+        "model_id": chain.from_iterable(map(repeat, [stretch.model_id for stretch in stretches], counts)),
+        "chi2": _nullable(chi2),
+        "p_value": _nullable(p_value),
+        "anomaly": anomaly.astype(int).tolist(),
+        "incident_id": incidents,
+        "blamed": blamed,
+        "label": np.concatenate([stretch.rows.labels for stretch in stretches]).tolist(),
+        "cells": _cells(connection, stretches, names),
+    }
+    bulk.insert(connection, tables.rows, columns)
+    _raise_peaks(connection, entity, time, chi2)
 
 
-def _features(rows: Rows) -> list[str]:
-    """Each row as a JSON object, without its empty cells."""
-    if len(rows) == 1 or not rows.names or np.isnan(rows.values).any():
-        pairs = (zip(rows.names, values, strict=True) for values in rows.values.tolist())
-        return [orjson.dumps({name: cell for name, cell in row if cell == cell}).decode() for row in pairs]
-    # All numbers are spelled in one call, and the names set between them.
-    numbers = orjson.dumps(rows.values.ravel(), option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].split(",")
-    first, *rest = (orjson.dumps(name).decode() for name in rows.names)
-    parts = [f"}}\n{{{first}:", "", *chain(*((f",{name}:", "") for name in rest))] * len(rows)
-    parts[1::2] = numbers
-    return ("".join(parts) + "}").split("\n")[1:]
+def _cells(
+    connection: Connection, stretches: Sequence[Scored], names: dict[int, Names | None]
+) -> Iterable[str]:
+    """Each row as a JSON array. It stores the names that are new."""
+    matrices, new = [], []
+    for stretch in stretches:
+        before = names.get(stretch.entity_id)
+        if (own := names_for(stretch.rows.names, before)) != before:
+            names[stretch.entity_id] = own
+            new.append({"entity_id": stretch.entity_id, "first_position": stretch.position, "names": own})
+        matrices.append(stretch.rows.columns(own))
+    if new:
+        connection.execute(tables.feature_names.insert(), new)
+    texts: list[list[str]] = [[]] * len(stretches)
+    for same in alike(matrix.shape[1] for matrix in matrices):
+        joined = np.ascontiguousarray(np.concatenate([matrices[i] for i in same]))
+        text = orjson.dumps(joined, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].replace(b"],", b"]\n")
+        lines, start = text.decode().split("\n") if joined.size else ["[]"] * len(joined), 0
+        for i in same:
+            texts[i] = lines[start : (start := start + len(matrices[i]))]
+    return chain.from_iterable(texts)
 
 
-def _nullable(values: list[float]) -> list[float | None]:
-    return [value if value == value else None for value in values]
+def _nullable(values: Floats) -> list[float | None]:
+    found: list[float | None] = np.where(np.isnan(values), np.array(None), values).tolist()
+    return found
 
 
-def _raise_peaks(connection: Connection, stretches: Sequence[Scored]) -> None:
-    entity = np.repeat([s.entity_id for s in stretches], [len(s.rows) for s in stretches])
-    time = np.concatenate([s.rows.times for s in stretches])
-    chi2 = np.concatenate([s.verdicts.chi2 for s in stretches])
-    kept = np.flatnonzero(~np.isnan(chi2))
+def _raise_peaks(connection: Connection, entity: Ints, time: Ints, chi2: Floats) -> None:
+    kept, levels = np.flatnonzero(~np.isnan(chi2)), []
     if not len(kept):
         return
-    peaks = []
     for width in PEAK_WIDTHS:  # each is a multiple of the last, so its peaks are among the last's
         kept = kept[np.lexsort((-chi2[kept], time[kept] // width, entity[kept]))]
         starts = (np.diff(entity[kept]) != 0) | (np.diff(time[kept] // width) != 0)
-        kept = kept[np.concatenate([[True], starts])]
-        peaks += [
-            {"entity_id": e, "width": width, "bucket": t // width, "time": t, "chi2": c}
-            for e, t, c in zip(entity[kept].tolist(), time[kept].tolist(), chi2[kept].tolist(), strict=True)
-        ]
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(tables.peaks)
-    upsert = insert.on_conflict_do_update(
-        index_elements=tables.peaks.primary_key,
-        set_={"time": insert.excluded.time, "chi2": insert.excluded.chi2},
-        where=insert.excluded.chi2 > tables.peaks.c.chi2,
+        levels.append(kept := kept[np.concatenate([[True], starts])])
+    kept, widths = np.concatenate(levels), np.repeat(PEAK_WIDTHS, list(map(len, levels)))
+    at = np.argsort(entity[kept], kind="stable")  # in the order of the table's pages
+    kept, widths = kept[at], widths[at]
+    columns = entity[kept], widths, time[kept] // widths, time[kept], chi2[kept]
+    bulk.upsert(
+        connection,
+        tables.peaks,
+        {column.name: values.tolist() for column, values in zip(tables.peaks.c, columns, strict=True)},
+        "(entity_id, width, bucket) DO UPDATE SET time = excluded.time, chi2 = excluded.chi2"
+        " WHERE excluded.chi2 > peaks.chi2",
     )
-    connection.execute(upsert, peaks)
 
 
 def insert_bad_rows(

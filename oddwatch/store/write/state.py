@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, bindparam, func, select
+from sqlalchemy import Connection, Row, Table, func, select
 
-from oddwatch.store.tables import entities, incidents, models, monitors
+from oddwatch.store.database import to_json
+from oddwatch.store.tables import entities, feature_names, incidents, models, monitors
+from oddwatch.store.write import bulk
 
 
 class Fenced(Exception):
@@ -43,8 +45,10 @@ def load_entities(connection: Connection, monitor_id: int, name: str | None = No
     numbered = select(func.coalesce(func.max(incidents.c.number), 0)).where(
         incidents.c.entity_id == entities.c.id
     )
+    latest = select(feature_names.c.names).where(feature_names.c.entity_id == entities.c.id)
     yield from connection.execute(
         select(entities, models.c.arrays, numbered.scalar_subquery().label("incident_count"))
+        .add_columns(latest.order_by(feature_names.c.first_position.desc()).limit(1).label("names"))
         .outerjoin_from(entities, models, models.c.id == entities.c.model_id)
         .where(
             entities.c.monitor_id == monitor_id, ~entities.c.gone if name is None else entities.c.name == name
@@ -70,9 +74,17 @@ def insert_entities(
 
 
 def update_entities(connection: Connection, changes: Sequence[Mapping[str, Any]]) -> None:
-    """Each mapping holds `entity`, the id, and the same columns."""
+    """Each mapping holds the `id`, and the same columns."""
     if changes:
-        connection.execute(entities.update().where(entities.c.id == bindparam("entity")), changes)
+        columns = {name: [change[name] for change in changes] for name in changes[0]}
+        for name in columns.keys() & {"health", "rhythm", "taught", "refit_errors"}:
+            columns[name] = list(map(to_json, columns[name]))
+        bulk.update(connection, entities, columns)
+
+
+def retire_entity(connection: Connection, entity_id: int | None, forget_state: bool) -> None:
+    values = {"gone": True, **({"state": None} if forget_state else {})}
+    connection.execute(entities.update().where(entities.c.id == entity_id).values(values))
 
 
 def insert_models(connection: Connection, fits: Sequence[tuple[int | None, Fit]], now: int) -> None:

@@ -1,12 +1,20 @@
 """From the store of 0.1.0."""
 
+import logging
 import time
+from collections.abc import Sequence
+from typing import Any
 
+import orjson
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0002"
 down_revision = "0001"
+
+log = logging.getLogger("oddwatch")
+
+STEP_ROWS, PROGRESS_SECONDS = 2_000, 2
 
 
 def upgrade() -> None:
@@ -28,6 +36,7 @@ def upgrade() -> None:
     op.add_column("blame", sa.Column("time", sa.BigInteger()))
     op.add_column("models", sa.Column("page_at", sa.Double()))
     op.create_index("models_limits", "models", ["id", "chi2_limit", "page_at"])
+    _cells_as_arrays()
     _verdicts_view()
     # The models of 0.1.0 score no more, so a hold on one ends here.
     ended = sa.text("UPDATE feedback SET time = :now WHERE kind = 'rollback' AND time > :now")
@@ -60,18 +69,83 @@ def _missing_features() -> None:
     _partial("incidents_one_open", "incidents", ["entity_id", "kind"], single, unique=True)
 
 
+def _cells_as_arrays() -> None:
+    """A row held a JSON object. Now it holds an array, and the names are stored once."""
+    names_table = op.create_table(
+        "feature_names",
+        sa.Column("entity_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("first_position", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("names", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("entity_id", "first_position", name="feature_names_pk"),
+    )
+    op.execute("ALTER TABLE rows RENAME COLUMN features TO cells")
+    connection, done, said = op.get_bind(), 0, time.monotonic()
+    if not (total := connection.scalar(sa.text("SELECT count(*) FROM rows"))):
+        return
+    log.info("upgrading the store's %s rows; if this is stopped, the store stays as it was", f"{total:,}")
+    page = sa.text(
+        "SELECT entity_id, position, CAST(cells AS TEXT) FROM rows WHERE (entity_id, position) > (:e, :p)"
+        f" ORDER BY entity_id, position LIMIT {STEP_ROWS}"
+    )
+    entity, position, names = 0, 0, dict[str, None]()
+    while found := connection.execute(page, {"e": entity, "p": position}).all():
+        changed, new = [], []
+        for its_entity, position, text in found:
+            values = orjson.loads(text)
+            if its_entity != entity or not values.keys() <= names.keys() or len(names) > 2 * len(values) + 8:
+                both = {*values, *(names if its_entity == entity else ())}
+                entity, names = (
+                    its_entity,
+                    dict.fromkeys(sorted(both if len(both) <= 2 * len(values) + 8 else values)),
+                )
+                new.append({"entity_id": entity, "first_position": position, "names": list(names)})
+            changed.append((orjson.dumps(list(map(values.get, names))).decode(), entity, position))
+        op.bulk_insert(names_table, new)
+        _store_cells(connection, changed)
+        done += len(found)
+        if done == total or time.monotonic() - said > PROGRESS_SECONDS:
+            log.info("upgrading the store: %d%% of its rows are done", 100 * done // total)
+            said = time.monotonic()
+
+
+def _store_cells(connection: sa.Connection, changed: Sequence[tuple[str, int, int]]) -> None:
+    cursor: Any = connection.connection.cursor()
+    if connection.dialect.name == "sqlite":
+        cursor.executemany("UPDATE rows SET cells = ? WHERE entity_id = ? AND position = ?", changed)
+    else:
+        cursor.execute(
+            "UPDATE rows SET cells = c FROM unnest(%s::json[], %s::bigint[], %s::bigint[]) new (c, e, p)"
+            " WHERE entity_id = e AND position = p",
+            list(map(list, zip(*changed, strict=True))),
+        )
+
+
 def _verdicts_view() -> None:
     if op.get_bind().dialect.name == "sqlite":
         op.execute("DROP VIEW verdicts")
+        # The cells are read as text, since SQLite would round them to 15 digits as numbers.
+        features = """(
+            SELECT json_group_object(json_extract(n.names, '$[' || c.key || ']'), json(c.value))
+            FROM feature_names n CROSS JOIN
+                 json_each(replace(replace(replace(r.cells, ',', '","'), '[', '["'), ']', '"]')) c
+            WHERE c.value NOT IN ('null', '') AND {names})"""
         create, when = "CREATE", "strftime('%Y-%m-%dT%H:%M:%fZ', r.time / 1e6, 'unixepoch')"
         index = "INDEXED BY models_limits"
     else:  # replacing it keeps its grants, and the views built on it
         create, when, index = "CREATE OR REPLACE", "to_timestamp(r.time / 1e6)", ""
+        features = """(
+            SELECT coalesce(json_object_agg(c.name, c.cell), '{{}}') FROM feature_names n,
+                 ROWS FROM (json_array_elements_text(n.names), json_array_elements(r.cells)) c (name, cell)
+            WHERE json_typeof(c.cell) <> 'null' AND {names})"""
+    names = """n.entity_id = r.entity_id AND n.first_position = (
+        SELECT max(first_position) FROM feature_names
+        WHERE entity_id = r.entity_id AND first_position <= r.position)"""
     op.execute(f"""
         {create} VIEW verdicts AS
         SELECT m.name AS monitor, e.name AS entity, {when} AS time, r.time AS time_us,
                r.chi2, r.p_value, r.anomaly, r.incident_id AS incident, r.model_id AS model,
-               r.blamed, r.label, r.features, d.chi2_limit AS envelope, d.page_at, i.kind
+               r.blamed, r.label, {features.format(names=names)} AS features,
+               d.chi2_limit AS envelope, d.page_at, i.kind
         FROM rows r JOIN entities e ON e.id = r.entity_id JOIN monitors m ON m.id = e.monitor_id
         LEFT JOIN models d {index} ON d.id = r.model_id
         LEFT JOIN incidents i ON i.id = r.incident_id
