@@ -1,5 +1,6 @@
 """A store with a known past, written as the daemon writes it. No model is fitted, so nothing here varies."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -62,9 +63,11 @@ class Past:
         number, blamed, ids = np.zeros(count, np.int64), {}, {}
         with self.database.write() as connection:
             monitor_id = self._monitor(connection, monitor)
-            entity_id = state.insert_entity(connection, monitor_id, entity_name(labels), labels)
+            [entity_id] = state.insert_entities(connection, monitor_id, [(entity_name(labels), labels)])
             fit = state.Fit(b"", summary(regimes), int(times[0]), int(times[-1]), count, LIMIT, 0.1)
-            models = [state.insert_model(connection, entity_id, fit, to_micros(START)) for _ in range(2)]
+            fits, stored_names = [fit, replace(fit)], {}
+            state.insert_models(connection, [(entity_id, own) for own in fits], to_micros(START))
+            models = [own.id for own in fits]
             for own, (first, end, feature, seen) in enumerate(faults, 1):
                 chi2[first:end], number[first:end], values[first:end, names.index(feature)] = 500, own, seen
                 blamed |= dict.fromkeys(range(first, end or count), (feature,))
@@ -86,14 +89,13 @@ class Past:
                 rows = detected.Rows(times, names, values, regime)[part]
                 features = {row - part.start: f for row, f in blamed.items() if part.start <= row < part.stop}
                 scores = chi2[part]
-                limits = scores * 0 + LIMIT, scores * 0 + PAGE_AT
                 verdicts = detected.Verdicts(
-                    scores, np.exp(-scores), scores > LIMIT, number[part], *limits, features
+                    scores, np.exp(-scores), scores > LIMIT, number[part], LIMIT, PAGE_AT, features
                 )
-                insert_rows(connection, [Scored(entity_id, part.start, rows, verdicts, model, ids)], 0)
+                insert_rows(connection, [Scored(entity_id, part.start, rows, verdicts, model, ids)], stored_names, 0)
             last = {"last_time": int(times.max()), "last_chi2": float(chi2[-1]), "warm_up": 1}
             state.update_entities(
-                connection, [{"entity": entity_id, "row_count": count, "model_id": models[1], **last}]
+                connection, [{"id": entity_id, "row_count": count, "model_id": models[1], **last}]
             )
         return list(ids.values())
 

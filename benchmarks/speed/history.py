@@ -16,9 +16,9 @@ HEAVY = {"cvxpy", "scipy", "sklearn"}
 FILL = [
     "DELETE FROM rows",
     "DELETE FROM peaks",
-    """INSERT INTO rows (entity_id, position, time, stored_at, model_id, chi2, p_value, anomaly, features)
+    """INSERT INTO rows (entity_id, position, time, stored_at, model_id, chi2, p_value, anomaly, cells)
        WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :rows)
-       SELECT 1, i, (1700000000 + i) * 1000000, 0, 1, i * 7919 % 1009 / 50.0, 0.5, 0, '{"flow": 1}' FROM n""",
+       SELECT 1, i, (1700000000 + i) * 1000000, 0, 1, i * 7919 % 1009 / 50.0, 0.5, 0, '[1, 2, 3]' FROM n""",
     *(
         f"INSERT INTO peaks SELECT 1, {width}, time / {width}, time, max(chi2) FROM rows GROUP BY 3"
         for width in PEAK_WIDTHS
@@ -26,7 +26,7 @@ FILL = [
     """INSERT INTO incidents (id, monitor_id, entity_id, kind, start_time, end_time, reason, stored_at, told)
        SELECT 1 + position / 1000, 1, 1, 'anomaly', time, time + 9000000, 'recovered', 0, 'all'
        FROM rows WHERE position % 1000 = 0""",
-    "INSERT INTO blame SELECT id, 1, 'flow', 2, 1, 1 FROM incidents",
+    "INSERT INTO blame (incident_id, rank, feature, seen, expected, share) SELECT id, 1, 'flow', 2, 1, 1 FROM incidents",
 ]
 
 

@@ -53,10 +53,10 @@ def run_daemon(path: Path | None, once: bool = False, tick: Callable[[], bool] =
     from oddwatch.config.load import load_config
     from oddwatch.daemon.dask_pool import DaskPool
     from oddwatch.daemon.health.systemd import Systemd
-    from oddwatch.daemon.memory import share_one_heap
+    from oddwatch.engine.memory import tune_allocator
     from oddwatch.daemon.service import Daemon
 
-    share_one_heap()
+    tune_allocator()
     config, systemd = load_config(path), Systemd()
     cluster = DaskPool(config.settings.dask) if config.settings.dask else None
     daemon = Daemon(config, once, pool=cluster)

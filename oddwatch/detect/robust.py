@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from oddwatch.detect import tuning
 from oddwatch.detect.rows import Bools, Floats, Ints
@@ -16,7 +17,7 @@ HUBER = 1.345 / 0.6745  # median residuals past which one loses weight; 95% effi
 
 def quantiles(values: Floats, *shares: float) -> Floats:
     """Shares x ... x 1; NaN where there is no number."""
-    return np.asarray(np.moveaxis(in_order(np.sort(values), np.array(shares)), -1, 0)[..., None])
+    return in_order(np.sort(values), np.array(shares))[None].swapaxes(0, -1)
 
 
 def in_order(ordered: Floats, shares: Floats) -> Floats:
@@ -100,7 +101,12 @@ def sample(count: int, most: int = 0) -> Ints:
 def some(values: NDArray[Any], most: int = 0) -> NDArray[Any]:
     """A sample of the rows."""
     rows = sample(values.shape[-1], most)
-    return values if len(rows) == values.shape[-1] else values.take(rows, axis=-1)
+    return values if len(rows) == values.shape[-1] else take(values, rows)
+
+
+def take(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """np.take would first copy all of a slice, and indexing gives an array that is slow to work along."""
+    return values.take(rows, axis=-1) if values.flags.c_contiguous else np.ascontiguousarray(values[..., rows])
 
 
 def fill(values: Floats, default: Any) -> Floats:
@@ -153,27 +159,26 @@ def _fading(half_life: float, dtype: np.dtype[Any]) -> tuple[Floats, Floats]:
     return weights.astype(dtype), (keep ** (rows + 1)).astype(dtype)
 
 
+def numbered(keys: Ints) -> Ints:
+    """Each key's rank among the distinct ones."""
+    steps = np.diff(keys, prepend=keys[0])
+    return np.asarray((steps > 0).cumsum() if steps.min() >= 0 else np.unique(keys, return_inverse=True)[1])
+
+
 def tabulate(values: Floats, cells: Ints, size: int, largest: bool = False) -> Floats:
     """Features x `size`: the mean, or the largest, of the rows in each cell. NaN where there are none."""
-    steps = cells[1:] - cells[:-1]
-    if len(cells) == size and (steps == 1).all():
+    if len(cells) == size and (cells[1:] - cells[:-1] == 1).all():
         return values
-    if (steps < 0).any():
+    if largest:
         order = np.argsort(cells, kind="stable")
-        values, cells = values.take(order, axis=1), cells[order]
-    starts = np.flatnonzero(np.diff(cells, prepend=-1))
-    if len(starts) == len(cells):
-        found = values
-    elif largest:
-        found = np.fmax.reduceat(values, starts, axis=1)
-    elif (empty := np.isnan(values)).any():
-        counts = np.add.reduceat(~empty, starts, axis=1, dtype=values.dtype)
-        found = np.add.reduceat(np.where(empty, 0, values), starts, axis=1) / np.where(counts, counts, np.nan)
-    else:
-        found = np.add.reduceat(values, starts, axis=1) / np.diff(starts, append=len(cells)).astype("f4")
-    source = np.full(size, -1)
-    source[cells[starts]] = np.arange(len(starts))
-    return np.hstack([found, np.full_like(found[:, :1], np.nan)], dtype=values.dtype).take(source, axis=1)
+        starts = np.flatnonzero(np.diff(cells[order], prepend=-1))
+        table = np.full((len(values), size), np.nan, values.dtype)
+        table[:, cells[order[starts]]] = np.fmax.reduceat(values.take(order, axis=1), starts, axis=1)
+        return table
+    rows, empty = len(cells), np.isnan(values)
+    member = sparse.csc_array((np.ones(rows, values.dtype), cells, np.arange(rows + 1)), (size, rows))
+    counts = member @ (~(empty if empty.any() else empty[:1])).T.astype(values.dtype)
+    return np.ascontiguousarray((member @ fill(values, 0).T / np.where(counts, counts, np.nan)).T)
 
 
 def block_medians(values: Floats, blocks: Ints, most: int = 64) -> tuple[Floats, Ints]:

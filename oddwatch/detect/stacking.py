@@ -48,7 +48,7 @@ def join(trees: Sequence[T]) -> T:
 
 def split(tree: object, layout: str | None = None) -> list[Record]:
     """A record for each entity. The arrays are cast and broadcast to `layout`, if that is given."""
-    arrays = {path: np.moveaxis(array, -3, 0) for path, array in _arrays(tree, "")}
+    arrays = {path: array.swapaxes(-3, 0) for path, array in _arrays(tree, "")}
     layout = layout or json.dumps([(path, a.dtype.str, a.shape[1:]) for path, a in arrays.items()])
     table = np.zeros(max(map(len, arrays.values())), _dtype(layout))
     for path, array in arrays.items():

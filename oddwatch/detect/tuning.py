@@ -23,6 +23,7 @@ SAMPLE = 2000  # rows are enough for a median or a spread
 FEWEST_ROWS = 10  # for a feature or a regime to be modelled
 FEWEST_MOVES = 30  # to tell a direction or a spread
 YOUTH = 100  # with only this many rows, limits are doubled: they have shown little of what is normal
+STRUCTURE_ROWS = 200  # to look for regimes and relations
 RECURRENCES = 5  # what has happened this often is something that a feature does
 MARGIN = 4  # "far more than usual" is this many times as much
 
@@ -53,7 +54,7 @@ TREND_DAYS = 4  # which needs this many days, so that three steps can agree
 SLOTS = 288  # in a cycle: five minutes of a day
 RESTING = 0.05  # of rows lie at a floor or a ceiling, four times as thickly as over the range
 FEWEST_TURNS = 1.9  # one to fit and one to check, give or take a gap
-SMOOTHING = 1, 5, 15  # slots that a profile may be averaged over
+SMOOTHING = 1, 5, 15  # slots that a profile may be averaged over; each an odd multiple of the last
 TURN_REACH = 3  # spreads that one turn may pull away from the rest
 JOB_REACH = 1.2  # times that reach, for a slot to stand out by itself
 HABIT_GAIN = 0.1  # a habit must explain this share of the variance of turns that it was not fitted on

@@ -106,7 +106,7 @@ def test_features_may_appear_and_vanish(project):
     summaries = [json.loads(summary) for (summary,) in project.sql("SELECT summary FROM models ORDER BY id")]
     assert "noise" not in summaries[0]["features"]
     assert "noise" in summaries[-1]["features"]
-    assert project.count("rows WHERE json_extract(features, '$.flow') IS NOT NULL") == 300
+    assert project.count("verdicts WHERE json_extract(features, '$.flow') IS NOT NULL") == 300
     assert project.count("rows WHERE position >= 300 AND chi2 IS NULL") == 0
 
 
@@ -115,7 +115,7 @@ def test_an_entity_takes_five_thousand_features(project):
     project.append(pd.DataFrame(values, metrics(3).index).add_prefix("f"))
     project.watch_file()
     assert project.run_once()
-    assert [len(json.loads(text)) for (text,) in project.sql("SELECT features FROM rows")] == [5_000] * 3
+    assert [len(json.loads(text)) for (text,) in project.sql("SELECT features FROM verdicts")] == [5_000] * 3
 
 
 def test_entities_past_the_cap_are_kept_as_bad_rows(any_project):
@@ -219,5 +219,5 @@ def test_features_are_stored_as_json_whatever_their_names_and_sizes(any_project)
     any_project.append(pd.DataFrame(values, metrics(2).index, names))
     any_project.watch_file()
     any_project.run_once()
-    stored = any_project.sql("SELECT CAST(features AS TEXT) FROM rows ORDER BY position")
+    stored = any_project.sql("SELECT CAST(features AS TEXT) FROM verdicts ORDER BY time_us")
     assert [json.loads(text) for (text,) in stored] == [dict(zip(names, row, strict=True)) for row in values]

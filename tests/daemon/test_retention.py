@@ -245,7 +245,7 @@ def test_the_built_in_host_monitor_stays_under_500_mb(project):
     """With the features of a machine that has swap, each at a float's full length."""
     project.configure('[monitors.pump]\nsource = { type = "host" }')
     project.run_once()
-    [(names,)] = project.sql("SELECT features FROM rows")
+    [(names,)] = project.sql("SELECT features FROM verdicts")
     names = sorted({*json.loads(names), "swap_used_percent"})
     times = pd.date_range("2030-01-01", periods=10_000, freq="1s", tz="UTC", name="time")
     project.append(

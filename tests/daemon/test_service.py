@@ -55,7 +55,7 @@ def test_a_features_name_may_be_any_kind_of_text(project):
     project.plugin("odd.py", PLUGIN)
     project.configure('[monitors.other]\nsource.type = "odd"')
     assert project.run_once()
-    assert project.sql("SELECT features FROM rows") == [('{"value":1.0}',)]
+    assert project.sql("SELECT features FROM verdicts") == [('{"value":1.0}',)]
 
 
 def test_a_wake_up_that_the_scheduler_dropped_is_repeated(project, monkeypatch):

@@ -71,6 +71,8 @@ class Retention:
                 # Not during a batch, which may have loaded the entity because it has come back.
                 with running.state_lock if running else nullcontext():
                     sweeps.forget_entity(self._database, entity, self._daemon.id if running else None)
+            elif entity.oldest is None or ages.expiry <= entity.oldest <= ages.now:
+                continue
             elif end := self._expired(entity.id, ages):
                 yield from self._prune(entity.id, end)
             yield None

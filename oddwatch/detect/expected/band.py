@@ -158,7 +158,9 @@ def fit_band(
     expected, errors = usual + levels, _beyond(residuals - levels, home)
     spread, hours = fit_spread(errors, expected, levels, regime, regimes, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
-    added, lost = spread.after_gaps(elapsed > spread.gap, nothing)
+    gaps = elapsed > spread.gap
+    gaps[..., 0] = False  # the rows before it were only thinned out
+    added, lost = spread.after_gaps(gaps, nothing)
     steady = spread.steady(expected, regime, look_up(hours, times, local, width))
     errors /= steady + (added + doubt + setting.edges)
     return (

@@ -1,10 +1,10 @@
 """What features do at each point of a cycle: the day, the week, or one of any length that the rows show."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
@@ -64,60 +64,122 @@ def _fit(
 ) -> tuple[Ints, Floats, Floats]:
     """The features that have this habit, their profiles, and their held-out values at each row."""
     [turn], [slot] = place([cycle], training.times, training.local)
-    turn = np.unique(turn, return_inverse=True)[1]
-    shape = (len(values), turn.max() + 1, 1 + cycle.weekend, cycle.slots)
-    cell, size = turn * shape[2] * shape[3] + slot, int(np.prod(shape[1:]))
-    days = np.zeros(size, int)
-    days[cell] = day
-    table = (robust.tabulate(values, cell, size) - levels.take(days, axis=1)).reshape(shape)
-
-    # Pull each turn towards what most turns did, so that one outage does not become a habit.
-    usual = _majority(table)
-    if cycle.weekend and cycle.slots >= tuning.LASTING_ROWS:
-        # A level that shifted a few days ago is no habit of weekdays.
-        table[:, :, 0] -= robust.median((table - usual)[:, :, 0])
-    reach = (
-        tuning.TURN_REACH
-        * robust.spread(robust.some((table - usual).reshape(len(table), -1)))[..., None, None]
-    )
-    counts = (~np.isnan(table)).astype(table.dtype)
-    table = robust.fill(table.clip(usual - reach, usual + reach), 0)
+    turn = robust.numbered(turn)
+    weekend, days = np.zeros(turn.max() + 1, bool), np.zeros((turn.max() + 1) * cycle.slots, int)
+    weekend[turn] = slot >= cycle.slots
+    days[cell := turn * cycle.slots + slot % cycle.slots] = day
+    table = robust.tabulate(values, cell, len(days)) - levels.take(days, axis=1)
+    table = table.reshape(len(values), -1, cycle.slots)
+    kinds = [~weekend, weekend] if cycle.weekend else [slice(None)]
+    parts = [table[:, kind] for kind in kinds]  # each is features x turns x slots
+    if not len(likely := _likely(parts)):
+        return likely, values[:0], values[:0]
+    tried = [_Turns(part) for part in _reined_in([part[likely] for part in parts])]
 
     # Each candidate is judged by its error on every turn when it is fitted to the others.
-    total, weight = table.sum(axis=1, keepdims=True), counts.sum(axis=1, keepdims=True)
-    variance = np.einsum("ftks,ftks->f", table, table)
-    best, found = (1 - tuning.HABIT_GAIN) * variance, np.zeros(len(table), bool)
-    profile, held_out = np.zeros_like(total), np.zeros_like(table)
-    jobs = np.abs(total) > tuning.JOB_REACH * reach * weight
-    for width in (0, *tuning.SMOOTHING):
+    variance = sum(np.einsum("fts,fts->f", turns.table, turns.table) for turns in tried)
+    best, found = (1 - tuning.HABIT_GAIN) * variance, np.zeros(len(likely), bool)
+    profile = np.zeros((len(likely), len(kinds) * cycle.slots), "f4")
+    held_out = [np.zeros_like(turns.table) for turns in tried]
+    for width, *candidates in zip((0, *tuning.SMOOTHING), *(t.candidates() for t in tried), strict=True):
         if width > max(1, cycle.slots / 4):
             break
-        sums, weights = (_widen(part, width) for part in (table, counts))
-        whole, many = _widen(total, width), _widen(weight, width)
-        others = (whole - sums) / np.maximum(many - weights, 1)
-        whole = whole / np.maximum(many, 1)
-        if not width:
-            # A brief job in a flat cycle: only the slots that stand out, without the noise of the rest.
-            others, whole = others * jobs, whole * jobs
-        misses = (table - others) * counts
-        error = np.einsum("ftks,ftks->f", misses, misses)
+        errors, wholes, others = zip(*candidates, strict=True)
+        error = sum(errors)
         better = error < (best if width else (1 - tuning.HABIT_GAIN / 3) * variance)
-        best[better], found[better] = np.minimum(best, error)[better], True
-        profile[better], held_out[better] = whole[better], others[better]
-    return (
-        np.flatnonzero(found),
-        profile[found].reshape(-1, shape[2] * shape[3]),
-        held_out[found].reshape(-1, size).take(cell, axis=1),
-    )
+        best, found = np.where(better, np.minimum(best, error), best), found | better
+        profile[better] = np.concatenate(wholes, axis=-1)[better, 0]
+        for kept, own in zip(held_out, others, strict=True):
+            np.copyto(kept, own, where=better[:, None, None])
+    table = table[: found.sum()]
+    for kind, kept in zip(kinds, held_out, strict=True):
+        table[:, kind] = kept[found]
+    return likely[found], profile[found], table.reshape(len(table), len(days)).take(cell, axis=1)
 
 
-def _widen(sums: Floats, width: int) -> Floats:
-    return sums if width <= 1 else np.asarray(width * ndimage.uniform_filter1d(sums, width, mode="wrap"))
+def _likely(parts: list[Floats]) -> Ints:
+    """The features whose turns have anything in common. This is quick, and errs towards yes."""
+    width = len(parts[0])
+    within = [robust.some(part, tuning.SLOTS // 4) for part in parts]
+    noise = robust.spread(np.hstack([(own - robust.mean(own)).reshape(width, -1) for own in within]))
+    shared, cells, stands_out = np.zeros(width), np.zeros(width), np.zeros(width, bool)
+    for part in parts:
+        filled, counts = _filled(part)
+        total, turns = filled.sum(axis=1), counts.sum(axis=1)
+        products = (total**2 - np.einsum("fts,fts->fs", filled, filled)) / np.maximum(turns - 1, 1)
+        shared, cells = shared + products.sum(axis=1), cells + turns.sum(axis=1)
+        stands_out |= ((np.abs(total) > tuning.TURN_REACH * noise * turns) & (turns > 1)).any(axis=1)
+    return np.flatnonzero(stands_out | (shared > tuning.HABIT_GAIN / 3 * cells * noise[:, 0] ** 2))
+
+
+def _filled(table: Floats) -> tuple[Floats, Floats]:
+    """With 0 for its empty cells. Then 1 for each other cell, in a single line if all features agree."""
+    empty = np.isnan(table)
+    counts = ~(empty[:1] if (empty == empty[:1]).all() else empty)
+    return np.fmax(table, 0) + np.fmin(table, 0), counts.astype(table.dtype)
+
+
+def _reined_in(parts: list[Floats]) -> list[tuple[Floats, Floats]]:
+    """Each turn pulled towards what most turns did, so that one outage does not become a habit.
+
+    Each part comes with how far a turn may stray.
+    """
+    usual = [_majority(part) for part in parts]
+    if len(parts) > 1 and parts[0].shape[-1] >= tuning.LASTING_ROWS:
+        # A level that shifted a few days ago is no habit of weekdays.
+        parts[0] -= robust.median(parts[0] - usual[0])
+    strays = np.hstack([(part - own).reshape(len(part), -1) for part, own in zip(parts, usual, strict=True)])
+    reach = tuning.TURN_REACH * robust.spread(robust.some(strays))[..., None]
+    return [
+        (np.minimum(np.maximum(part, own - reach), own + reach), reach)
+        for part, own in zip(parts, usual, strict=True)
+    ]
 
 
 def _majority(table: Floats) -> Floats:
     """The median over turns, where "no habit" has a vote too and wins a tie."""
-    votes = np.sort(np.concatenate([table, np.zeros_like(table[:, :1])], axis=1), axis=1)
-    count = (~np.isnan(votes)).sum(axis=1, keepdims=True)
-    low, high = np.take_along_axis(votes, (count - 1) // 2, 1), np.take_along_axis(votes, count // 2, 1)
-    return np.asarray(np.clip(0, low, high))
+    votes = np.zeros((len(table), table.shape[2], table.shape[1] + 1), table.dtype)
+    votes[..., 1:] = table.mT
+    votes.sort()
+    count = votes.shape[-1] - np.isnan(table).sum(axis=1, dtype="i4")[..., None]
+    low, high = (np.take_along_axis(votes, place, -1) for place in ((count - 1) // 2, count // 2))
+    return np.asarray(np.clip(0, low, high).mT)
+
+
+class _Turns:
+    """Features x turns x slots, and the profiles that could be made of them."""
+
+    def __init__(self, reined_in: tuple[Floats, Floats]) -> None:
+        (self.table, self._counts), self._reach = _filled(reined_in[0]), reined_in[1]
+
+    def candidates(self) -> Iterator[tuple[Floats, Floats, Floats]]:
+        """First a brief job, then ever smoother ones: the error, the profile, and that without each turn."""
+        sums, weights, before = self.table, self._counts, 1
+        for width in tuning.SMOOTHING:
+            sums, weights, before = _widen(sums, before, width), _widen(weights, before, width), width
+            total, many = sums.sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True)
+            whole, others = total / np.maximum(many, 1), total - sums
+            others *= 1 / np.maximum(many - weights, 1)
+            if width == 1:
+                # A job in a flat cycle: only the slots that stand out, without the noise of the rest.
+                jobs = (np.abs(whole) > tuning.JOB_REACH * self._reach).astype(whole.dtype)
+                yield self._judged(whole * jobs, others * jobs)
+            yield self._judged(whole, others)
+
+    def _judged(self, whole: Floats, others: Floats) -> tuple[Floats, Floats, Floats]:
+        misses = others * self._counts
+        misses -= self.table
+        return np.einsum("fts,fts->f", misses, misses), whole, others
+
+
+def _widen(sums: Floats, before: int, width: int) -> Floats:
+    """From sums over `before` slots to sums over `width`, which is an odd multiple of it."""
+    if width == before:
+        return sums
+    side, slots = (width - before) // 2, sums.shape[-1]
+    left, right = (sums.take(np.arange(side) + start, axis=-1, mode="wrap") for start in (-side, 0))
+    around = np.concatenate([left, sums, right], axis=-1)
+    wider: Floats = around[..., :slots] + around[..., before : before + slots]
+    for start in range(2 * before, width, before):
+        wider += around[..., start : start + slots]
+    return wider

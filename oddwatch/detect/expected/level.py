@@ -37,12 +37,12 @@ class Range:
         seen, jumps = robust.hold(residuals, np.isnan(residuals), state[..., 3:4]), 0 * state[..., 4:]
         inside = _within(seen, self.usual)
         followed = _within(residuals, self.widest)
-        if (away := ~inside.all(axis=-1) | (state[..., 4] > 0)).any():
-            left, inside = np.abs(np.diff(seen[away])) > self.jump[away], inside[away]
-            jumped = left & inside[:, :-1] & ~inside[:, 1:]
-            counts = robust.streak(jumped.astype("f4"), ~inside[:, 1:], state[away, 4:])
-            followed[away] &= counts == 0
-            jumps[away] = counts[:, -1:]
+        if not inside.all() or state[..., 4].any():
+            jumped = (np.abs(seen[..., 1:] - seen[..., :-1]) > self.jump) & inside[..., :-1] & ~inside[..., 1:]
+            if (away := jumped.any(axis=-1) | (state[..., 4] > 0)).any():
+                counts = robust.streak(jumped[away].astype("f4"), ~inside[away, 1:], state[away, 4:])
+                followed[away] &= counts == 0
+                jumps[away] = counts[:, -1:]
         last = robust.hold(residuals, ~followed, state[..., :1])
         last[..., 0] = state[..., 1]  # an average starts from its first row
         recent = robust.average(last, tuning.RECENT_HALF_LIFE)

@@ -88,8 +88,8 @@ def named_regimes(known: Sequence[tuple[str, ...]], labels: Sequence[Labels]) ->
 
 def find_regimes(values: Floats, training: Training, seed: int) -> Found | None:
     """One entity's regimes: by label, or else those that its rows show."""
-    found = _by_label(values, training.labels)
-    if found is None and training.purpose.ordered and training.count >= tuning.YOUTH:
+    found = _by_label(values, training.labels) if np.count_nonzero(training.labels) else None
+    if found is None and training.purpose.ordered and training.count >= tuning.STRUCTURE_ROWS:
         found = _discover(values, training, seed)
     return found
 

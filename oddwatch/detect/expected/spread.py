@@ -107,7 +107,7 @@ def _by_time_of_day(deviations: Floats, local: Ints, least: Floats, step: int) -
         return ()
     cycle, width = Cycle(DAY, slots, 1000), len(deviations)  # the shift keeps rounding off the slots' edges
     [day], [slot] = place([cycle], local, local)
-    day = np.unique(day, return_inverse=True)[1]
+    day = robust.numbered(day)
     near = robust.tabulate(np.abs(deviations), day * slots + slot, (day.max() + 1) * slots, largest=True)
     if step <= tuning.JOB_SLOT:  # a job may run a little early or late
         near = np.fmax(near, np.fmax(np.roll(near, 1, 1), np.roll(near, -1, 1)))

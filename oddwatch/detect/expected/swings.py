@@ -9,6 +9,8 @@ from oddwatch.detect import robust, tuning
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.training import Training
 
+SOME_MOVES = 200
+
 
 def count_stays(residuals: Floats, limits: Floats, state: Floats) -> tuple[Floats, Floats]:
     """How long each has stayed on one side of the baseline, as a share of its limit. Then the state."""
@@ -29,9 +31,12 @@ def find_swings(residuals: Floats, followed: Floats, training: Training) -> Floa
     `followed` is the weight of each feature's last few values.
     """
     limits, residuals = np.full(followed.shape, np.inf, "f4"), training.masked(residuals)
-    above = residuals > 0
-    turning = (above[..., 1:] != above[..., :-1]).sum(axis=-1, dtype="i4") >= tuning.LASTING_ROWS
-    for entity, feature in np.argwhere((followed[..., 0] > 0.5) & turning).tolist():
+    # A quick first look, at lags that double: does it mostly move one way?
+    one_way = np.zeros(followed.shape, bool)
+    for lag in 1 << np.arange(max(1, residuals.shape[-1] // (2 * tuning.LASTING_ROWS)).bit_length()):
+        moves = robust.some(residuals[..., lag:], SOME_MOVES) - robust.some(residuals[..., :-lag], SOME_MOVES)
+        one_way |= np.abs(robust.mean(np.sign(moves))) > 0.3
+    for entity, feature, _ in np.argwhere((followed > 0.5) & one_way).tolist():
         # The stay that is under way counts once it has been accepted.
         accepted = any(training.names[feature] in change.features for change in training.accepted)
         limits[entity, feature] = _limit(residuals[entity, feature], accepted)

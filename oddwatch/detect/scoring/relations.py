@@ -36,7 +36,7 @@ class Relation:
 
 def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relation, ...]:
     """One entity's tightest pairs, with no feature in two."""
-    if len(values) < 2 or values.shape[1] < 2 * tuning.YOUTH:
+    if len(values) < 2 or values.shape[1] < tuning.STRUCTURE_ROWS:
         return ()
     some = robust.some(training.masked(values), tuning.PAIR.rows)
     relations: list[Relation] = []

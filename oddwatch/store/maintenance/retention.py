@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, func, select
 
 from oddwatch.store.database import Database
-from oddwatch.store.tables import entities, feedback, incidents, models, monitors, rows
+from oddwatch.store.tables import entities, feature_names, feedback, incidents, models, monitors, rows
 from oddwatch.store.write.leases import listed_monitors
 
 EDGE_ROWS = 1_000  # many more than a refit looks at to find its window's first row
@@ -26,8 +26,10 @@ def record_sweep(database: Database, monitor_id: int, swept: Mapping[str, Any]) 
 
 
 def entities_to_sweep(database: Database, monitor_id: int) -> Sequence[Any]:
+    """Each with `oldest`, which is when its first row was stored."""
     entity = entities.c
-    query = select(entity.id, entity.monitor_id, entity.gone, entity.stored_at, entity.row_count)
+    first = select(rows.c.stored_at).where(rows.c.entity_id == entity.id).order_by(rows.c.position).limit(1)
+    query = select(*entity["id", "monitor_id", "gone", "stored_at", "row_count"], first.label("oldest"))
     with database.read() as connection:
         return connection.execute(
             query.where(entity.monitor_id == monitor_id, entity.stored_at.is_not(None))
@@ -66,4 +68,5 @@ def forget_entity(database: Database, entity: Row[Any], owner: str | None) -> No
         its = set(connection.scalars(select(models.c.id).where(models.c.entity_id == entity.id)))
         for model in its - kept:
             connection.execute(models.delete().where(models.c.id == model))
-        connection.execute(entities.delete().where(*unchanged, *(~exists(query) for query in named)))
+        if connection.execute(entities.delete().where(*unchanged, *(~exists(q) for q in named))).rowcount:
+            connection.execute(feature_names.delete().where(feature_names.c.entity_id == entity.id))
