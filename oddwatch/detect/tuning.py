@@ -23,6 +23,7 @@ SAMPLE = 2000  # rows are enough for a median or a spread
 FEWEST_ROWS = 10  # for a feature or a regime to be modelled
 FEWEST_MOVES = 30  # to tell a direction or a spread
 YOUTH = 100  # with only this many rows, limits are doubled: they have shown little of what is normal
+GROWN = 4000  # rows, after which the page limit makes no allowance for features that move as one
 STRUCTURE_ROWS = 200  # to look for regimes and relations
 RECURRENCES = 5  # what has happened this often is something that a feature does
 MARGIN = 4  # "far more than usual" is this many times as much

@@ -25,7 +25,16 @@ def reach(sizes: Floats, step: int, floor: float) -> Floats:
     return np.asarray((upper * scatter * familiar).clip(tuning.RECURRING * recurring, top))
 
 
-def page_distance(distances: Floats, step: int, every: float) -> Floats:
+def moving_together(points: Floats) -> Floats:
+    """About how many features move as one: the largest eigenvalue of their correlations."""
+    some = robust.some(points, tuning.SAMPLE // 4)[:, robust.sample(points.shape[1], tuning.MOST_JOINT)]
+    some = some.clip(-tuning.ONSET, tuning.ONSET).astype(float)
+    some -= some.mean(axis=-1, keepdims=True)
+    some /= np.linalg.norm(some, axis=-1, keepdims=True) + 1e-9
+    return np.asarray(np.maximum(np.linalg.eigvalsh(some @ some.mT)[:, -1, None, None], 1))
+
+
+def page_distance(distances: Floats, together: Floats, step: int, every: float) -> Floats:
     """`distances` are held out, with NaN for a fault. `every` is `false_incident_every`, in seconds."""
     usual = robust.median(distances)
     peaks = _peaks((distances - usual).clip(0), step) + 1e-9
@@ -34,4 +43,7 @@ def page_distance(distances: Floats, step: int, every: float) -> Floats:
     size = np.maximum(middle * np.clip((upper / middle) ** 2, *tuning.PAGE_OVER_USUAL), tuning.LEAST_PAGE)
     # The largest of n distances grows as log n. Those margins hold for a week of minutes.
     rarity = np.log(max(2, every / min(step / SECOND, 60))) / np.log(7 * 24 * 60)
-    return np.asarray(usual + size * rarity * np.sqrt(1 + tuning.YOUTH / robust.count(distances)))
+    # A young model has yet to see how far features wander. Those that move as one will do so all at once.
+    rows = robust.count(distances)
+    youth = np.sqrt(1 + tuning.YOUTH / rows * together ** (1 - rows / tuning.GROWN).clip(0))
+    return np.asarray(usual + size * rarity * youth)

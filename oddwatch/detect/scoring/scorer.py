@@ -12,7 +12,7 @@ from oddwatch.detect.rows import Floats
 from oddwatch.detect.scoring.distance import Distance, fit_distance
 from oddwatch.detect.scoring.envelope import SURPRISES, Envelope, Plot, fit_envelopes
 from oddwatch.detect.scoring.evidence import Evidence, fit_gains, gather
-from oddwatch.detect.scoring.limits import page_distance
+from oddwatch.detect.scoring.limits import moving_together, page_distance
 from oddwatch.detect.scoring.relations import Relation
 from oddwatch.detect.stacking import alike
 from oddwatch.detect.training import Training
@@ -112,7 +112,7 @@ def fit_scorer(
     distance, held_out = fit_distance(points, tuning.SERIES, select, policy.seed)
     distances = np.full(rows.shape, np.nan)
     distances[rows] = held_out.ravel()
-    page = page_distance(distances, training.step, policy.false_incident_every)
+    page = page_distance(distances, moving_together(points), training.step, policy.false_incident_every)
 
     # Spikes that paged count towards what pages next, and not towards what is flagged.
     calm = rows & training.calm[..., training.latest]
