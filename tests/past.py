@@ -92,7 +92,9 @@ class Past:
                 verdicts = detected.Verdicts(
                     scores, np.exp(-scores), scores > LIMIT, number[part], LIMIT, PAGE_AT, features
                 )
-                insert_rows(connection, [Scored(entity_id, part.start, rows, verdicts, model, ids)], stored_names, 0)
+                insert_rows(
+                    connection, [Scored(entity_id, part.start, rows, verdicts, model, ids)], stored_names, 0
+                )
             last = {"last_time": int(times.max()), "last_chi2": float(chi2[-1]), "warm_up": 1}
             state.update_entities(
                 connection, [{"id": entity_id, "row_count": count, "model_id": models[1], **last}]

@@ -25,10 +25,14 @@ def measure(folder: Path) -> Iterator[str]:
         project = project_for(folder, frame)
         took[job], peaks[job] = _once(project, frame)
         theirs = run([*PEERS, job, "pump.csv"], project.folder).seconds
-        yield at_least(f"{work}, beside {peer}", f"{took[job]:.1f} against {theirs:.1f} s", theirs / took[job], target)
+        yield at_least(
+            f"{work}, beside {peer}", f"{took[job]:.1f} against {theirs:.1f} s", theirs / took[job], target
+        )
         if job == "daily":
             store, file = ((project.folder / name).stat().st_size / 1e6 for name in ("test.db", "pump.csv"))
-            yield at_most("The store's size, beside its CSV", f"{store:.1f} against {file:.1f} MB", store / file, 1.5)
+            yield at_most(
+                "The store's size, beside its CSV", f"{store:.1f} against {file:.1f} MB", store / file, 1.5
+            )
         with postgres() as server:
             seconds = _once(project_for(folder, frame, server.database()), frame)[0]
         yield reported("The same into PostgreSQL", f"{seconds:.1f} s")
@@ -39,7 +43,9 @@ def measure(folder: Path) -> Iterator[str]:
         ("entities", make_fleet(ENTITIES // 10, EACH), "each"),
     ):
         tenth, peak = _once(project_for(folder, few), few)
-        yield at_most(f"Ten times the {more}", f"{took[many]:.1f} against {tenth:.1f} s", took[many] / tenth, 12)
+        yield at_most(
+            f"Ten times the {more}", f"{took[many]:.1f} against {tenth:.1f} s", took[many] / tenth, 12
+        )
         yield reported("Their peak memory", f"{peaks[many] / 1e6:.0f} against {peak / 1e6:.0f} MB")
     wide, narrow = (
         _once(project_for(folder, frame), frame)[0]

@@ -53,8 +53,8 @@ def run_daemon(path: Path | None, once: bool = False, tick: Callable[[], bool] =
     from oddwatch.config.load import load_config
     from oddwatch.daemon.dask_pool import DaskPool
     from oddwatch.daemon.health.systemd import Systemd
-    from oddwatch.engine.memory import tune_allocator
     from oddwatch.daemon.service import Daemon
+    from oddwatch.engine.memory import tune_allocator
 
     tune_allocator()
     config, systemd = load_config(path), Systemd()

@@ -41,7 +41,7 @@ class Daemon:
         self._shared = Shared(
             self.id,
             self.database,
-            pool or LocalPool(),
+            pool or (Pool() if once else LocalPool()),  # with `once`, every refit is waited for anyway
             self.clock,
             config.secrets,
             once,

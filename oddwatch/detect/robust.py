@@ -106,7 +106,9 @@ def some(values: NDArray[Any], most: int = 0) -> NDArray[Any]:
 
 def take(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
     """np.take would first copy all of a slice, and indexing gives an array that is slow to work along."""
-    return values.take(rows, axis=-1) if values.flags.c_contiguous else np.ascontiguousarray(values[..., rows])
+    return (
+        values.take(rows, axis=-1) if values.flags.c_contiguous else np.ascontiguousarray(values[..., rows])
+    )
 
 
 def fill(values: Floats, default: Any) -> Floats:

@@ -11,6 +11,7 @@ from typing import Any
 
 from oddwatch.detect.fit import Job, fit_models
 from oddwatch.detect.policy import Policy
+from oddwatch.engine.memory import tune_allocator
 from oddwatch.store.write.state import Fit
 
 REFIT_SECONDS = 600.0
@@ -91,6 +92,7 @@ class LocalPool(Pool):
 def _prepare_worker() -> None:
     from threadpoolctl import threadpool_limits
 
+    tune_allocator()
     threadpool_limits(1)
     for name in {"SIGINT", "SIGHUP"} & set(dir(signal)):  # a terminal sends these to the whole process group
         signal.signal(getattr(signal, name), signal.SIG_IGN)

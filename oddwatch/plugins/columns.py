@@ -41,6 +41,10 @@ class Columns(Sequence[Row]):
             row |= {name: column[index] for name, column in self.texts.items() if row.get(name) is None}
             yield Row(to_datetime(time), row)
 
+    def only(self, rows: NDArray[np.int64]) -> "Columns":
+        texts = {name: [column[at] for at in rows.tolist()] for name, column in self.texts.items()}
+        return Columns(self.times[rows], self.names, self.values[rows], texts)
+
     def text(self, name: str) -> Sequence[str | None]:
         """A column as text, whatever it holds."""
         words = self.texts.get(name) or [None] * len(self)

@@ -10,7 +10,7 @@ from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
 from oddwatch.detect.expected.cycles import find_cycles
 from oddwatch.detect.expected.profiles import Cycle, Profile, Profiles, by_the_clock, place
-from oddwatch.detect.rows import Floats, Ints
+from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.training import Training
 
 
@@ -70,14 +70,14 @@ def _fit(
     days[cell := turn * cycle.slots + slot % cycle.slots] = day
     table = robust.tabulate(values, cell, len(days)) - levels.take(days, axis=1)
     table = table.reshape(len(values), -1, cycle.slots)
-    kinds = [~weekend, weekend] if cycle.weekend else [slice(None)]
+    kinds: list[Bools | slice] = [~weekend, weekend] if cycle.weekend else [slice(None)]
     parts = [table[:, kind] for kind in kinds]  # each is features x turns x slots
     if not len(likely := _likely(parts)):
         return likely, values[:0], values[:0]
     tried = [_Turns(part) for part in _reined_in([part[likely] for part in parts])]
 
     # Each candidate is judged by its error on every turn when it is fitted to the others.
-    variance = sum(np.einsum("fts,fts->f", turns.table, turns.table) for turns in tried)
+    variance = np.sum([np.einsum("fts,fts->f", turns.table, turns.table) for turns in tried], axis=0)
     best, found = (1 - tuning.HABIT_GAIN) * variance, np.zeros(len(likely), bool)
     profile = np.zeros((len(likely), len(kinds) * cycle.slots), "f4")
     held_out = [np.zeros_like(turns.table) for turns in tried]
@@ -85,7 +85,7 @@ def _fit(
         if width > max(1, cycle.slots / 4):
             break
         errors, wholes, others = zip(*candidates, strict=True)
-        error = sum(errors)
+        error = np.sum(errors, axis=0)
         better = error < (best if width else (1 - tuning.HABIT_GAIN / 3) * variance)
         best, found = np.where(better, np.minimum(best, error), best), found | better
         profile[better] = np.concatenate(wholes, axis=-1)[better, 0]

@@ -38,7 +38,9 @@ class Range:
         inside = _within(seen, self.usual)
         followed = _within(residuals, self.widest)
         if not inside.all() or state[..., 4].any():
-            jumped = (np.abs(seen[..., 1:] - seen[..., :-1]) > self.jump) & inside[..., :-1] & ~inside[..., 1:]
+            jumped = (
+                (np.abs(seen[..., 1:] - seen[..., :-1]) > self.jump) & inside[..., :-1] & ~inside[..., 1:]
+            )
             if (away := jumped.any(axis=-1) | (state[..., 4] > 0)).any():
                 counts = robust.streak(jumped[away].astype("f4"), ~inside[away, 1:], state[away, 4:])
                 followed[away] &= counts == 0

@@ -4,18 +4,26 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from oddwatch.plugins.formats.chunk import Cells, as_list
 from oddwatch.plugins.formats.records import BOOLEANS, MISSING, as_text
 
 PROOF = 10
 """By how many a column's numbers must outnumber its words to make it numeric for good."""
 
 Value = float | str | None
+Numbers = NDArray[np.float64]
 
 _EMPTY = MISSING | {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "-nan", "\u221e", "-\u221e"}
-_GAPS = ("", None, "NA", "NaN", "nan")
 _PLAIN = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?", re.ASCII)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -80,18 +88,15 @@ class Column:
     lead: int = 0  # of numbers over words, within PROOF either way
     numeric: bool = False
 
-    def read(self, cells: Sequence[Any]) -> tuple[Sequence[Value], list[int]]:
-        """The values, and the indexes of the odd cells that make their rows bad."""
-        plain = self._plain(cells)
-        if plain is None:
-            plain = self._plain([cell for cell in cells if cell not in _GAPS])
-        if plain is not None and (self.numeric or self.lead + len(plain) >= 0):
-            self.lead = min(self.lead + len(plain), PROOF)
-            self.numeric |= self.lead == PROOF
-            if len(plain) == len(cells):
+    def read(self, column: Cells) -> tuple[Numbers | list[str | None], list[int]]:
+        """Its numbers or else its text, and the indexes of the odd cells that make their rows bad."""
+        if (plain := _plain(column, self.decimal)) is not None:
+            lead = self.lead + int(np.count_nonzero(~np.isnan(plain)))
+            if self.numeric or lead >= 0:
+                self.lead = min(lead, PROOF)
+                self.numeric |= self.lead == PROOF
                 return plain, []
-            numbers = iter(plain)
-            return [None if cell in _GAPS else next(numbers) for cell in cells], []
+        cells = as_list(column)
         decimal = self.decimal or "."
         known = {cell: to_number(cell, decimal) for cell in {c for c in cells if isinstance(c, str)}}
         values = [known[cell] if isinstance(cell, str) else to_number(cell, decimal) for cell in cells]
@@ -110,20 +115,43 @@ class Column:
         for index, _ in words:
             values[index] = None
         # A sensor that goes on saying ERR must not blind the others: its cells then count as empty.
-        return values, [index for index, lead in words if lead > -PROOF]
+        return np.array(values, float), [index for index, lead in words if lead > -PROOF]
 
-    def _plain(self, cells: Sequence[Any]) -> list[float] | None:
-        """The quick way, for a column of nothing but ordinary numbers."""
-        try:
-            if cells and isinstance(cells[0], str):
-                joined = "\0".join(cells)
-                if "_" in joined or (self.decimal == "," and "." in joined):  # float() reads 1_2 as 12
+
+def _plain(cells: Cells, decimal: str | None) -> Numbers | None:
+    """The column as Arrow reads it, if it holds nothing but ordinary numbers and empty cells."""
+    try:
+        if isinstance(cells, Sequence):
+            if (kinds := set(map(type, cells)) - {NoneType}) != {str}:
+                return _finite(np.array(cells, float)) if kinds <= {float, int, bool} else None
+            cells = pa.array(cells, pa.string())
+        present = cells.is_valid()
+        if pa.types.is_string(cells.type):
+            if decimal == ",":
+                if holds(cells, "."):
                     return None
-                if self.decimal == "," and joined.count("\0") < len(cells):
-                    cells = joined.replace(",", ".").split("\0")
-            elif str in set(map(type, cells)):
-                return None
-            numbers = list(map(float, cells))
-        except (ValueError, TypeError):
-            return None
-        return numbers if math.isfinite(sum(numbers)) else None
+                cells = pc.replace_substring(cells, ",", ".")
+            with suppress(pa.ArrowInvalid):
+                return _numbers(cells, present)
+            present = pc.and_kleene(present, pc.invert(pc.match_substring_regex(cells, "^(NA)?$")))
+        return _numbers(cells, present)
+    except (ValueError, OverflowError):
+        return None
+
+
+def holds(cells: Any, mark: str) -> bool:
+    """Whether any cell of an Arrow array does."""
+    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, mark)).as_py())
+
+
+def _numbers(cells: Any, present: Any) -> Numbers:
+    # Arrow's own `to_numpy` would import pandas, which takes longer than reading most files.
+    found = np.full(len(cells), np.nan)
+    if len(numbers := cells.filter(present).cast(pa.float64(), safe=False)):
+        found[np.from_dlpack(present.cast(pa.uint8())) > 0] = np.from_dlpack(numbers)
+    return _finite(found)
+
+
+def _finite(numbers: Numbers) -> Numbers:
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers

@@ -1,6 +1,6 @@
 """What every format yields: cells that are not yet numbers or times, and the place after them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
@@ -25,18 +25,39 @@ class Place:
     row_names: bool = False  # rows begin with a cell that the header leaves out, as R writes them
 
 
+Cells = Any  # a column: an Arrow array, or a sequence of Python's values
+
+
+def as_list(cells: Cells) -> Sequence[Any]:
+    found: Sequence[Any] = cells if isinstance(cells, Sequence) else cells.to_pylist()
+    return found
+
+
 @dataclass
 class Table:
     """Records that have the same names. A blank name is that of a column without one."""
 
     names: Sequence[str]
-    lines: list[int] = field(default_factory=list)
-    records: list[Sequence[Any]] = field(default_factory=list)
+    lines: Sequence[int]
+    columns: Sequence[Cells]
+
+    @classmethod
+    def of(cls, names: Sequence[str], records: Mapping[int, Sequence[Any]]) -> "Table":
+        """From the records at each line."""
+        return cls(names, list(records), list(zip(*records.values(), strict=True)) or [()] * len(names))
+
+    def only(self, indexes: Sequence[int]) -> "Table":
+        columns = [[cells[at] for at in indexes] for cells in map(as_list, self.columns)]
+        return Table(self.names, [self.lines[at] for at in indexes], columns)
+
+    def record(self, index: int) -> "Table":
+        at = slice(index, index + 1)
+        return Table(self.names, self.lines[at], [as_list(cells[at]) for cells in self.columns])
 
     def without(self, ignore: frozenset[str], index: int) -> list[tuple[str, Any]]:
         """A record's names and cells, less the ignored ones."""
-        pairs = zip(self.names, self.records[index], strict=True)
-        return [(name, cell) for name, cell in pairs if name not in ignore]
+        pairs = zip(self.names, self.record(index).columns, strict=True)
+        return [(name, cell) for name, [cell] in pairs if name not in ignore]
 
 
 @dataclass

@@ -3,8 +3,12 @@
 import csv
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
 from oddwatch.plugins.formats.cells import is_number
-from oddwatch.plugins.formats.chunk import Chunk, Place, Table, distinct_names
+from oddwatch.plugins.formats.chunk import Cells, Chunk, Place, Table, distinct_names
 from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split
 from oddwatch.plugins.formats.lines import Lines
 from oddwatch.plugins.formats.options import FileOptions
@@ -17,11 +21,16 @@ _OPEN_QUOTE = "a quote is opened and not closed"
 
 def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool) -> Chunk:
     """The records up to the next change of header. Moves `place` past them."""
-    table = Table([""] * place.row_names + place.header)
-    chunk = Chunk([table], text=lines.text, more=lines.more, unended=lines.unended)
-    width, least, used = len(table.names), filled(table.names), 0
+    columns, records = [""] * place.row_names + place.header, dict[int, list[str]]()
+    chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
+    width, least, used = len(columns), filled(columns), 0
     # A row can be told from a header at a glance, by the digit that begins its time.
-    glance = next((at for at, name in enumerate(table.names) if names_time([name], options)), 0)
+    glance = next((at for at, name in enumerate(columns) if names_time([name], options)), 0)
+    if not place.former and (regular := _regular(lines, place.delimiter, width, glance)):
+        chunk.tables = [Table(columns, range(lines.first, lines.first + len(lines.texts)), regular)]
+        lines.advance(place, len(lines.texts))
+        place.begun = True
+        return chunk
     for start, used, cells in _records(lines, place.delimiter, width, options, final):
         line = lines.first + start
         if isinstance(cells, str):
@@ -52,14 +61,38 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
                 chunk.bad[line] = f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header {width}"
                 continue
             cells = (cells + [""] * width)[:width]
-        if line == lines.unended and _cut_short(cells, table.records, glance):
+        if line == lines.unended and _cut_short(cells, list(records.values()), glance):
             chunk.bad[line] = "its last cell is cut off"
             continue
         place.begun = True
-        table.lines.append(line)
-        table.records.append(cells)
+        records[line] = cells
+    chunk.tables = [Table.of(columns, records)]
     lines.advance(place, used)
     return chunk
+
+
+def _regular(lines: Lines, delimiter: str, width: int, time: int) -> list[Cells] | None:
+    """The columns, if each line is a whole row. Arrow is far quicker, but one odd line fails all of them."""
+    text = "".join(lines.texts)
+    if not text or lines.unended or delimiter == " " or not delimiter.isascii() or "\0" in text:
+        return None
+    if '"' in text and (' "' in text or any(line.count('"') % 2 for line in lines.texts)):
+        return None
+    names, data = list(map(str, range(width))), text.encode()
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(data),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(delimiter=delimiter),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = [column.combine_chunks() for column in table.columns]
+    if f"{delimiter} " in text or text[0] == " " or "\n " in text:
+        columns = [pc.ascii_ltrim(column, " ") for column in columns]
+    timed = pc.all(pc.match_substring_regex(columns[time], "^[0-9]")).as_py()
+    return columns if timed and len(table) == len(lines.texts) else None
 
 
 def _fits(cells: Sequence[str], header: Sequence[str]) -> bool:

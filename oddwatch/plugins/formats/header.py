@@ -43,13 +43,15 @@ def names_time(cells: Sequence[str], options: FileOptions) -> bool:
 def _delimiter(texts: Sequence[str]) -> str:
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', texts[0], re.I):  # a note to Excel
         return stated[1]
-    from clevercsv import Detector  # slow to import, and needed once for a file
-
     # From the end, where no title is. The header counts too, if the file is short.
     recent = [text.rstrip("\r\n")[:2000] + "\n" for text in reversed(texts) if text.strip()][:40]
     count = sum(size <= 10_000 for size in accumulate(map(len, recent)))
     sample = "".join(reversed(recent[:count])).replace("\0", "")
     marks = [mark for mark in ",;\t|" if sample.count(mark) > count / 2]
+    if len(marks) == 1:
+        return marks[0]
+    from clevercsv import Detector  # slow to import
+
     dialect = Detector().detect(sample, delimiters=marks or [*",;\t| "])
     return (dialect and dialect.delimiter) or next(iter(marks), ",")
 

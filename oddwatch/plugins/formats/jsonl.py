@@ -1,6 +1,7 @@
 """Records of JSON Lines."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -13,7 +14,7 @@ from oddwatch.plugins.formats.records import MAX_COLUMNS, flatten
 def read_jsonl(lines: Lines, place: Place, ignore: frozenset[str]) -> Chunk:
     """The objects, in one table for each set of keys. Moves `place` past them."""
     chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
-    tables: dict[tuple[str, ...], Table] = {}
+    tables: dict[tuple[str, ...], dict[int, Sequence[Any]]] = {}
     for line, text in enumerate(lines.texts, lines.first):
         # An array with one object to a line is as good as JSON Lines.
         text = text.strip().removesuffix(",")
@@ -26,11 +27,8 @@ def read_jsonl(lines: Lines, place: Place, ignore: frozenset[str]) -> Chunk:
         except ValueError as error:
             chunk.bad[line] = str(error)
             continue
-        names = tuple(cells)
-        table = tables.get(names) or tables.setdefault(names, Table(names))
-        table.lines.append(line)
-        table.records.append(tuple(cells.values()))
-    chunk.tables = list(tables.values())
+        tables.setdefault(tuple(cells), {})[line] = tuple(cells.values())
+    chunk.tables = [Table.of(names, records) for names, records in tables.items()]
     lines.advance(place, len(lines.texts))
     return chunk
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from oddwatch.plugins import BATCH_ROWS, SourceError, require
-from oddwatch.plugins.formats.chunk import Chunk, Place, Table, distinct_names
+import pyarrow as pa
+from pyarrow import parquet
+
+from oddwatch.plugins import BATCH_ROWS, SourceError
+from oddwatch.plugins.formats.chunk import Cells, Chunk, Place, Table, distinct_names
 from oddwatch.plugins.formats.stream import Stream
-from oddwatch.plugins.options import MissingPackage
 
 _BATCH_CELLS = 250_000
 
@@ -15,11 +17,6 @@ class Parquet:
     """Reads on from where it stopped, because a row group can only be entered at its start."""
 
     def __init__(self, stream: Stream, ignore: frozenset[str]) -> None:
-        try:
-            self._arrow = require("pyarrow", "pyarrow")
-            self._parquet = require("pyarrow.parquet", "pyarrow")
-        except MissingPackage as error:
-            raise SourceError(f"it is Parquet, and {error}") from error
         self._stream, self._ignore = stream, ignore
         self._batches: Iterator[Any] = iter(())
         self._offset: int | None = None
@@ -32,29 +29,30 @@ class Parquet:
                 self._batches = self._from(place.offset)
             if (batch := next(self._batches, None)) is None:
                 return Chunk()
-            table = self._arrow.Table.from_batches([batch])
-            while any(map(self._arrow.types.is_struct, table.schema.types)):
+            table = pa.Table.from_batches([batch])
+            while any(map(pa.types.is_struct, table.schema.types)):
                 for at, name in enumerate(table.column_names):
                     if name in self._ignore:  # its members would come out under other names
-                        table = table.set_column(at, name, self._arrow.nulls(len(table)))
+                        table = table.set_column(at, name, pa.nulls(len(table)))
                 table = table.flatten()
             # pandas stores its index last, but an index is known by standing first.
             index = [at for at, name in enumerate(table.column_names) if name.startswith("__index_level_")]
             table = table.select(index + [at for at in range(table.num_columns) if at not in index])
-            records: list[Any] = list(zip(*map(self._cells, table.columns), strict=True))
-        except (self._arrow.ArrowException, OSError) as error:
+            columns = [_cells(column.combine_chunks()) for column in table.columns]
+        except (pa.ArrowException, OSError) as error:
             self._offset = None
             raise SourceError(f"its Parquet data is damaged or not yet complete ({error})") from error
         first = place.offset + 1
-        self._offset = place.line = place.offset = place.offset + len(records)
+        self._offset = place.line = place.offset = place.offset + len(table)
+        found = Table(distinct_names(table.column_names), range(first, place.offset + 1), columns)
         return Chunk(
-            [Table(distinct_names(table.column_names), list(range(first, place.offset + 1)), records)],
-            text=lambda line: ",".join(map(str, records[line - first])),
+            [found],
+            text=lambda line: ",".join(str(cell) for _, cell in found.without(frozenset(), line - first)),
             more=place.offset < self._total,
         )
 
     def _from(self, skip: int) -> Iterator[Any]:
-        file = self._parquet.ParquetFile(self._stream.file)
+        file = parquet.ParquetFile(self._stream.file)
         self._total = file.metadata.num_rows
         size = max(min(BATCH_ROWS, _BATCH_CELLS // max(file.metadata.num_columns, 1)), 1)
         for group in range(file.num_row_groups):
@@ -66,15 +64,16 @@ class Parquet:
                     yield batch.slice(skip)
                 skip = max(skip - len(batch), 0)
 
-    def _cells(self, column: Any) -> Any:
-        arrow, kind = self._arrow, column.type
-        if arrow.types.is_timestamp(kind):  # as text, since Python has no nanoseconds
-            column = column.cast(arrow.timestamp("us", kind.tz and "UTC"), safe=False).cast(arrow.string())
-        elif arrow.types.is_duration(kind):
-            ticks = column.cast(arrow.duration("us"), safe=False).cast(arrow.int64()).to_pylist()
-            return [None if tick is None else tick / 1e6 for tick in ticks]
-        elif arrow.types.is_temporal(kind):
-            column = column.cast(arrow.string())
-        elif arrow.types.is_decimal(kind):
-            column = column.cast(arrow.float64())
-        return column.to_pylist()
+
+def _cells(column: Any) -> Cells:
+    kind = column.type
+    if pa.types.is_timestamp(kind):  # as text, since Python has no nanoseconds
+        return column.cast(pa.timestamp("us", kind.tz and "UTC"), safe=False).cast(pa.string())
+    if pa.types.is_duration(kind):
+        ticks = column.cast(pa.duration("us"), safe=False).cast(pa.int64()).to_pylist()
+        return [None if tick is None else tick / 1e6 for tick in ticks]
+    if pa.types.is_temporal(kind):
+        return column.cast(pa.string())
+    if pa.types.is_decimal(kind):
+        return column.cast(pa.float64())
+    return column if pa.types.is_floating(kind) or pa.types.is_integer(kind) else column.to_pylist()

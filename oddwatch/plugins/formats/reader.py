@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from datetime import UTC
+from datetime import UTC, datetime
+from functools import cache
 from hashlib import sha256
-from operator import itemgetter
 from typing import NamedTuple
 
-from oddwatch.clock import to_micros
+import numpy as np
+
 from oddwatch.plugins import BadRow, Context, Row, SourceError
-from oddwatch.plugins.columns import from_cells
+from oddwatch.plugins.columns import Columns
 from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Chunk, Place, Table, no_column
 from oddwatch.plugins.formats.delimited import read_delimited
@@ -96,7 +97,7 @@ class Reader:
                 ahead = self._chunk(place, final)
                 yield from ahead.tables
 
-        tables = [table for table in chunk.tables if table.records]
+        tables = [table for table in chunk.tables if table.lines]
         rows: Sequence[Row] = []
         if tables and (time := self._time_column(tables, progress, chunk)):
             if time.format == "numeric":
@@ -122,7 +123,7 @@ class Reader:
             for index, line in enumerate(table.lines):
                 if line not in chunk.bad:
                     continue
-                one = Table(table.names, [line], [table.records[index]])
+                one = table.record(index)
                 # Only its time shows that a line's cells stand in their columns.
                 if place.format == "delimited" and (not time or time.read(time.cells(one), UTC)[1]):
                     chunk.bad[line] = "its time cannot be read"
@@ -174,7 +175,7 @@ class Reader:
         if time and stated == progress.time_options and (keyed or time.among(tables[0].names)):
             return time
         errors = []
-        for table in sorted(tables, key=lambda table: -len(table.records))[:10]:
+        for table in sorted(tables, key=lambda table: -len(table.lines))[:10]:
             try:
                 progress.time = find_time(table, options, self._context.ignore)
             except SourceError as error:
@@ -184,7 +185,7 @@ class Reader:
             if progress.time.format == "excel" and options.time_format is None:
                 self._say(f'"{progress.time.names[0]}" is read as a spreadsheet\'s day numbers')
             return progress.time
-        if [table.lines for table in tables] != [[chunk.unended]]:
+        if [list(table.lines) for table in tables] != [[chunk.unended]]:
             raise errors[0]
         chunk.bad[tables[0].lines[0]] = str(errors[0])  # the only row may just be cut off
         return None
@@ -216,39 +217,38 @@ class Reader:
         bad: dict[int, str],
     ) -> Sequence[Row]:
         lines: list[int] = []
-        parts = []
+        moments: list[datetime] = []
+        parts: list[Columns] = []
         for table in tables:
-            moments, faults = time.read(time.cells(table), self._context.timezone)
+            own, faults = time.read(time.cells(table), self._context.timezone)
             if faults:  # first, so that a line of units or totals says nothing about its columns
                 bad.update((table.lines[index], reason) for index, reason in faults.items())
-                good = [index for index in range(len(table.lines)) if index not in faults]
-                table = Table(
-                    table.names, [table.lines[at] for at in good], [table.records[at] for at in good]
-                )
-            if moments:
+                table = table.only([index for index in range(len(table.lines)) if index not in faults])
+            if own:
                 lines += table.lines
-                parts.append((moments, values.read(table, semicolons, bad)))
-        by, zone = self._context.by, self._context.timezone
-        if len(parts) == 1 and bad.keys().isdisjoint(lines):
-            [(moments, cells)] = parts
-            placed = clock.place(
-                moments, zone, lambda at: repr([cells[n][at] if n in cells else None for n in by])
-            )
-            return from_cells(list(map(to_micros, placed)), cells)[0]
-        rows = (
-            Row(moment, {name: column[at] for name, column in cells.items()})
-            for moments, cells in parts
-            for at, moment in enumerate(moments)
-        )
-        numbered = sorted(zip(lines, rows, strict=True), key=itemgetter(0))
-        times = clock.place(
-            [row.time for _, row in numbered],
-            zone,
-            lambda at: repr([numbered[at][1].values.get(n) for n in by]),
-        )
-        return [
-            Row(at, row.values) for at, (line, row) in zip(times, numbered, strict=True) if line not in bad
-        ]
+                moments += own
+                parts.append(values.read(table, semicolons, bad))
+        order = np.argsort(lines)
+
+        @cache
+        def entities() -> list[list[str | None]]:
+            columns = ([part.text(name) for name in self._context.by] for part in parts)
+            return [
+                [own[at] for own in by]
+                for by, part in zip(columns, parts, strict=True)
+                for at in range(len(part))
+            ]
+
+        ordered = [moments[at] for at in order.tolist()] if len(parts) > 1 else moments
+        times = np.empty(len(lines), np.int64)
+        times[order] = clock.place(ordered, self._context.timezone, lambda at: repr(entities()[order[at]]))
+        own_times = np.split(times, np.cumsum([len(part) for part in parts]))
+        parts = [replace(part, times=own) for part, own in zip(parts, own_times, strict=False)]
+        good = order[~np.isin(lines, list(bad))[order]]
+        if len(parts) == 1:
+            return parts[0] if len(good) == len(lines) else parts[0].only(good)
+        rows = [row for part in parts for row in part]  # sparse rows would make one large, empty table
+        return [rows[at] for at in good.tolist()]
 
     def _say(self, notice: str) -> None:
         if notice not in self._said and len(self._said) < 1000:

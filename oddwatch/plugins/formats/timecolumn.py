@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from functools import cache
 
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.cells import is_number
-from oddwatch.plugins.formats.chunk import Table, no_column
+from oddwatch.plugins.formats.chunk import Cells, Table, as_list, no_column
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.records import MISSING
 from oddwatch.plugins.formats.times import EPOCH_UNITS, from_epoch, time_key
@@ -35,14 +36,14 @@ class TimeColumn:
 
     def cells(self, table: Table) -> list[str]:
         if not (indexes := self.among(table.names)):
-            return [""] * len(table.records)
-        if len(indexes) == 2:
-            pairs = ((_text(record[indexes[0]]), _text(record[indexes[1]])) for record in table.records)
-            if "%" in self.format:
-                return [f"{day} {clock}" for day, clock in pairs]
-            return [f"{dates.bare_date(day)} {dates.as_clock(clock, self.names[1])}" for day, clock in pairs]
-        cells = [record[indexes[0]] for record in table.records]
-        return cells if set(map(type, cells)) == {str} else list(map(_text, cells))
+            return [""] * len(table.lines)
+        columns = [_texts(table.columns[index]) for index in indexes]
+        if len(columns) == 1:
+            return columns[0]
+        pairs = zip(*columns, strict=True)
+        if "%" in self.format:
+            return [f"{day} {clock}" for day, clock in pairs]
+        return [f"{dates.bare_date(day)} {dates.as_clock(clock, self.names[1])}" for day, clock in pairs]
 
     def parser(self, zone: tzinfo | None) -> Callable[[str], datetime]:
         form, dayfirst = self.format, self.dayfirst
@@ -63,7 +64,7 @@ class TimeColumn:
                     return moments, {}
             except ValueError:
                 pass
-        parse, moments, faults = self.parser(zone), [], {}
+        parse, moments, faults = cache(self.parser(zone)), [], {}  # a fleet's rows share their times
         for index, cell in enumerate(cells):
             try:
                 if not 1900 <= (moment := parse(cell)).year < 2200:
@@ -79,6 +80,10 @@ def _text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
+def _texts(cells: Cells) -> list[str]:
+    return [cell if type(cell) is str else _text(cell) for cell in as_list(cells)]
+
+
 def reads_as_time(text: str, time_format: str | None) -> bool:
     if time_format is None:
         return dates.is_time(text)
@@ -91,7 +96,9 @@ def reads_as_time(text: str, time_format: str | None) -> bool:
 
 def _sample(table: Table, index: int) -> list[str]:
     """Cells from all along a column."""
-    cells = (_text(record[index]).strip() for record in table.records[:: len(table.records) // _SAMPLE + 1])
+    cells = (
+        _text(cell).strip() for cell in as_list(table.columns[index])[:: len(table.lines) // _SAMPLE + 1]
+    )
     return [cell for cell in cells if cell.lower() not in MISSING]
 
 
@@ -115,7 +122,7 @@ def find_time(table: Table, options: FileOptions, ignore: frozenset[str]) -> Tim
     for index in order:
         for indexes in _with_clock(table, index, options.time):
             column = TimeColumn(indexes, [names[at] for at in indexes], options.time_format or "plain")
-            cells = _sample(Table([""], [], [[cell] for cell in column.cells(table)]), 0)
+            cells = _sample(Table([""], table.lines, [column.cells(table)]), 0)
             # A number is a time only by its name or its place: a count of bytes can look just the same.
             counts = names[index] == named or index == 0 or bool(_TIMELY.search(names[index]))
             if form := _format(cells, names[index], counts, options.time_format):

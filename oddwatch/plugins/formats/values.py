@@ -3,13 +3,23 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import iadd
 from typing import Any
 
+import numpy as np
+
 from oddwatch.plugins import Context, SourceError
-from oddwatch.plugins.formats.cells import EITHER_WAY, PROOF, Column, Value, decimal_mark, is_number, tidy
-from oddwatch.plugins.formats.chunk import Table
+from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.formats.cells import (
+    EITHER_WAY,
+    PROOF,
+    Column,
+    Numbers,
+    decimal_mark,
+    holds,
+    is_number,
+    tidy,
+)
+from oddwatch.plugins.formats.chunk import Cells, Table, as_list
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text
 from oddwatch.plugins.formats.timecolumn import TimeColumn
@@ -52,31 +62,36 @@ class Values:
     rest: Callable[[], Iterator[Table]]  # this batch and all that follows it
     say: Callable[[str], None]
 
-    def read(self, table: Table, semicolons: bool, bad: dict[int, str]) -> dict[str, Sequence[Value]]:
-        """Each column's values. The reasons for refusing some records go in `bad`."""
+    def read(self, table: Table, semicolons: bool, bad: dict[int, str]) -> Columns:
+        """Its rows, as yet without their times. The reasons for refusing some of them go in `bad`."""
         columns, text = self._columns(table), self.context.text_columns
         self._settle_decimals(
             {name: cells for name, cells in columns.items() if name not in text}, semicolons
         )
-        values: dict[str, Sequence[Value]] = {}
+        numbers: dict[str, Numbers] = {}
+        texts: dict[str, list[str | None]] = {}
         for name, cells in columns.items():
             if name in text:
-                values[name] = list(map(as_text, cells))
+                texts[name] = list(map(as_text, as_list(cells)))
                 continue
             column = self.features.column(name)
-            values[name], odd = column.read(cells)
+            values, odd = column.read(cells)
+            if isinstance(values, list):
+                texts[name] = values
+            else:
+                numbers[name] = values
             for index in odd:
-                bad.setdefault(table.lines[index], f'{name:.60} is "{cells[index]!s:.40}", not a number')
+                [cell] = as_list(cells[index : index + 1])
+                bad.setdefault(table.lines[index], f'{name:.60} is "{cell!s:.40}", not a number')
             if column.numeric and column.lead == -PROOF:
                 self.say(f'"{name:.60}" goes on holding words, which now count as empty cells')
-        return values
+        matrix = np.array(list(numbers.values())).reshape(len(numbers), len(table.lines)).T
+        return Columns(np.zeros(len(matrix), np.int64), tuple(numbers), matrix, texts)
 
-    def _columns(self, table: Table) -> dict[str, Sequence[Any]]:
+    def _columns(self, table: Table) -> dict[str, Cells]:
         times, headed = self.time.among(table.names), any(table.names)
-        columns: dict[str, Sequence[Any]] = {}
-        flat: list[Any] = reduce(iadd, table.records, [])  # slicing this is quicker than zip(*records)
-        for index, name in enumerate(table.names):
-            cells = flat[index :: len(table.names)]
+        columns: dict[str, Cells] = {}
+        for index, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
             if index in times:
                 continue
             if not name:
@@ -84,13 +99,13 @@ class Values:
                 if headed and not any(table.names[:index]):
                     continue
                 name = f"column {index + 1}"
-                if name not in self.features.columns and all(cell in ("", None) for cell in cells):
+                if name not in self.features.columns and all(cell in ("", None) for cell in as_list(cells)):
                     continue
             if name not in self.context.ignore:
                 columns[name] = cells
         return columns
 
-    def _settle_decimals(self, columns: dict[str, Sequence[Any]], semicolons: bool) -> None:
+    def _settle_decimals(self, columns: dict[str, Cells], semicolons: bool) -> None:
         """A column's own cells decide its mark, then its neighbours', then the rest of the file."""
         doubtful = {}
         for name, cells in columns.items():
@@ -105,11 +120,14 @@ class Values:
         mark = self.features.usual_decimal() or self.features.decimal
         if mark is None and (semicolons or any("," in cell for cell in doubtful.values())):
             mark = decimal_mark(
-                cell for table in self.rest() for cells in self._columns(table).values() for cell in cells
+                cell
+                for table in self.rest()
+                for cells in self._columns(table).values()
+                for cell in _marked(cells)
             )
         for name, cell in doubtful.items():
             if mark is None:
-                self._doubt(name, cell, columns[name], semicolons)
+                self._doubt(name, cell, as_list(columns[name]), semicolons)
             self.features.column(name).decimal = mark or "."
 
     def _doubt(self, name: str, cell: str, cells: Sequence[Any], semicolons: bool) -> None:
@@ -127,16 +145,11 @@ class Values:
             self.say(f"the point in numbers such as {cell} is read as a decimal mark; if not, {_SET_DECIMAL}")
 
 
-def _marked(cells: Sequence[Any]) -> list[str]:
+def _marked(cells: Cells) -> list[str]:
     """The cells that hold a point or a comma."""
-    try:
-        joined = "".join(cells)
-        if "." not in joined and "," not in joined:
-            return []
-    except TypeError:
-        if str not in set(map(type, cells)):
-            return []
-    return [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]
+    if not isinstance(cells, Sequence) and not (holds(cells, ".") or holds(cells, ",")):
+        return []
+    return [cell for cell in as_list(cells) if type(cell) is str and ("." in cell or "," in cell)]
 
 
 def _either_way(cell: str) -> bool:

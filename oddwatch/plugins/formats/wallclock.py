@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from oddwatch.plugins.formats.times import EPOCH
 
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
-_ZERO = timedelta(0)
+_ZERO, _MICROSECOND = timedelta(0), timedelta(microseconds=1)
 
 
 @dataclass
@@ -18,13 +18,10 @@ class WallClock:
     step: timedelta = _ZERO  # between the last two times that differed
     entities: list[str] = field(default_factory=list)  # that have had a row at `last`, if it is repeated
 
-    def place(
-        self, moments: Sequence[datetime], zone: tzinfo, entity: Callable[[int], str]
-    ) -> list[datetime]:
-        """The moments in UTC. `entity` names the entity of the row at an index."""
+    def place(self, moments: Sequence[datetime], zone: tzinfo, entity: Callable[[int], str]) -> list[int]:
+        """The moments in microseconds since 1970. `entity` names the entity of the row at an index."""
         if zone.utcoffset(None) == _ZERO:  # UTC itself: the common case, and several times quicker
-            join = datetime.combine
-            return [m.astimezone(UTC) if m.tzinfo else join(m, m.time(), UTC) for m in moments]
+            return [(m - (EPOCH if m.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND for m in moments]
         placed, seen = [], set(self.entities)
         for index, moment in enumerate(moments):
             name = None
@@ -41,7 +38,7 @@ class WallClock:
                 seen.clear()
             if name is not None:
                 seen.add(name)
-            placed.append(time)
+            placed.append((time - EPOCH) // _MICROSECOND)
         self.entities = sorted(seen)
         return placed
 

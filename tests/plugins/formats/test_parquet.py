@@ -1,4 +1,3 @@
-import sys
 from decimal import Decimal
 
 import pandas as pd
@@ -32,10 +31,3 @@ def test_its_types(tmp_path):
 def test_an_unfinished_file_waits(tmp_path):
     with pytest.raises(SourceError, match="not yet complete"):
         scan(tmp_path, parquet(5)[:-30])
-
-
-def test_without_pyarrow_the_message_says_how_to_get_it(tmp_path, monkeypatch):
-    content = parquet(5)
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(SourceError, match="pip install"):
-        scan(tmp_path, content)
