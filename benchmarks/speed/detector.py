@@ -24,7 +24,7 @@ def measure(folder: Path) -> Iterator[str]:
 
     ours = ROWS / seconds(lambda: detector.score(test, after))
     for name, theirs, target in (
-        ("IsolationForest", ROWS / seconds(lambda: forest.score_samples(test), 2), 2),
+        ("IsolationForest", ROWS / seconds(lambda: forest.score_samples(test), 2), 8),
         ("HalfSpaceTrees", _river_rate(train, test[:RIVER_ROWS]), 12),
     ):
         rates = f"{ours:,.0f} against {theirs:,.0f} rows/s"
@@ -33,7 +33,7 @@ def measure(folder: Path) -> Iterator[str]:
     one = seconds(lambda: detector.score(test[:1], after[:1]), 300)
     theirs = seconds(lambda: forest.score_samples(test[:1]), 100)
     times = f"{one * 1e6:,.0f} against {theirs * 1e6:,.0f} µs"
-    yield at_least("Score one row, beside IsolationForest", times, theirs / one, 20)
+    yield at_least("Score one row, beside IsolationForest", times, theirs / one, 50)
 
     scaled = (train - train.mean(0)) / train.std(0)
     fit, theirs = (

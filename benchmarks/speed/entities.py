@@ -1,64 +1,80 @@
-"""Many entities with a row each at every tick."""
+"""A running daemon with 10,000 entities, each with its own data and model."""
 
-import gc
-import tracemalloc
+import contextlib
+import io
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import httpx
+import numpy as np
+import pandas as pd
+import psutil
 from sklearn.ensemble import IsolationForest
 
-from benchmarks.speed.common import FEATURES, TRAINING, at_least, at_most, make_frame, seconds
-from oddwatch.store.tables import entities, models
-from tests.project import Project
+from benchmarks.speed.common import (
+    FEATURES,
+    at_least,
+    at_most,
+    make_fleet,
+    make_frame,
+    one_core,
+    project_for,
+    reported,
+    run,
+    seconds,
+)
+from tests.postgres import postgres
+from tests.project import ODDWATCH, Project
+from tests.servers import free_port, listening, wait_for
 
-ENTITIES, TICKS = 1_000, 6
-NETDATA_KB = 18
+ENTITIES, LEARNT, TICKS = 10_000, 62, 6
 
 
 def measure(folder: Path) -> Iterator[str]:
-    frame = make_frame(TRAINING + TICKS)
-    (tick, memory), (tenth, _) = (
-        _run(folder / str(count), frame, count) for count in (ENTITIES, ENTITIES // 10)
-    )
-    forest, row = IsolationForest(random_state=0).fit(frame.values), frame.values[:1]
-    theirs = ENTITIES * seconds(lambda: forest.score_samples(row), 100)
-    work = "1,000 entities, a row each, committed; beside 1,000 IsolationForest calls"
-    yield at_least(work, f"{tick:.2f} against {theirs:.2f} s", theirs / tick, 15)
+    rows = make_frame(10_000).to_numpy()
+    forest = IsolationForest(random_state=0).fit(rows)
+    theirs = ENTITIES * seconds(lambda: forest.score_samples(rows[:1]), 100)
+    fleet = make_fleet(ENTITIES, LEARNT + TICKS)
+    tick, memory = _ticks(folder, fleet, "sqlite:///test.db")
+    work = "A push of 10,000 entities' rows, committed, beside 10,000 IsolationForest calls"
+    yield at_least(work, f"{tick:.2f} against {theirs:.1f} s", theirs / tick, 50)
+    with postgres() as server:
+        yield reported("The same into PostgreSQL", f"{_ticks(folder, fleet, server.database())[0]:.2f} s")
     each = memory / (ENTITIES * FEATURES) / 1000
-    yield at_most("Memory for them, by metric", f"{memory / 1e6:.0f} MB", each, NETDATA_KB, " KB")
-    yield at_most("Ten times the entities: time", f"{tick:.2f} against {tenth:.3f} s", tick / tenth, 12)
+    yield at_most("The whole daemon's memory then, by metric", f"{memory / 1e6:.0f} MB", each, 2.5, " KB")
+    tenth, _ = _ticks(folder, make_fleet(ENTITIES // 10, LEARNT + TICKS), "sqlite:///test.db")
+    yield at_most("Ten times the entities in a push", f"{tick:.2f} against {tenth:.3f} s", tick / tenth, 12)
 
 
-def _run(folder: Path, frame, count: int) -> tuple[float, int]:
-    """Seconds for a tick, and the bytes that the loaded entities hold."""
-    folder.mkdir()
-    project = Project(folder)
-    project.watch_file('by = ["host"]\nrefit = "30d"')
-    project.append(frame[:TRAINING].assign(host="h0"))
-    project.run_once()
-    _multiply(project, count)
-    hosts, ticks = [f"h{n}" for n in range(count)], []
-    with project.daemon() as daemon:
-        tracemalloc.start()
-        for tick in range(TICKS):
-            project.append(frame.iloc[[TRAINING + tick] * count].assign(host=hosts))
-            ticks.append(seconds(daemon.monitors["pump"].poll, 1))
-            if tracemalloc.is_tracing():
-                gc.collect()
-                memory = tracemalloc.get_traced_memory()[0]
-                tracemalloc.stop()
-    assert project.count(f"rows WHERE position >= {TRAINING} AND chi2 IS NOT NULL") == TICKS * count
-    return min(ticks[1:]), memory
+@contextlib.contextmanager
+def serving(project: Project, top: str = "", **options) -> Iterator[tuple[str, psutil.Process]]:
+    """The daemon with a monitor that is pushed to. Yields where to push, and its process."""
+    port = free_port()
+    project.configure(
+        f'{top}\n[monitors.pump]\nsource.type = "http"\nby = "host"\n', listen=f"127.0.0.1:{port}"
+    )
+    with contextlib.redirect_stdout(io.StringIO()), project.process(**options) as daemon:
+        url = f"http://127.0.0.1:{port}/push/pump"
+        wait_for(lambda: listening(port) and httpx.get(f"{url}/ping").status_code == 204, 120)
+        yield url, psutil.Process(daemon.pid)
 
 
-def _multiply(project: Project, count: int) -> None:
-    """Copies of the one trained entity, each with its own copy of the model."""
-    with project.daemon() as daemon, daemon.database.write() as connection:
-        entity = connection.execute(entities.select()).one()._asdict()
-        model = connection.execute(models.select().where(models.c.id == entity["model_id"])).one()._asdict()
-        for n in range(1, count):
-            own = {"id": entity["id"] + n, "model_id": model["id"] + n}
-            connection.execute(
-                entities.insert(), entity | own | {"name": f"host=h{n}", "labels": {"host": f"h{n}"}}
-            )
-            connection.execute(models.insert(), model | {"id": own["model_id"], "entity_id": own["id"]})
+def as_json(rows: pd.DataFrame) -> str:
+    return rows.reset_index().to_json(orient="records", date_format="iso")
+
+
+def _ticks(folder: Path, fleet: pd.DataFrame, store: str) -> tuple[float, int]:
+    """The median seconds from a push to its answer, on one core, and the resident bytes after the last."""
+    count = fleet["host"].nunique()
+    project, took = project_for(folder, fleet[: LEARNT * count], store), []
+    run([*ODDWATCH, "run", "--once"], project.folder)
+    with serving(project, preexec_fn=one_core) as (url, daemon):
+        for start in range(LEARNT * count, len(fleet), count):
+            body = as_json(fleet[start : start + count])
+            began = time.perf_counter()
+            httpx.post(url, content=body, timeout=120).raise_for_status()
+            took.append(time.perf_counter() - began)
+        memory = daemon.memory_info().rss
+    assert project.count(f"rows WHERE position >= {LEARNT} AND chi2 IS NOT NULL") == TICKS * count
+    return float(np.median(took[1:])), memory

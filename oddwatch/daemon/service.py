@@ -13,7 +13,7 @@ from oddwatch.daemon.monitor.jobs import Monitor
 from oddwatch.daemon.notify.delivery import Delivery
 from oddwatch.daemon.scheduler import Scheduler
 from oddwatch.daemon.shared import Shared
-from oddwatch.engine.pool import LocalPool, Pool
+from oddwatch.engine.pool import Pool, default_pool
 from oddwatch.store.database import Database, StoreAway
 from oddwatch.store.maintenance import removed as leftovers
 from oddwatch.store.write import leases
@@ -41,7 +41,7 @@ class Daemon:
         self._shared = Shared(
             self.id,
             self.database,
-            pool or (Pool() if once else LocalPool()),  # with `once`, every refit is waited for anyway
+            pool or default_pool(once),
             self.clock,
             config.secrets,
             once,

@@ -56,7 +56,7 @@ class LocalPool(Pool):
     """Refits in other processes, which can be ended if one never returns. The first refit starts them."""
 
     def __init__(self) -> None:
-        self._workers = max(1, min(4, (os.cpu_count() or 1) - 1))  # one core stays free for scoring
+        self._workers = max(1, min(4, _cores() - 1))  # one core stays free for scoring
         self.width = 2 * self._workers
         self._pool: Any = None
         self._lock = threading.Lock()
@@ -87,6 +87,15 @@ class LocalPool(Pool):
         if pool is not None:
             pool.stop()
             pool.join()
+
+
+def default_pool(once: bool) -> Pool:
+    """`--once` waits for every refit. On a single core, a second process would only add its own costs."""
+    return Pool() if once and _cores() == 1 else LocalPool()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _prepare_worker() -> None:

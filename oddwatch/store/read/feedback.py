@@ -97,4 +97,4 @@ def flagged(connection: Connection, entity_id: int, first: int, end: int) -> dic
     """The features that each row names, by its position in [first, end)."""
     within = rows.c.entity_id == entity_id, rows.c.position >= first, rows.c.position < end
     query = select(rows.c.position, rows.c.blamed).where(*within, rows.c.blamed.is_not(None))
-    return dict(connection.execute(query).tuples().all())
+    return {row.position: row.blamed for row in connection.execute(query)}
