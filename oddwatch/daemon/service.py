@@ -56,7 +56,7 @@ class Daemon:
 
     def open(self) -> None:
         """Claim and migrate the store, and take this daemon's share of the monitors."""
-        gc.set_threshold(20_000)  # the default would search each batch for cycles dozens of times
+        gc.set_threshold(100_000)  # the default would search each batch for cycles dozens of times
         self.database.claim()
         self.database.migrate()
         self._signed_in = True

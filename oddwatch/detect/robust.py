@@ -128,11 +128,18 @@ def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
 
 
 def streak(amounts: Floats, goes_on: Bools, first: Floats) -> Floats:
-    """The sum of `amounts`, none negative, since the last row at which the streak did not go on."""
-    sums = amounts.cumsum(axis=-1, dtype=float)  # float32 would lose the small difference below
-    sums += first
-    sums -= np.maximum.accumulate(sums * ~goes_on, axis=-1)
-    return sums.astype(amounts.dtype, copy=False)
+    """The sum of `amounts` since the last row at which the streak did not go on."""
+    sums = np.multiply(amounts, goes_on, order="C")
+    sums[..., :1] += first * goes_on[..., :1]
+    unbroken = np.array(goes_on, order="C").ravel()
+    unbroken[:: sums.shape[-1]] = False
+    # Each pass doubles the rows that a sum spans. Most streaks are short, so few passes are needed.
+    flat, span = sums.ravel(), 1
+    while unbroken.any():
+        flat[span:] += flat[:-span] * unbroken[span:]
+        unbroken[span:] = unbroken[span:] & unbroken[:-span]
+        span *= 2
+    return np.asarray(sums)
 
 
 def average(values: Floats, half_life: float) -> Floats:
@@ -145,7 +152,11 @@ def average(values: Floats, half_life: float) -> Floats:
     blocks[:, 0, 0] /= weights[0, 0]
     if length > size:
         # What each block ends on feeds the next. Each pass doubles the blocks that a sum spans.
-        ends, span, keep = blocks @ weights[:, -1], 1, float(tails[-1])
+        ends, span, keep = (
+            (blocks.reshape(-1, size) @ weights[:, -1].copy()).reshape(len(lines), -1),
+            1,
+            float(tails[-1]),
+        )
         while span < ends.shape[1] and keep**span > np.finfo(values.dtype).eps:
             ends[:, span:] += keep**span * ends[:, :-span]
             span *= 2

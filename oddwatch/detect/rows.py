@@ -14,7 +14,7 @@ Bools = NDArray[np.bool_]
 Labels = NDArray[np.object_]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rows:
     """One entity's rows, in the order in which they arrived."""
 
@@ -87,7 +87,7 @@ class Change:
     incident: Incident
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Verdicts:
     """One verdict for each of some rows, all from one model."""
 

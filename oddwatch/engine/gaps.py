@@ -28,7 +28,9 @@ class Gaps:
     heard: float | None = None  # ticks at its last arrival in this process
 
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "heard"}
+        stored = vars(self).copy()
+        del stored["heard"]
+        return stored
 
     def limit(self) -> float:
         """Seconds without a row that are a silence."""

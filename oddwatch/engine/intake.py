@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import pairwise
+from functools import lru_cache
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,12 +62,18 @@ class _Block(NamedTuple):
     keys: list[tuple[str | None, ...]]  # each row's values under `by`
 
 
-def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit) -> Intake:
-    """What cannot be taken becomes a bad row."""
+def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_check: bool = False) -> Intake:
+    """What cannot be taken becomes a bad row. With `only_check`, there are no pieces."""
     intake, refused = Intake(), dict[int, Exception]()
     tables = [(np.arange(len(rows)), rows)] if isinstance(rows, Columns) else _tables(rows, settings, refused)
     blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables]
     entities, owners = _assign(blocks, len(rows), settings, admit, refused)
+    for index, error in sorted(refused.items()):
+        intake.bad.append(BadRow(_show(rows[index], settings.ignore), str(error)))
+        intake.bad_at.append(index)
+        intake.past_limit = error if isinstance(error, PastLimit) else intake.past_limit
+    if only_check:
+        return intake
     parts: list[list[tuple[Rows, Ints]]] = [[] for _ in entities]
     for block in blocks:
         for owner, own, order in _by_owner(block, owners[block.order]):
@@ -76,10 +84,6 @@ def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit) -> Int
             found = [(join_rows([own for own, _ in found], order), np.sort(order))]
         if found:
             intake.pieces[name] = Piece(labels, *found[0])
-    for index, error in sorted(refused.items()):
-        intake.bad.append(BadRow(_show(rows[index], settings.ignore), str(error)))
-        intake.bad_at.append(index)
-        intake.past_limit = error if isinstance(error, PastLimit) else intake.past_limit
     return intake
 
 
@@ -128,7 +132,10 @@ def _block(
     labels = np.full(len(table), None)
     if settings.label:
         labels[:] = [storable(label) if label else None for label in table.text(settings.label)]
-    keys = list(zip(*map(table.text, settings.by), strict=True))
+    # A value is cut just past the limit, so that a long one is refused and is not kept in memory.
+    keys = list(
+        zip(*([cell and cell[: MAX_NAME + 1] for cell in table.text(by)] for by in settings.by), strict=True)
+    )
     return _Block(order, Rows(table.times, names, values, labels), keys)
 
 
@@ -140,47 +147,48 @@ def _assign(
     blocks: list[_Block], count: int, settings: MonitorSettings, admit: Admit, refused: dict[int, Exception]
 ) -> tuple[list[tuple[str, dict[str, str]]], Ints]:
     """The entities with their labels, and each row's entity, or -1. Limits go by the rows' order."""
-    owners = np.zeros(count, np.int64)
-    entities: dict[str, tuple[int, dict[str, str], set[str]]] = {}
     wide = len({name for block in blocks for name in block.rows.names}) > MAX_FEATURES
     if not settings.by and not wide:
+        owners = np.zeros(count, np.int64)
         owners[list(refused)] = -1
         return [(entity_name({}), {})], owners
-    names: dict[tuple[str | None, ...], str] = {}
-    every = [
-        (index, time, key, row, block.rows)
-        for block in blocks
-        for row, (index, time, key) in enumerate(
-            zip(
-                block.order.tolist(),
-                block.rows.times.tolist(),
-                block.keys or [()] * len(block.order),
-                strict=True,
-            )
-        )
-        if index not in refused
-    ]
+    every: list[tuple[int, int, tuple[str | None, ...], int, Rows]] = []
+    for order, rows, keys in blocks:
+        every += zip(order.tolist(), rows.times.tolist(), keys or repeat(()), range(len(order)), repeat(rows))
+    entities: list[tuple[str, dict[str, str]]] = []
+    numbers: dict[str, int] = {}
+    features: defaultdict[str, set[str]] = defaultdict(set)  # so far; kept only if they could be too many
     found = [-1] * count
     for index, time, key, row, rows in sorted(every) if len(blocks) > 1 else every:
-        if (name := names.get(key)) is None:
-            labels = {column: storable(value or "") for column, value in zip(settings.by, key, strict=True)}
-            names[key] = name = entity_name(labels)
-            entities.setdefault(name, (len(entities), labels, set()))
-        number, _, known = entities[name]
-        features = {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} if wide else known
+        if index in refused:
+            continue
+        name, labels = _entity(settings.by, key)
+        new = (
+            {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} - features[name]
+            if wide
+            else ()
+        )
         if len(name) > MAX_NAME:
             refused[index] = PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
-        elif wide and len(known) + len(features - known) > MAX_FEATURES:
+        elif new and len(features[name]) + len(new) > MAX_FEATURES:
             why = f"an entity has {MAX_FEATURES} features at most; split it with `by`, or `ignore` some"
             refused[index] = PastLimit(why)
         elif key and not admit(name, time):
             why = f"no room for the entity {name}: max_entities is {settings.max_entities}"
             refused[index] = PastLimit(why, name)
         else:
-            found[index] = number
-            if wide:
-                known.update(features)
-    return [(name, labels) for name, (_, labels, _) in entities.items()], np.array(found, np.int64)
+            found[index] = numbers.setdefault(name, len(entities))
+            if len(numbers) > len(entities):
+                entities.append((name, labels))
+            if new:
+                features[name].update(new)
+    return entities, np.array(found, np.int64)
+
+
+@lru_cache(32_768)
+def _entity(by: tuple[str, ...], key: tuple[str | None, ...]) -> tuple[str, dict[str, str]]:
+    labels = {column: storable(value or "") for column, value in zip(by, key, strict=True)}
+    return entity_name(labels), labels
 
 
 def _by_owner(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:

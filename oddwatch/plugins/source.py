@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from oddwatch.plugins import options
@@ -66,7 +66,7 @@ class Context:
     # For a source that answers its senders. Within `read`: the rows that would be refused, by index.
     screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
 
-    @property
+    @cached_property
     def text_columns(self) -> frozenset[str]:
         """The columns that stay text even where they look like numbers."""
         return frozenset(self.by if self.label is None else (*self.by, self.label))

@@ -45,7 +45,7 @@ class Pipeline:
 
     def screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
         """The rows that would be refused, by their index. The entities of the others get their places."""
-        intake = take_in(rows, self._settings, self.state.limit.admit)
+        intake = take_in(rows, self._settings, self.state.limit.admit, only_check=True)
         self._past_limit = intake.past_limit or self._past_limit
         return dict(zip(intake.bad_at, intake.bad, strict=True))
 

@@ -122,7 +122,7 @@ class Decoder:
                 part = read(record)
                 if not (reason := self._nothing_in(part)):
                     payload.parts.append(part)
-                    size += sum(len(name) + 80 for name in part.row.values)
+                    size += sum(map(len, part.row.values)) + 80 * len(part.row.values)
                 elif part.whole:
                     raise ValueError(reason)
                 else:
@@ -201,6 +201,8 @@ class Decoder:
 
     def _tagged(self, row: Row, tags: Mapping[str, str], timed: bool) -> Part:
         """Tags become text values where the monitor asks for them, and else part of each name."""
+        if not tags:
+            return Part(row, whole=True, timed=timed)
         text, ignore = self.context.text_columns, self.context.ignore
         ending = suffix({tag: value for tag, value in tags.items() if tag not in text and tag not in ignore})
         if len(ending) > MAX_TAGS:

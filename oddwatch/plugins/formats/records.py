@@ -19,6 +19,7 @@ MISSING = frozenset(
 """How programs and people write an empty cell, in lower case."""
 
 BOOLEANS = {"true": 1.0, "false": 0.0}
+_PLAIN = {float, int, bool, str, type(None)}
 
 
 def to_row(
@@ -42,6 +43,8 @@ def flatten(record: object, ignore: frozenset[str] = frozenset()) -> dict[str, A
     if not isinstance(record, Mapping):
         raise ValueError('expected an object, such as {"time": "2024-03-01T12:00:00Z", "load": 0.4}')
     cells: dict[str, Any] = {}
+    if _is_flat(record) and ignore.isdisjoint(record):
+        return dict(record)
 
     def add(prefix: str, members: Mapping[str, Any], depth: int) -> None:
         if depth > MAX_DEPTH:
@@ -65,10 +68,24 @@ def flatten(record: object, ignore: frozenset[str] = frozenset()) -> dict[str, A
     return cells
 
 
+def _is_flat(record: Mapping[str, Any]) -> bool:
+    kinds, names = set(map(type, record.values())), set(map(type, record))
+    plain = kinds <= _PLAIN and names == {str} and len(record) <= MAX_COLUMNS
+    return plain and max(map(len, record)) <= MAX_NAME
+
+
 def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | str | None]:
     """Flat cells as a row's values."""
     text = context.text_columns
-    return {name: as_text(cell) if name in text else to_value(cell) for name, cell in cells.items()}
+    return {
+        # A finite float needs no call, and most cells are one.
+        name: as_text(cell)
+        if name in text
+        else cell
+        if type(cell) is float and cell - cell == 0
+        else to_value(cell)
+        for name, cell in cells.items()
+    }
 
 
 def as_text(cell: object) -> str | None:

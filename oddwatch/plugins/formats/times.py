@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -23,6 +24,11 @@ COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?", re.ASCI
 
 def time_key(names: Iterable[str]) -> str | None:
     """The name that most likely holds the time, if there is a usual one."""
+    return _time_key(tuple(names))
+
+
+@lru_cache(64)  # a sender's rows mostly have the same names
+def _time_key(names: tuple[str, ...]) -> str | None:
     known = [(rank, name) for name in names if (rank := _RANK.get(_bare(name))) is not None]
     return min(known)[1] if known else None
 
@@ -50,6 +56,7 @@ def parse_time(value: object, timezone: tzinfo) -> datetime:
     raise ValueError(f"{value!r:.60} is not a time: expected ISO 8601 or a count of seconds since 1970")
 
 
+@lru_cache(64)  # and a fleet's the same time
 def _from_text(text: str) -> datetime:
     if COMPACT.fullmatch(text):  # 20240301 is a date far more often than a second of 1970
         with suppress(ValueError):

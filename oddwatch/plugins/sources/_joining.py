@@ -22,7 +22,7 @@ MEMORY = 30
 MAX_HELD = 50_000
 """Values that may wait in all, since each batch writes them again."""
 
-MAX_ENTITIES = 10_000
+MAX_ENTITIES = 50_000
 
 Values = dict[str, float | str | None]
 Key = tuple[float | str | None, ...]
@@ -51,6 +51,7 @@ class Joiner:
         self._join = options.join // timedelta(microseconds=1)
         self._wait = options.wait // timedelta(microseconds=1)
         self._entities: OrderedDict[Key, _Entity] = OrderedDict()
+        self._active: dict[Key, _Entity] = {}  # those that may have rows waiting, the latest last
         self._ready: list[Row] = []
         self._joined = 0
         for time, since, reach, values in held:
@@ -83,7 +84,7 @@ class Joiner:
         """The finished rows, in time order."""
         now = to_micros(self._context.now())
         room = MAX_HELD
-        for entity in reversed(self._entities.values()):
+        for entity in reversed(self._active.values()):
             due = 0
             for count, row in enumerate(entity.waiting, 1):
                 room -= len(row.values)
@@ -91,6 +92,7 @@ class Joiner:
                 if everything or room < 0 or abs(now - row.since) >= self._wait:
                     due = count
             self._release(entity, due)
+        self._active = {key: entity for key, entity in self._active.items() if entity.waiting}
         rows, self._ready = self._ready, []
         return sorted(rows, key=attrgetter("time"))
 
@@ -103,7 +105,7 @@ class Joiner:
         """The unfinished rows, as JSON for the cursor."""
         return [
             [row.time, row.since, row.reach, dict(row.values)]
-            for e in self._entities.values()
+            for e in self._active.values()
             for row in e.waiting
         ]
 
@@ -113,6 +115,8 @@ class Joiner:
     def _entity(self, key: Key) -> _Entity:
         entity = self._entities.setdefault(key, _Entity())
         self._entities.move_to_end(key)
+        self._active.pop(key, None)
+        self._active[key] = entity
         if len(self._entities) > MAX_ENTITIES:
             _, oldest = self._entities.popitem(last=False)
             self._release(oldest, len(oldest.waiting))
