@@ -21,7 +21,7 @@ def register_sources(register):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc lists its heaps")
-def test_the_daemons_threads_tune_allocator(project, monkeypatch):
+def test_the_daemons_threads_share_one_heap(project, monkeypatch):
     monkeypatch.delenv("MALLOC_ARENA_MAX", raising=False)
     project.plugin("heaps.py", PLUGIN)
     project.append(metrics(100))
