@@ -69,10 +69,8 @@ def main() -> None:
         median, slow, slowest = np.percentile(waits, [50, 99, 100])
         print(f"statuses: {dict(Counter(statuses))}")
         print(f"answers: median {median:.3f} s, 99th percentile {slow:.3f} s, slowest {slowest:.3f} s")
-        print(
-            f"rows: {project.count('rows'):,}; models: {project.count('models'):,}; memory: {memory / 1e6:.0f} MB"
-        )
-        print(f"incidents: {project.count('incidents'):,}")
+        print(f"rows: {project.count('rows'):,}; models: {project.count('models'):,}")
+        print(f"incidents: {project.count('incidents'):,}; the daemon's memory: {memory / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
+
+import orjson
 
 SECOND = 1_000_000
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1, "ms": 0.001}
 _PART = r"(\d{1,9}(?:\.\d+)?) *(ms|[wdhms]) *"
@@ -27,15 +29,25 @@ class Clock:
 
 
 def to_micros(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
+    return (moment - EPOCH) // _MICROSECOND
 
 
 def to_datetime(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+    return EPOCH + timedelta(0, 0, micros)
 
 
 def iso(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    return orjson.dumps(moment.astimezone(UTC), option=orjson.OPT_UTC_Z)[1:-1].decode()
+
+
+def from_iso(text: str) -> datetime:
+    """ISO 8601, with the liberties that programs take: a lower-case `z`, or ` UTC` for it."""
+    return datetime.fromisoformat(text.upper().replace(" UTC", "Z").replace(" GMT", "Z").replace("UTC", "Z"))
+
+
+def in_utc(moment: datetime, timezone: tzinfo) -> datetime:
+    """Python compares two times of one zone by the wall clock, which repeats an hour; UTC never does."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone)).astimezone(UTC)
 
 
 def parse_duration(text: str) -> float:

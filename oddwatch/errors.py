@@ -17,3 +17,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not names:
         return "there are none"
     return f"choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}"
+
+
+class NotFound(OddwatchError):
+    """There is no such incident, monitor, entity, model or feedback."""

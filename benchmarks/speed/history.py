@@ -26,7 +26,8 @@ FILL = [
     """INSERT INTO incidents (id, monitor_id, entity_id, kind, start_time, end_time, reason, stored_at, told)
        SELECT 1 + position / 1000, 1, 1, 'anomaly', time, time + 9000000, 'recovered', 0, 'all'
        FROM rows WHERE position % 1000 = 0""",
-    "INSERT INTO blame (incident_id, rank, feature, seen, expected, share) SELECT id, 1, 'flow', 2, 1, 1 FROM incidents",
+    "INSERT INTO blame (incident_id, rank, feature, seen, expected, share)"
+    " SELECT id, 1, 'flow', 2, 1, 1 FROM incidents",
 ]
 
 

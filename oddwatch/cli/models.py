@@ -23,7 +23,7 @@ def models(
     """List the latest versions of the models, newest first, or say what model ID found."""
     from oddwatch.cli import output
     from oddwatch.display import export, wording
-    from oddwatch.display.escaping import number
+    from oddwatch.display.values import number, when
     from oddwatch.history import History
 
     with History(path) as history:
@@ -38,7 +38,7 @@ def models(
     elif model_id is not None:
         [model] = found
         print(f"Model {model.id}{' (current)' if model.current else ''}\n")
-        window = f"{wording.when(model.window_start)} to {wording.when(model.window_end)}"
+        window = f"{when(model.window_start)} to {when(model.window_end)}"
         facts = {"monitor": f"{model.monitor} {model.entity}", "fitted on": f"{model.rows:,} rows, {window}"}
         output.print_fields(facts | wording.findings(model.summary))
     elif not found:

@@ -15,7 +15,8 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
     """Explain one incident: what is to blame, and whether it has happened before."""
     from oddwatch.cli import output
     from oddwatch.display import wording
-    from oddwatch.display.escaping import number, printable, told_apart
+    from oddwatch.display.escaping import printable
+    from oddwatch.display.values import number, told_apart, when
     from oddwatch.history import History
     from oddwatch.records import entity_name
 
@@ -32,7 +33,7 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
     output.print_fields(
         {
             "monitor": f"{incident.monitor} {entity_name(incident.entity)}",
-            "began": wording.when(incident.start),
+            "began": when(incident.start),
             "state": state,
             "trouble": incident.detail,
             "score": None if p_value is None else f"chi2 {number(incident.chi2)}; {wording.rarity(p_value)}",

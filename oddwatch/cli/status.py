@@ -8,7 +8,8 @@ import click
 
 from oddwatch.cli.options import config_option, monitor_option, report_format_option
 from oddwatch.clock import format_duration
-from oddwatch.display.escaping import number, printable
+from oddwatch.display.escaping import printable
+from oddwatch.display.values import number
 
 if TYPE_CHECKING:
     from oddwatch.store.read.status import DaemonStatus, MonitorStatus, Status

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -51,8 +52,8 @@ def incidents_csv(incidents: Iterable[Incident]) -> Iterator[str]:
 def verdicts_csv(verdicts: Iterable[Verdict]) -> Iterator[str]:
     def cells(verdict: Verdict) -> list[Any]:
         time, chi2, p_value, anomaly, incident, features, monitor, entity, envelope, page_at, kind = verdict
-        names = [_names(features), spreadsheet_safe(monitor), spreadsheet_safe(entity)]
-        limits = _number(envelope), _number(page_at)
+        names = [_names(features) if features else "", spreadsheet_safe(monitor), spreadsheet_safe(entity)]
+        limits = _limit(envelope), _limit(page_at)
         return [iso(time), _number(chi2), _number(p_value), int(anomaly), incident, *names, *limits, kind]
 
     return _csv(Verdict._fields, map(cells, verdicts))
@@ -84,6 +85,9 @@ def _names(features: Sequence[str]) -> str:
 
 def _number(value: float | None) -> str:
     return "" if value is None else f"{value:.7g}"
+
+
+_limit = lru_cache(32_768)(_number)  # many rows share a model
 
 
 def _csv(header: Sequence[str], lines: Iterator[list[Any]]) -> Iterator[str]:

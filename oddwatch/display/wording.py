@@ -1,10 +1,9 @@
 """History in words, for the terminal and the dashboard alike. All of it is plain text."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 from oddwatch.clock import format_duration
-from oddwatch.display.escaping import number, odds, stopped, told_apart
+from oddwatch.display.values import number, odds, stopped, told_apart, when
 from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.write.feedback import Feedback
 
@@ -16,10 +15,6 @@ ENDINGS = {
     "gone": "given up on",
     "removed": "removed with its monitor",
 }
-
-
-def when(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC).replace(tzinfo=None).isoformat(' ', 'seconds')} UTC"
 
 
 def state(incident: Incident) -> str:

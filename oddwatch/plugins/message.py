@@ -1,13 +1,12 @@
 """A notification in words, for any sink that a person reads."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from oddwatch.clock import format_duration
-from oddwatch.display.escaping import listed, odds, stopped
+from oddwatch.display.values import listed, odds, stopped, told_apart, when
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
 
@@ -55,7 +54,7 @@ def compose(notification: Notification) -> Message:
         link = notification.public_url  # the overview lists them all
     elif incident.kind == "trial":
         title = "Trial alert from oddwatch"
-        lines = [f"This is a trial, sent at {_time(incident.start)}. Nothing is wrong."]
+        lines = [f"This is a trial, sent at {when(incident.start)}. Nothing is wrong."]
     elif incident.kind == "missing":
         title, lines = _absence(incident, resolved), _details(incident, resolved)
     else:
@@ -134,10 +133,10 @@ def _why(incident: Incident) -> str:
 
 def _details(incident: Incident, resolved: bool) -> list[str]:
     lines = [_why(incident)] if resolved else []
-    when = f"Incident {incident.id} began at {_time(incident.start)}"
+    began = f"Incident {incident.id} began at {when(incident.start)}"
     if incident.end:
-        when += f" and lasted {format_duration(max(0, (incident.end - incident.start).total_seconds()))}"
-    lines.append(f"{when}.")
+        began += f" and lasted {format_duration(max(0, (incident.end - incident.start).total_seconds()))}"
+    lines.append(f"{began}.")
     if len(entity := _entity(incident, 400)) > 60:  # too long for the title
         lines.append(f"Entity: {entity}")
     if incident.detail:
@@ -192,7 +191,7 @@ def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
     def entry(each: Incident) -> str:
         where = f" ({_entity(each, 60)})" if each.entity else ""
         why = f": {_chief(each)}" if each.blame else ""
-        return one_line(f"- Incident {each.id}{where} at {_time(each.start)}{why}", 200)
+        return one_line(f"- Incident {each.id}{where} at {when(each.start)}{why}", 200)
 
     return title, lines + _most_to_blame(incidents) + _oddest(incidents, entry)
 
@@ -219,12 +218,8 @@ def _tally(names: list[str]) -> str:
     return ", ".join(f"{_name(name)} in {count:,}" for name, count in Counter(names).most_common(3))
 
 
-def _time(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
 def _span(verb: str, moments: list[datetime]) -> str:
-    first, last = _time(min(moments)), _time(max(moments))
+    first, last = when(min(moments)), when(max(moments))
     return f"{verb} at {first}." if first == last else f"{verb} between {first} and {last}."
 
 
@@ -233,17 +228,6 @@ def _rarity(p_value: float, how: str = "this odd") -> str:
 
 
 def _reading(part: Blame) -> str:
-    seen, expected = (v if v is not None and math.isfinite(v) else None for v in (part.seen, part.expected))
-    name = one_line(part.feature, 100)
-    if seen is None or expected is None:
-        text = f"{name} was {'missing' if seen is None else _number(seen, 4)}"
-        return text if expected is None else f"{text}, expected {_number(expected, 4)}"
-    # Enough digits to tell the two apart.
-    digits = next((n for n in range(4, 16) if _number(seen, n) != _number(expected, n)), 4)
-    return f"{name} was {_number(seen, digits)}, expected {_number(expected, digits)}"
-
-
-def _number(value: float, digits: int) -> str:
-    if 10**digits - 1 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    return f"{value:z,.{digits}g}"
+    name, (seen, expected) = one_line(part.feature, 100), told_apart(part.seen, part.expected)
+    text = f"{name} was {'missing' if part.seen is None else seen}"
+    return text if part.expected is None else f"{text}, expected {expected}"

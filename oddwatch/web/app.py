@@ -14,9 +14,8 @@ from starlette.types import ASGIApp
 
 from oddwatch.daemon.health.metrics import exposition
 from oddwatch.daemon.service import Daemon
-from oddwatch.errors import OddwatchError
+from oddwatch.errors import NotFound, OddwatchError
 from oddwatch.store.database import StoreError, storable
-from oddwatch.store.write.feedback import NotFound
 from oddwatch.web import api, assets, pages
 from oddwatch.web.guard import Guard, refusal
 from oddwatch.web.prefix import Prefix

@@ -10,7 +10,7 @@ from jinja2.runtime import Context
 
 from oddwatch.clock import iso
 from oddwatch.display import wording
-from oddwatch.display.escaping import number, told_apart
+from oddwatch.display.values import number, told_apart, when
 from oddwatch.records import entity_name
 from oddwatch.web import assets
 
@@ -53,7 +53,7 @@ _pages = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_pages.globals |= {"url": _url, "asset": _asset, "wording": wording, "told_apart": told_apart}
+_pages.globals |= {"url": _url, "asset": _asset, "wording": wording, "told_apart": told_apart, "when": when}
 _pages.filters |= {
     "ago": _ago,
     "count": "{:,}".format,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oddwatch.clock import SECOND, to_datetime, to_micros
+from oddwatch.detect.expected.readings import rates
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.join import join_rows
 from oddwatch.engine.replay import Replay
@@ -44,11 +45,9 @@ class _Scored:
             order = np.lexsort((-self.chi2[kept], bucket))
             kept = kept[order[np.unique(bucket[order], return_index=True)[1]]]
         now, before = self.rows[kept].columns(features), self.rows[kept - 1].columns(features)
-        with np.errstate(all="ignore"):
-            rates = (now - before) / ((times[kept] - times[kept - 1]) / SECOND)[:, None]
-        rates[rates < 0] = np.nan  # the counter was reset
+        per_second = rates(now - before, ((times[kept] - times[kept - 1]) / SECOND)[:, None])
         found = []
-        for row, levels, slopes in zip(kept.tolist(), now.tolist(), rates.tolist(), strict=True):
+        for row, levels, slopes in zip(kept.tolist(), now.tolist(), per_second.tolist(), strict=True):
             fit = self.entity.stretches[self.stretch[row]].fit
             assert fit is not None
             counters = fit.summary.get("counters", ())

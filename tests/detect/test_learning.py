@@ -1,6 +1,7 @@
 """What refits must learn as normal, and what they must not."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
@@ -202,3 +203,13 @@ def test_an_outage_that_keeps_returning_pages_each_time(rng, step, hours):
         frame.loc[during(frame, start, hours), "heap"] += 400
     seen = watch(frame)
     assert [seen.blamed(start, hours) for start in starts] == ["heap"] * len(starts)
+
+
+def test_young_models_seldom_page_for_features_that_wander_together(rng):
+    paged = 0
+    for _ in range(20):
+        loads = lfilter([0.4], [1, -0.9], rng.normal(size=(150, 4)), axis=0)
+        values = loads @ rng.normal(size=(4, 20)) + rng.normal(size=(150, 20))
+        frame = pd.DataFrame(values, shop(rng, 1, "1min").index[:150]).add_prefix("m")
+        paged += bool(watch(frame).incidents(0))
+    assert paged <= 3

@@ -66,7 +66,7 @@ def test_bad_feedback_is_refused_with_its_cause(database, project):
         ("printable", feedback.real, 1, "x" * 81),
         ("as a false alarm instead", feedback.real, 1, "False  Alarm"),
         ('did you mean "pump"', feedback.silence, "pmup", 60),
-        ('did you mean "host=web1"', feedback.silence, "pump", 60, "web1"),
+        ('did you mean "host=web1"', feedback.silence, "pump", 60, "host=wbe1"),
         ("duration", feedback.silence, "pump", float("nan")),
         ("duration", feedback.rollback, 1, 1e30),
         ("no model 99", feedback.rollback, 99),

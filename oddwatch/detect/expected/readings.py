@@ -66,11 +66,15 @@ def read(cells: Floats, times: Ints, growth: Floats, step: Ints | int, last: Las
         rated = growth[..., 0] != 0
         recent = (elapsed > 0) & (elapsed <= tuning.LONGEST_GAP * step)
         seconds = np.broadcast_to(np.where(recent, elapsed / SECOND, np.nan), cells.shape)[rated]
-        change, values = cells[rated] - before[rated], cells.copy()
-        # A move the wrong way is a reset or a clean-up, which gives no rate.
-        values[rated] = np.where(change * growth[rated] >= 0, change / seconds, np.nan)
+        values = cells.copy()
+        values[rated] = rates(cells[rated] - before[rated], seconds, growth[rated])
     after = Last(held[..., -1:], when[..., -1:] + np.zeros(last.time.shape), repeats[..., -1:])
     return Readings(values, before, elapsed, repeats, after)
+
+
+def rates(change: Floats, seconds: Floats, growth: Floats | int = 1) -> Floats:
+    """A move the wrong way is a reset or a clean-up, which gives no rate."""
+    return np.asarray(change / np.where((change * growth >= 0) & (seconds > 0), seconds, np.nan))
 
 
 def find_growth(cells: Floats) -> Floats:

@@ -1,9 +1,6 @@
 """From a column's cells to numbers or text."""
 
-import math
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import NoneType
@@ -15,69 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oddwatch.plugins.formats.chunk import Cells, as_list
-from oddwatch.plugins.formats.records import BOOLEANS, MISSING, as_text
+from oddwatch.plugins.formats.numbers import as_text, to_number
 
 PROOF = 10
 """By how many a column's numbers must outnumber its words to make it numeric for good."""
 
-Value = float | str | None
 Numbers = NDArray[np.float64]
-
-_EMPTY = MISSING | {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "-nan", "\u221e", "-\u221e"}
-_PLAIN = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?", re.ASCII)
-EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
-_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2019": "'"})
-_SIGNS |= dict.fromkeys(map(ord, "%$\u20ac\u00a3\u00a5"), "")
-
-
-def tidy(cell: str) -> str:
-    """A number without its dress: wide digits, a currency or percent sign, an accountant's minus."""
-    text = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip()
-    if text.startswith("(") and text.endswith(")"):
-        return "-" + text[1:-1].strip()
-    return "-" + text[:-1] if text.endswith("-") and len(text) > 1 else text
-
-
-def to_number(cell: object, decimal: str) -> Value:
-    """A number, None for an empty cell, or else the cell as text. `decimal` settles the likes of 1,234."""
-    if isinstance(cell, int | float):
-        return float(cell) if math.isfinite(cell) else None
-    if not isinstance(cell, str):
-        return None if cell is None else f"({type(cell).__name__})"
-    text = tidy(cell)
-    if (word := text.lower()) in _EMPTY or word in BOOLEANS:
-        return BOOLEANS.get(word)
-    if EITHER_WAY.fullmatch(text) and decimal not in text:
-        text = text[:-4] + text[-3:]
-    elif not _PLAIN.fullmatch(text):
-        grouped = _GROUPED.fullmatch(text)
-        if grouped is None or (text.count(".") == 3 and "," not in text):  # the latter is an IP address
-            return as_text(cell)
-        text = text.replace(grouped[1], "")
-    number = float(text.replace(",", "."))
-    return number if math.isfinite(number) else None
-
-
-def is_number(cell: str) -> bool:
-    return isinstance(to_number(cell, "."), float)
-
-
-def decimal_mark(cells: Iterable[object]) -> str | None:
-    """The decimal mark that most cells show beyond doubt, if any does."""
-    votes = {".": 0, ",": 0}
-    for cell in cells:
-        if not isinstance(cell, str) or ("." not in cell and "," not in cell):
-            continue
-        if EITHER_WAY.fullmatch(text := tidy(cell)):
-            continue
-        if _PLAIN.fullmatch(text):
-            votes["," if "," in text else "."] += 1
-        elif (grouped := _GROUPED.fullmatch(text)) and is_number(text):
-            votes[grouped[2] or ("," if grouped[1] == "." else ".")] += 1
-        if abs(votes["."] - votes[","]) >= PROOF:
-            break
-    return None if votes["."] == votes[","] else max(votes, key=votes.__getitem__)
 
 
 @dataclass
@@ -85,7 +25,7 @@ class Column:
     """What a column's cells have shown so far."""
 
     decimal: str | None = None
-    lead: int = 0  # of numbers over words, within PROOF either way
+    lead: int = 0  # how many more numbers than words it has had, up to PROOF either way
     numeric: bool = False
 
     def read(self, column: Cells) -> tuple[Numbers | list[str | None], list[int]]:

@@ -6,14 +6,8 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from typing import NamedTuple
 
-from oddwatch.plugins.formats.times import (
-    COMPACT,
-    EPOCH_UNITS,
-    epoch_unit,
-    from_compact,
-    from_epoch,
-    from_iso,
-)
+from oddwatch.clock import from_iso
+from oddwatch.plugins.formats.times import COMPACT, EPOCH_UNITS, epoch_unit, from_compact, from_epoch
 
 _CLOCK = re.compile(
     r"(?:^|(?<=[\sT_:,-]))(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d{1,9}))?)?(?!\d|:\d)"

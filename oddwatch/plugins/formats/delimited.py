@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from oddwatch.plugins.formats.cells import is_number
 from oddwatch.plugins.formats.chunk import Cells, Chunk, Place, Table, distinct_names
 from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split
 from oddwatch.plugins.formats.lines import Lines
+from oddwatch.plugins.formats.numbers import is_number
 from oddwatch.plugins.formats.options import FileOptions
 
 MAX_SPAN = 100

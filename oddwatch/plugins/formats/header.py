@@ -7,9 +7,9 @@ from itertools import accumulate, islice
 
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats import dates
-from oddwatch.plugins.formats.cells import is_number
 from oddwatch.plugins.formats.chunk import Place, distinct_names
 from oddwatch.plugins.formats.lines import Lines
+from oddwatch.plugins.formats.numbers import is_number
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.timecolumn import reads_as_time
 from oddwatch.plugins.formats.times import time_key

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from oddwatch.plugins.formats.times import EPOCH
+from oddwatch.clock import EPOCH
 
 PRECISIONS = {
     "ns": 1,

@@ -12,7 +12,8 @@ import orjson
 
 from oddwatch.plugins import BadRow, Context, Delay, Options, Row
 from oddwatch.plugins.formats import influx, telegraf
-from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text, flatten, to_row
+from oddwatch.plugins.formats.numbers import as_text
+from oddwatch.plugins.formats.records import MAX_COLUMNS, flatten, to_row
 from oddwatch.plugins.source import WITHHELD
 
 MAX_BYTES = 16 * 2**20

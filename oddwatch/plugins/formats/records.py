@@ -1,24 +1,17 @@
 """From one decoded JSON object to a row."""
 
-import math
 from collections.abc import Mapping
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from oddwatch.plugins import Context, Row
+from oddwatch.plugins.formats.numbers import as_text, to_number
 from oddwatch.plugins.formats.times import parse_time, time_key
 
 MAX_DEPTH = 8
 MAX_NAME = 1_000  # a long key is copied into every name below it
 MAX_COLUMNS = 10_000
 
-MISSING = frozenset(
-    {"", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n"}
-)
-"""How programs and people write an empty cell, in lower case."""
-
-BOOLEANS = {"true": 1.0, "false": 0.0}
 _PLAIN = {float, int, bool, str, type(None)}
 
 
@@ -83,35 +76,6 @@ def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | s
         if name in text
         else cell
         if type(cell) is float and cell - cell == 0
-        else to_value(cell)
+        else to_number(cell)
         for name, cell in cells.items()
     }
-
-
-def as_text(cell: object) -> str | None:
-    """A cell as JSON would spell it, but 3.0 as `3`: both name the same entity."""
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, float):
-        return None if math.isnan(cell) else str(cell).removesuffix(".0")
-    # No-break spaces come from spreadsheets and zero bytes from fixed-width exports; neither can be seen.
-    return None if cell is None else str(cell).replace("\xa0", " ").replace("\0", "").strip() or None
-
-
-def to_value(cell: object) -> float | str | None:
-    if not isinstance(cell, float | int | Decimal | str):
-        # A list is no feature. As text it is reported, rather than dropped in silence.
-        return None if cell is None else f"({type(cell).__name__})"
-    if isinstance(cell, str):
-        word = cell.strip().lower()
-        if word in MISSING or word in BOOLEANS:
-            return BOOLEANS.get(word)
-        if "_" in word:  # float() would read 1_2 as 12
-            return cell
-    try:
-        number = float(cell)
-    except ValueError:
-        return as_text(cell)
-    except OverflowError:
-        return None
-    return number if math.isfinite(number) else None

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from oddwatch.plugins import Context
 from oddwatch.plugins.formats.influx import Point, ignored
-from oddwatch.plugins.formats.records import as_text, to_value
+from oddwatch.plugins.formats.numbers import as_text, to_number
 from oddwatch.plugins.formats.times import parse_time
 
 _KEYS = {"name", "tags", "fields", "timestamp"}
@@ -28,6 +28,6 @@ def point(record: object, context: Context) -> Point | None:
     return Point(
         name,
         {key: text for key, cell in tags.items() if (text := as_text(cell))},
-        {key: cell if isinstance(cell, str) else to_value(cell) for key, cell in watched.items()},
+        {key: cell if isinstance(cell, str) else to_number(cell) for key, cell in watched.items()},
         parse_time(record["timestamp"], context.timezone),
     )

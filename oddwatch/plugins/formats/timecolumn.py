@@ -9,10 +9,9 @@ from functools import cache
 
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats import dates
-from oddwatch.plugins.formats.cells import is_number
 from oddwatch.plugins.formats.chunk import Cells, Table, as_list, no_column
+from oddwatch.plugins.formats.numbers import MISSING, is_number
 from oddwatch.plugins.formats.options import FileOptions
-from oddwatch.plugins.formats.records import MISSING
 from oddwatch.plugins.formats.times import EPOCH_UNITS, from_epoch, time_key
 
 SET_FORMAT = 'set time_format (--time-format) to its pattern, such as "%d.%m.%Y %H:%M"'

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from oddwatch.clock import EPOCH, from_iso, in_utc
+
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 """Ticks in a second."""
 
@@ -70,11 +71,6 @@ def from_compact(digits: str) -> datetime:
     return datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}")
 
 
-def from_iso(text: str) -> datetime:
-    """ISO 8601, with the liberties that programs take: a lower-case `z`, or ` UTC` for it."""
-    return datetime.fromisoformat(text.upper().replace(" UTC", "Z").replace(" GMT", "Z"))
-
-
 def epoch_unit(count: float) -> str:
     """The unit that puts a count since 1970 before the year 5138."""
     return next((unit for unit, ticks in EPOCH_UNITS.items() if count < 1e11 * ticks), "ns")
@@ -87,8 +83,3 @@ def from_epoch(text: str, unit: str) -> datetime:
     if not _NUMBER.fullmatch(text):
         raise ValueError(f"{text!r} is not a count")
     return EPOCH + timedelta(0, 0, round(Decimal(text) * 10**6 / EPOCH_UNITS[unit]))
-
-
-def in_utc(moment: datetime, timezone: tzinfo) -> datetime:
-    """Python compares two times of one zone by the wall clock, which repeats an hour; UTC never does."""
-    return (moment if moment.tzinfo else moment.replace(tzinfo=timezone)).astimezone(UTC)

@@ -9,19 +9,11 @@ import numpy as np
 
 from oddwatch.plugins import Context, SourceError
 from oddwatch.plugins.columns import Columns
-from oddwatch.plugins.formats.cells import (
-    EITHER_WAY,
-    PROOF,
-    Column,
-    Numbers,
-    decimal_mark,
-    holds,
-    is_number,
-    tidy,
-)
+from oddwatch.plugins.formats.cells import PROOF, Column, Numbers, holds
 from oddwatch.plugins.formats.chunk import Cells, Table, as_list
+from oddwatch.plugins.formats.numbers import EITHER_WAY, as_text, decimal_mark, is_number, tidy
 from oddwatch.plugins.formats.options import FileOptions
-from oddwatch.plugins.formats.records import MAX_COLUMNS, as_text
+from oddwatch.plugins.formats.records import MAX_COLUMNS
 from oddwatch.plugins.formats.timecolumn import TimeColumn
 
 _SET_DECIMAL = 'set decimal (--decimal) to "," or "."'

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from oddwatch.plugins.formats.times import EPOCH
+from oddwatch.clock import EPOCH, to_micros
 
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _ZERO, _MICROSECOND = timedelta(0), timedelta(microseconds=1)
@@ -38,7 +38,7 @@ class WallClock:
                 seen.clear()
             if name is not None:
                 seen.add(name)
-            placed.append((time - EPOCH) // _MICROSECOND)
+            placed.append(to_micros(time))
         self.entities = sorted(seen)
         return placed
 

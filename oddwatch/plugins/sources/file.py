@@ -13,9 +13,9 @@ from pydantic import TypeAdapter
 from oddwatch.plugins import BadRow, Batch, Context, RegisterSource, Row, Source, SourceError, hookimpl
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.reader import Portion, Progress, Reader
+from oddwatch.plugins.formats.resaved import Seen
 from oddwatch.plugins.formats.rotated import PACKED, Neighbours
 from oddwatch.plugins.formats.stream import Damaged, Signature, Stream, signature
-from oddwatch.plugins.formats.succession import Seen
 
 _MAX_OPEN = 4
 _NOT_FOUND = "the file that was being read is not in or below its folder any more, or cannot be unpacked"

@@ -2,8 +2,6 @@
 
 import threading
 from collections import deque
-from concurrent.futures import Future
-from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
@@ -12,6 +10,7 @@ import orjson
 from oddwatch.plugins import BATCH_ROWS, Batch, Context, RegisterSource, Row, Source, hookimpl
 from oddwatch.plugins.formats.messages import Decoder, MessageOptions, Payload
 from oddwatch.plugins.sources._joining import Joiner
+from oddwatch.plugins.sources._pushes import Closed, Full, Push
 
 MAX_WAITING = 50_000
 """Lines or objects that may wait for the store. An empty queue takes a request of any allowed size."""
@@ -19,24 +18,6 @@ MAX_WAITING = 50_000
 MAX_DOUBTFUL = 10_000
 DOUBT_SECONDS = 900
 """How many parts are remembered against a second sending, and for how long."""
-
-
-class Closed(Exception):
-    """The source takes nothing more."""
-
-
-class Full(Exception):
-    """Too much is waiting for the store."""
-
-
-@dataclass(eq=False)
-class Push:
-    """One request's payload, on its way to the store."""
-
-    payload: Payload
-    stored: Future[bool] = field(default_factory=Future)
-    marks: list[str] = field(default_factory=list)  # a digest of each part, or "" for one without a time
-    abandoned: bool = False
 
 
 class HttpSource(Source):
@@ -49,7 +30,7 @@ class HttpSource(Source):
     poll = 1.0
 
     def __init__(self, options: Options, context: Context) -> None:
-        from oddwatch.plugins.sources._push import application
+        from oddwatch.plugins.sources._push_routes import application
 
         super().__init__(options, context)
         self.decoder = Decoder(options, context)

@@ -7,11 +7,10 @@ from typing import Any, Literal, TypedDict, get_args
 
 from sqlalchemy import BindParameter, Connection, Row, bindparam, select
 
-from oddwatch.clock import SECOND, parse_duration, to_micros
-from oddwatch.errors import OddwatchError, suggest
+from oddwatch.clock import SECOND, from_iso, parse_duration, to_micros
+from oddwatch.errors import NotFound, OddwatchError, suggest
 from oddwatch.store.database import storable
 from oddwatch.store.tables import entities, monitors
-from oddwatch.store.write.feedback import NotFound
 
 When = datetime | timedelta | str
 """A time (UTC unless it says otherwise), or how long ago. As text: "2026-03-01T14:00Z" or "7d"."""
@@ -64,7 +63,7 @@ def _moment(when: When, now: int, name: str) -> int:
             return now
         if text.endswith(tuple("wdhms")):
             return now - round(parse_duration(text) * SECOND)
-        return _moment(datetime.fromisoformat(text.upper().removesuffix("UTC").strip()), now, name)
+        return _moment(from_iso(text), now, name)
     except ValueError:
         raise OddwatchError(
             f'{name}: "{storable(text):.60}" is neither an age such as 90m or 7d, '
@@ -103,6 +102,16 @@ def find_entities(connection: Connection, monitor: str | None, entity: str | Non
         return matches
     known = {row.name for row in found if row.name}
     raise NotFound(f'there is no entity "{storable(entity):.100}"; {suggest(entity[:100], known)}')
+
+
+def one_entity(connection: Connection, monitor: str, entity: str | None) -> Found:
+    found = find_entities(connection, monitor, entity)
+    found = [row for row in found if row.name == (entity or "")][:1] or found
+    if not found:
+        raise NotFound(f"{monitor} has no rows yet")
+    if len(found) > 1:
+        raise OddwatchError(f'this is for one entity, and {len(found)} match; name one, as "{found[0].name}"')
+    return found[0]
 
 
 def _parts(name: str) -> set[str]:

@@ -4,11 +4,14 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import orjson
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
     Select,
+    Text,
+    cast,
     exists,
     literal_column,
     or_,
@@ -17,6 +20,7 @@ from sqlalchemy import (
 )
 
 from oddwatch.clock import Clock, to_datetime, to_micros
+from oddwatch.errors import NotFound
 from oddwatch.records import Incident, StoredIncident, Verdict
 from oddwatch.store import tables
 from oddwatch.store.database import Database, is_id, storable
@@ -33,10 +37,11 @@ from oddwatch.store.read.filters import (
     ids,
     span,
 )
-from oddwatch.store.write.feedback import FALSE_ALARM, NotFound
+from oddwatch.store.write.feedback import FALSE_ALARM
 from oddwatch.store.write.incidents import as_records, select_incidents
 
 PAGE = 5_000
+HELD_ROWS = 300_000  # that are read ahead, of all entities together
 CANDIDATES = 200  # the latest incidents that are compared with one
 LIKENESS = 0.5  # the blame that similar incidents have in common, at least
 
@@ -183,36 +188,37 @@ def verdicts(
     with database.read() as connection:
         entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
     query = (
-        select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "blamed", "model_id"])
-        .add_columns(_incident.kind)
+        select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "model_id"])
+        .add_columns(cast(_row.blamed, Text), _incident.kind)
         .outerjoin_from(tables.rows, tables.incidents, _incident.id == _row.incident_id)
         .where(*_verdict_conditions(filters))
     )
     feature, share = filters.get("feature"), max(len(entities), 1)
+    most = min(PAGE, max(20, HELD_ROWS // share))
 
     def of(entity: Found) -> Iterator[tuple[Place, Verdict]]:
         own = query.where(_row.entity_id == entity.id)
+        entity_id, whose = entity.id, (entity.monitor, entity.name)
         place: Place | None = None
         if after:
             place = after[0], after[2] if entity.id == after[1] else -1 if entity.id > after[1] else 2**62
-        # Start small: one page over thousands of entities needs only a few rows of each.
-        size = page // share + 2
+        # One page over thousands of entities needs only a few rows of each. A whole export needs them all.
+        size = most if page >= PAGE else page // share + 2
         limits: Limits = {}
         while True:
             paged = _page(own, _row["time", "position"], (since, until), place, newest_first, size)
             with database.read() as connection:
                 found = connection.execute(paged).all()
-                if not (models := {row.model_id for row in found}) <= limits.keys():
+                if not (models := {row[6] for row in found}) <= limits.keys():
                     limits = _limits(connection, models)
-            for time, position, chi2, p_value, anomaly, incident_id, blamed, model_id, kind in found:
+            for time, position, chi2, p_value, anomaly, incident_id, model_id, names, kind in found:
+                blamed = tuple(orjson.loads(names)) if names else ()
                 if not feature or feature in blamed:
-                    judged = chi2, p_value, anomaly, incident_id, tuple(blamed or ())
-                    whose = entity.monitor, entity.name
-                    verdict = Verdict(to_datetime(time), *judged, *whose, *limits[model_id], kind)
-                    yield (time, entity.id, position), verdict
+                    judged = to_datetime(time), chi2, p_value, anomaly, incident_id, blamed
+                    yield (time, entity_id, position), Verdict(*judged, *whose, *limits[model_id], kind)
             if len(found) < size:
                 return
-            place, size = tuple(found[-1][:2]), min(4 * size, max(50, PAGE // share))
+            place, size = tuple(found[-1][:2]), min(4 * size, most)
 
     return heapq.merge(*map(of, entities), reverse=newest_first)
 

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 
 from oddwatch.clock import to_datetime
+from oddwatch.errors import NotFound
 from oddwatch.store.database import Database, is_id
 from oddwatch.store.read.filters import Found, find_entities, find_monitor, ids
 from oddwatch.store.read.history import Place
 from oddwatch.store.tables import entities, models, monitors
-from oddwatch.store.write.feedback import NotFound
 
 PAGE = 100
 PLOTS = ("quantiles", "projection")

@@ -1,6 +1,6 @@
 """An entity's scores over any range, as a few hundred rows: the oddest of each stretch of time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,12 +9,10 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Table, func, liter
 from sqlalchemy.dialects.postgresql import ARRAY, aggregate_order_by
 
 from oddwatch.clock import SECOND, to_datetime, to_micros
-from oddwatch.errors import OddwatchError
 from oddwatch.records import Incident
 from oddwatch.store.database import Database
-from oddwatch.store.read.filters import Found, find_entities, ids
+from oddwatch.store.read.filters import Found, ids, one_entity
 from oddwatch.store.tables import incidents, models, peaks, rows
-from oddwatch.store.write.feedback import NotFound
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
 POINTS = 600
@@ -57,7 +55,7 @@ def timeline(
     database: Database, monitor: str, entity: str | None, since: int, until: int, features: Sequence[str] = ()
 ) -> Timeline:
     with database.read() as connection:
-        found = _one_entity(connection, monitor, entity)
+        found = one_entity(connection, monitor, entity)
         first, last = _extent(connection, found.id)
         times: list[int] = []
         thinned = False
@@ -75,7 +73,7 @@ def timeline(
 
 def last_time(database: Database, monitor: str, entity: str | None) -> int | None:
     with database.read() as connection:
-        return _extent(connection, _one_entity(connection, monitor, entity).id)[1]
+        return _extent(connection, one_entity(connection, monitor, entity).id)[1]
 
 
 def around(database: Database, incident: Incident) -> tuple[int, int]:
@@ -96,18 +94,6 @@ def around(database: Database, incident: Incident) -> tuple[int, int]:
         before = reach(rows.c.time < start, rows.c.time.desc(), start)
         after = reach(rows.c.time > end, rows.c.time, end)
     return min(before, start - (end - start)), max(after, end + (end - start)) + 1
-
-
-def _one_entity(connection: Connection, monitor: str, entity: str | None) -> Found:
-    found = find_entities(connection, monitor, entity)
-    found = [row for row in found if row.name == (entity or "")][:1] or found
-    if not found:
-        raise NotFound(f"{monitor} has no rows yet")
-    if len(found) > 1:
-        raise OddwatchError(
-            f'a timeline is of one entity, and {len(found)} match; name one, as "{found[0].name}"'
-        )
-    return found[0]
 
 
 def _extent(connection: Connection, entity_id: int) -> tuple[int | None, int | None]:
@@ -217,27 +203,21 @@ def _values(
         models.c.id.in_(ids({row.model_id or 0 for row in found}))
     )
     counters = {name for names in connection.scalars(declared) for name in names or ()} & set(features)
-    from oddwatch.store.read.rows import scattered_rows  # it brings numpy
+    # These bring numpy, which most commands that read history do without.
+    from oddwatch.detect.expected.readings import rates
+    from oddwatch.store.read.rows import scattered_rows
 
     wanted = {row.position - back for row in found for back in range(1 + bool(counters))}
-    read: dict[int, tuple[int, dict[str, float]]] = {}  # each row's time and values
+    read: dict[int, tuple[Any, Any]] = {}  # each row's time and values
     for part in scattered_rows(connection, entity_id, list(wanted)):
-        lines = part.positions.tolist(), part.rows.times.tolist(), part.rows.columns(features).tolist()
-        for position, time, cells in zip(*lines, strict=True):
-            read[position] = time, {name: v for name, v in zip(features, cells, strict=True) if v == v}
-    values = []
+        lines = zip(part.rows.times, part.rows.columns(features), strict=True)
+        read.update(zip(part.positions.tolist(), lines, strict=True))
+    values, rated = [], [name in counters for name in features]
     for row in found:
-        cells = read[row.position][1] if row.position in read else {}
-        own = {name: value for name, value in cells.items() if name not in counters}
-        if counters and (last := read.get(row.position - 1)):
-            own |= _rates(counters, last[1], cells, (row.time - last[0]) / SECOND)
-        values.append(own)
+        time, cells = read[row.position]
+        if counters:
+            earlier, before = read.get(row.position - 1, (time, cells))
+            cells = cells.copy()
+            cells[rated] = rates(cells - before, (time - earlier) / SECOND)[rated]
+        values.append({name: v for name, v in zip(features, cells.tolist(), strict=True) if v == v})
     return values
-
-
-def _rates(
-    names: set[str], old: Mapping[str, float], new: Mapping[str, float], seconds: float
-) -> dict[str, float]:
-    """A counter that has gone down was reset, and has no rate at that row."""
-    known = [name for name in names if name in old and name in new and new[name] >= old[name]]
-    return {name: (new[name] - old[name]) / seconds for name in known} if seconds > 0 else {}

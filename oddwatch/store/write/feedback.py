@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict
 from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
 
 from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
-from oddwatch.errors import OddwatchError, suggest
+from oddwatch.errors import NotFound, OddwatchError
 from oddwatch.records import DETECTED
-from oddwatch.store.database import Database, is_id, storable
+from oddwatch.store.database import Database, is_id
+from oddwatch.store.read.filters import find_monitor, one_entity
 from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
 from oddwatch.store.write.incidents import chunks
 
@@ -24,10 +25,6 @@ MOST_NAMES = 50  # for one monitor
 
 _CLOCK = Clock()
 _STANDS = feedback.c.undone_at.is_(None)
-
-
-class NotFound(OddwatchError):
-    """There is no such incident, monitor, entity, model or feedback."""
 
 
 class Feedback(BaseModel):
@@ -210,16 +207,8 @@ def _check_format(database: Database, model: int) -> None:
 
 
 def _subject(connection: Connection, monitor: str, entity: str | None) -> dict[str, Any]:
-    known = {row.name: row.id for row in connection.execute(select(monitors.c.name, monitors.c.id))}
-    if monitor not in known:
-        raise NotFound(f'no monitor "{storable(monitor)}" has run yet; {suggest(monitor, known)}')
-    if not entity:
-        return {"monitor_id": known[monitor], "entity_id": None}
-    query = select(entities.c.name, entities.c.id).where(entities.c.monitor_id == known[monitor])
-    own = {row.name: row.id for row in connection.execute(query) if row.name}
-    if entity not in own:
-        raise NotFound(f'{monitor} has no entity "{storable(entity)}"; {suggest(entity, own)}')
-    return {"monitor_id": known[monitor], "entity_id": own[entity]}
+    entity_id = one_entity(connection, monitor, entity).id if entity else None
+    return {"monitor_id": find_monitor(connection, monitor), "entity_id": entity_id}
 
 
 def _until(now: int, seconds: float) -> int:

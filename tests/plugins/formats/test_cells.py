@@ -1,7 +1,7 @@
 import pytest
 
 from oddwatch.plugins import SourceError
-from oddwatch.plugins.formats.cells import to_number
+from oddwatch.plugins.formats.numbers import to_number
 from tests.plugins.files import Follower, at, scan
 
 

@@ -74,3 +74,11 @@ def test_one_json_document_is_named_as_such(tmp_path, indent):
 def test_a_long_key_is_refused_before_it_multiplies():
     with pytest.raises(ValueError, match="longer than 1,000"):
         to_row({"k" * 100_000: {str(n): 1 for n in range(5_000)}}, Context())
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("45 %", 45.0), ("1,234.5", 1234.5), ("1.234", 1.234), ("1,234", "1,234"), ("1_2", "1_2")],
+)
+def test_a_number_in_a_message_is_read_as_in_a_file_unless_its_mark_is_in_doubt(cell, value):
+    assert to_row({"time": 1_700_000_000, "a": cell}, Context()).values == {"a": value}

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from oddwatch.plugins.formats.influx import PRECISIONS
 from oddwatch.plugins.formats.messages import MAX_BYTES, Payload, TooLarge
-from oddwatch.plugins.sources.http import Closed, Full, HttpSource
+from oddwatch.plugins.sources._pushes import Closed, Full, PushQueue
 
 MAX_IN_FLIGHT = 2 * MAX_BYTES
 """Bytes of all unanswered requests together, after decompression."""
@@ -36,7 +36,7 @@ class Refusal(Exception):
 class _Receiver:
     """Runs on the listener's event loop, so its counts need no lock."""
 
-    def __init__(self, source: HttpSource) -> None:
+    def __init__(self, source: PushQueue) -> None:
         self._source = source
         self._sizes: dict[object, int] = {}
         self._decoding = asyncio.Lock()
@@ -146,7 +146,7 @@ async def _ping(request: Request) -> Response:
     return Response(status_code=204)
 
 
-def application(source: HttpSource) -> Starlette:
+def application(source: PushQueue) -> Starlette:
     write = _Receiver(source).write
     return Starlette(
         routes=[

@@ -1,0 +1,92 @@
+"""From one cell to a number or to text, for files, messages and databases alike."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+
+Value = float | str | None
+
+CLEAR_VOTES = 10  # for one decimal mark over the other, after which no more cells are looked at
+
+MISSING = frozenset(
+    {"", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n"}
+)
+"""How programs and people write an empty cell, in lower case."""
+
+BOOLEANS = {"true": 1.0, "false": 0.0}
+_EMPTY = MISSING | {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "-nan", "\u221e", "-\u221e"}
+_PLAIN = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?", re.ASCII)
+EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2019": "'"})
+_SIGNS |= dict.fromkeys(map(ord, "%$\u20ac\u00a3\u00a5"), "")
+
+
+def tidy(cell: str) -> str:
+    """Without a currency or percent sign, with ordinary digits, and with its minus sign in front."""
+    text = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip()
+    if text.startswith("(") and text.endswith(")"):
+        return "-" + text[1:-1].strip()
+    return "-" + text[:-1] if text.endswith("-") and len(text) > 1 else text
+
+
+def to_number(cell: object, decimal: str | None = None) -> Value:
+    """A number, None for an empty cell, or else the cell as text.
+
+    `decimal` settles the likes of 1,234. Without it, that is text, and a point is a decimal point.
+    """
+    if isinstance(cell, int | float | Decimal):
+        try:
+            return number if math.isfinite(number := float(cell)) else None
+        except (OverflowError, ValueError):
+            return None
+    if not isinstance(cell, str):
+        # A list is no feature. As text it is reported, rather than dropped in silence.
+        return None if cell is None else f"({type(cell).__name__})"
+    text = tidy(cell)
+    if (word := text.lower()) in _EMPTY or word in BOOLEANS:
+        return BOOLEANS.get(word)
+    if EITHER_WAY.fullmatch(text) and (decimal or ".") not in text:
+        if decimal is None:
+            return as_text(cell)
+        text = text[:-4] + text[-3:]
+    elif not _PLAIN.fullmatch(text):
+        grouped = _GROUPED.fullmatch(text)
+        if grouped is None or (text.count(".") == 3 and "," not in text):  # the latter is an IP address
+            return as_text(cell)
+        text = text.replace(grouped[1], "")
+    number = float(text.replace(",", "."))
+    return number if math.isfinite(number) else None
+
+
+def is_number(cell: str) -> bool:
+    return isinstance(to_number(cell, "."), float)
+
+
+def decimal_mark(cells: Iterable[object]) -> str | None:
+    """The decimal mark that most cells show beyond doubt, if any does."""
+    votes = {".": 0, ",": 0}
+    for cell in cells:
+        if not isinstance(cell, str) or ("." not in cell and "," not in cell):
+            continue
+        if EITHER_WAY.fullmatch(text := tidy(cell)):
+            continue
+        if _PLAIN.fullmatch(text):
+            votes["," if "," in text else "."] += 1
+        elif (grouped := _GROUPED.fullmatch(text)) and is_number(text):
+            votes[grouped[2] or ("," if grouped[1] == "." else ".")] += 1
+        if abs(votes["."] - votes[","]) >= CLEAR_VOTES:
+            break
+    return None if votes["."] == votes[","] else max(votes, key=votes.__getitem__)
+
+
+def as_text(cell: object) -> str | None:
+    """A cell as JSON would spell it, but 3.0 as `3`: both name the same entity."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float):
+        return None if math.isnan(cell) else str(cell).removesuffix(".0")
+    # No-break spaces come from spreadsheets and zero bytes from fixed-width exports; neither can be seen.
+    return None if cell is None else str(cell).replace("\xa0", " ").replace("\0", "").strip() or None
