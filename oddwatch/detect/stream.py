@@ -150,16 +150,14 @@ class Stream:
         """How many of these rows to advance by at once, so that no refit falls due before the last of them.
 
         It stops where an incident could have lasted long enough to bring one, so none need be due then.
+        If one is due already, the caller has chosen to go on with the old model.
         """
-        if len(rows) <= 1:
+        rows = rows[: most_rows(self.model)] if self.model else rows
+        if len(rows) <= 1 or self.refit_due:
             return len(rows)
         if self.model:
             waits = [self.model.origin.patience, *map(self._waits, self._state.incidents.pager.open)]
-            rows = rows[
-                : min(most_rows(self.model), len(rows) if self.refit_due else max(1, int(min(waits))))
-            ]
-        if self.refit_due:
-            return len(rows)
+            rows = rows[: max(1, int(min(waits)))]
         return self._state.schedule.first_due(rows, self.model, self.policy) or len(rows)
 
     def refit_failed(self) -> None:
@@ -168,7 +166,10 @@ class Stream:
         self._state.schedule.failed()
 
     def _tried(self, ago: int) -> None:
-        """A refit that began this many rows ago has weighed the incidents that were lasting then."""
+        """A refit that began this many rows ago has weighed the incidents that were lasting then.
+
+        Each starts its wait again. One that is ebbing now was not put to a refit that began just now.
+        """
         for one in self._state.incidents.pager.open:
             if self._waits(one) + ago <= 0 and (ago or not one.calm):
                 one.tried = self.seen

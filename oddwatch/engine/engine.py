@@ -22,16 +22,18 @@ def score_batch(
     Live, the old model scores on and the refit is queued. An entity that is catching up waits for it.
     """
     # A few first models come quickly enough to wait for, so that the rows after them get verdicts.
-    unmodelled = 1 if len(work) <= TASK_ENTITIES else LIVE_ROWS
+    unscored_rows = 1 if len(work) <= TASK_ENTITIES else LIVE_ROWS
 
     def must_wait(entity: Entity, left: int) -> bool:
         # One that has lost its model has given verdicts, and must go on doing so.
-        behind = catching_up or left > (LIVE_ROWS if entity.stream.model else unmodelled)
+        behind = catching_up or left > (LIVE_ROWS if entity.stream.model else unscored_rows)
         return entity.lost_model or (behind and entity.refit_due)
 
     left = [(entity, piece.rows, piece.order) for entity, piece in work]
     while left:
-        refits.wait_for([entity for entity, rows, order in left if must_wait(entity, len(order))])
+        # A new model can find that an open incident has lasted long enough, which brings one more refit.
+        while due := [entity for entity, _, order in left if must_wait(entity, len(order))]:
+            refits.wait_for(due)
         steps, rest, finished = [], [], []
         for entity, rows, order in left:
             if (count := entity.stride(rows[:STEP_ROWS]) if len(order) > 1 else 1) < len(order):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
@@ -28,14 +29,21 @@ class Abandoned(Exception):
     """The daemon is closing down in mid-batch. Nothing of the batch is stored or acknowledged."""
 
 
+class Member(NamedTuple):
+    """An entity's part in a task."""
+
+    entity: Entity
+    refit: Refit
+    problem: str | None  # why it has no window, and so no outcome in the task's result
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """Refits that run together."""
 
     future: Future[list[Outcome]]
     began: float
-    refits: list[tuple[Entity, Refit]]  # one for each outcome,
-    unfit: list[tuple[Entity, Refit, str]]  # and those that had no window, with the reason
+    members: list[Member]
 
 
 class Refits:
@@ -84,7 +92,7 @@ class Refits:
         if not entities:
             return
         begun = {entity for entity in entities if entity.refit is not None}
-        tasks = deque(t for t in self._running if any(one[0] in begun for one in (*t.refits, *t.unfit)))
+        tasks = deque(t for t in self._running if any(one.entity in begun for one in t.members))
         fresh = iter([entity for entity in entities if entity.refit is None])
         while True:
             while len(tasks) < self._pool.width and (task := self._begin(fresh)):
@@ -109,7 +117,7 @@ class Refits:
 
     def _begin(self, entities: Iterator[Entity]) -> Task | None:
         """Takes as many entities as make a task."""
-        jobs, refits, unfit, cells = [], [], [], 0
+        jobs, members, cells = [], [], 0
         with self._read() as connection:
             for entity in entities:
                 self._first.pop(entity, None)
@@ -122,19 +130,19 @@ class Refits:
                         window, refit.learnt, self._policy.counters, entity.just_recovered
                     )
                 except ValueError as error:
-                    unfit.append((entity, refit, str(error)))
+                    members.append(Member(entity, refit, str(error)))
                     continue
                 refit.recent.append(left_out)
                 jobs.append(Job(window, model.origin if model else None))
-                refits.append((entity, refit))
+                members.append(Member(entity, refit, None))
                 cells += window.rows.values.size
                 # One whose refit has failed may kill the process again, so no more are added.
                 if len(jobs) == TASK_ENTITIES or cells >= TASK_CELLS or entity.refit_errors:
                     break
-        if not jobs and not unfit:
+        if not members:
             return None
         future = (self._pool if jobs else Pool()).submit(self._policy, jobs)
-        self._running.append(Task(future, self._clock.ticks(), refits, unfit))
+        self._running.append(Task(future, self._clock.ticks(), members))
         return self._running[-1]
 
     def _over(self, task: Task) -> bool:
@@ -148,7 +156,7 @@ class Refits:
             task.future.cancel()
             slow = isinstance(error, TimeoutError)
             why = f"it took over {format_duration(self._pool.seconds)}" if slow else str(error) or repr(error)
-            return [why] * len(task.refits)
+            return [why] * len(task.members)
 
     def _finish(self, task: Task, only: set[Entity] | None = None) -> list[Entity]:
         """Adopt the new models. Where a refit failed, the old one stays.
@@ -157,10 +165,11 @@ class Refits:
         """
         if self._pool.closed:
             raise Abandoned
-        outcomes = [(*own, outcome) for own, outcome in zip(task.refits, self._outcomes(task), strict=True)]
+        results = iter(self._outcomes(task))
+        outcomes = [(entity, refit, problem or next(results)) for entity, refit, problem in task.members]
         # Feedback may have dropped an entity's refit meanwhile.
-        waiting = [one for one in (*outcomes, *task.unfit) if one[0].refit is one[1]]
-        ready = [one for one in waiting if only is None or one[0] in only]
+        waiting = [(entity, refit, outcome) for entity, refit, outcome in outcomes if entity.refit is refit]
+        ready = [(entity, refit, outcome) for entity, refit, outcome in waiting if not only or entity in only]
         if len(ready) == len(waiting):
             self._running.remove(task)
         streams, models, recent = [], [], []

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from oddwatch.clock import SECOND
+from oddwatch.clock import SECOND, to_datetime
 from oddwatch.config.load import load_config
 from oddwatch.daemon.retention.ages import Ages
 from oddwatch.daemon.retention.sweep import Retention
@@ -171,6 +171,25 @@ def test_bad_rows_and_finished_notifications_go_and_the_rest_are_still_sent(any_
     run(project, frame[800:])
     told = [(request.json["incident"]["id"], request.json["event"]) for request in receiver.accepted]
     assert sorted(told) == [(incident, event) for incident in (1, 2, 3) for event in ("opened", "resolved")]
+
+
+def test_an_entity_that_was_forgotten_can_come_back_to_the_same_daemon(project):
+    configure(project, 'by = "host"\nalert_on_silence = false', retention="2d")
+
+    def send(*hosts):
+        project.clock.sleep(DAY / 2)
+        for host in hosts:
+            project.append(metrics(1, start=to_datetime(project.clock.now())).assign(host=host))
+        project.tick(daemon)
+        list(Retention(daemon).steps())
+
+    with project.daemon() as daemon:
+        send("a", "b")
+        for _ in range(10):
+            send("a")
+        assert project.count("entities") == 1
+        send("a", "b")
+        assert (project.count("entities"), daemon.monitors["pump"].trouble) == (2, None)
 
 
 def test_gone_entities_are_forgotten_and_can_come_back(any_project):

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from oddwatch.clock import Clock
@@ -125,3 +126,13 @@ def test_health_says_when_more_is_flagged_than_promised(rng):
     frame["heap"] += rng.normal(0, 20, len(frame))
     advance([stream], [to_rows(frame[day(frame) >= 6])])
     assert stream.health()["state"] == "noisy"
+
+
+@pytest.mark.parametrize("shift_at", [300, 320, 340])
+def test_a_refit_that_brings_another_is_the_same_in_any_batches(rng, shift_at):
+    """The step grows, so a new model has less patience with the open incident than the old one had."""
+    frame = shop(rng, 1, "1min")[:500][["heap", "wait"]]
+    frame.index = frame.index[0] + pd.to_timedelta(np.cumsum([1] * 200 + [15] * 300), "min")
+    frame.iloc[shift_at:, 0] += 400
+    whole, parts = (run_engine(to_rows(frame), batch=batch) for batch in (None, 1))
+    assert parts.chi2 == pytest.approx(whole.chi2, rel=1e-3, nan_ok=True)

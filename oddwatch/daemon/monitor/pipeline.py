@@ -62,8 +62,8 @@ class Pipeline:
             return
         intake = take_in(batch.rows, self._settings, state.limit.admit)
         self._messages.of_intake(intake)
-        work = [(state.entity(name, piece.labels), piece) for name, piece in intake.pieces.items()]
-        entities = [entity for entity, _ in work]
+        entities = state.entities_for(intake.pieces)
+        work = list(zip(entities, intake.pieces.values(), strict=True))
         self._feedback.brief(entities)  # one may have come back
         score_batch(work, state.refits, catching_up=self._shared.once or self._is_backlog(batch, intake))
         self._hear(work, was_caught_up)

@@ -23,6 +23,7 @@ from oddwatch.engine.entity import Entity
 from oddwatch.engine.entity_limit import EntityLimit
 from oddwatch.engine.feedback import Learnt
 from oddwatch.engine.gaps import Gaps
+from oddwatch.engine.intake import Piece
 from oddwatch.engine.refits import Refits
 from oddwatch.plugins import BadRow
 from oddwatch.records import Kind, Reason
@@ -51,7 +52,6 @@ class MonitorState:
                 found.name: self._restore(found, going.get(found.id, {}))
                 for found in state.load_entities(connection, self.id)
             }
-            self._gone = state.gone_names(connection, self.id)
         self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
         self.refits.note(self.entities.values())
         self.emptied = {entity: None for entity in self.entities.values() if entity.gaps.empty}
@@ -80,16 +80,16 @@ class MonitorState:
     def unsaved(self) -> bool:
         return bool(self._queued or self.changed)
 
-    def entity(self, name: str, labels: dict[str, str]) -> Entity:
-        """The entity of this name: present, come back, or new."""
-        if name not in self.entities:
-            if name in self._gone:
-                with self._database.read() as connection:
-                    [found] = state.load_entities(connection, self.id, name)
-                self.entities[name] = self._restore(found, {})
-            else:
-                self.entities[name] = Entity(name, labels, Stream(self._policy, None, None))
-        return self.entities[name]
+    def entities_for(self, pieces: Mapping[str, Piece]) -> list[Entity]:
+        """The entity of each name: present, come back, or new."""
+        if unknown := [name for name in pieces if name not in self.entities]:
+            with self._database.read() as connection:
+                for found in state.load_entities(connection, self.id, unknown):
+                    self.entities[found.name] = self._restore(found, {})
+            for name in unknown:
+                if name not in self.entities:
+                    self.entities[name] = Entity(name, pieces[name].labels, Stream(self._policy, None, None))
+        return [self.entities[name] for name in pieces]
 
     def heard(self, entities: list[Entity]) -> None:
         """These have had rows."""
@@ -152,7 +152,6 @@ class MonitorState:
             self._end(incident_id, "gone", entity.gaps.last_time or 0)
             self.amend(incident_id, end_position=entity.stream.seen)
         del self.entities[entity.name]
-        self._gone.add(entity.name)
         self.changed.pop(entity, None)
         self.emptied.pop(entity, None)
         self.refits.forget(entity)

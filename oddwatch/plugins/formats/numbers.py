@@ -17,6 +17,7 @@ MISSING = frozenset(
 
 BOOLEANS = {"true": 1.0, "false": 0.0}
 _EMPTY = MISSING | {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "-nan", "\u221e", "-\u221e"}
+_EMPTY |= {"nan(ind)", "-nan(ind)", "nan(snan)"}  # as Windows prints them
 _PLAIN = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?", re.ASCII)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -27,6 +28,8 @@ _SIGNS |= dict.fromkeys(map(ord, "%$\u20ac\u00a3\u00a5"), "")
 def tidy(cell: str) -> str:
     """Without a currency or percent sign, with ordinary digits, and with its minus sign in front."""
     text = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip()
+    if not text.isascii():
+        text = "".join(str(unicodedata.decimal(char, char)) for char in text)
     if text.startswith("(") and text.endswith(")"):
         return "-" + text[1:-1].strip()
     return "-" + text[:-1] if text.endswith("-") and len(text) > 1 else text

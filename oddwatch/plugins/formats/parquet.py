@@ -74,6 +74,8 @@ def _cells(column: Any) -> Cells:
         return [None if tick is None else tick / 1e6 for tick in ticks]
     if pa.types.is_temporal(kind):
         return column.cast(pa.string())
+    if pa.types.is_binary(kind):  # older writers store text so
+        return [cell.decode(errors="replace") if cell else None for cell in column.to_pylist()]
     if pa.types.is_decimal(kind):
         return column.cast(pa.float64())
     return column if pa.types.is_floating(kind) or pa.types.is_integer(kind) else column.to_pylist()

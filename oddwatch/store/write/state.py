@@ -10,6 +10,8 @@ from oddwatch.store.database import to_json
 from oddwatch.store.tables import entities, feature_names, incidents, models, monitors
 from oddwatch.store.write import bulk
 
+NAMES_AT_ONCE = 500
+
 
 class Fenced(Exception):
     """Another daemon holds the monitor, or has written to it since this one last read."""
@@ -40,29 +42,26 @@ def fence(connection: Connection, monitor_id: int, owner: str, commits: int, **v
         raise Fenced
 
 
-def load_entities(connection: Connection, monitor_id: int, name: str | None = None) -> Iterator[Row[Any]]:
-    """The monitor's present entities, or the one of that name even if it is gone."""
+def load_entities(
+    connection: Connection, monitor_id: int, names: Sequence[str] | None = None
+) -> Iterator[Row[Any]]:
+    """The monitor's present entities, or those of these names even if they are gone."""
     numbered = select(func.coalesce(func.max(incidents.c.number), 0)).where(
         incidents.c.entity_id == entities.c.id
     )
     latest = select(feature_names.c.names).where(feature_names.c.entity_id == entities.c.id)
-    yield from connection.execute(
+    query = (
         select(entities, models.c.arrays, numbered.scalar_subquery().label("incident_count"))
         .add_columns(latest.order_by(feature_names.c.first_position.desc()).limit(1).label("names"))
         .outerjoin_from(entities, models, models.c.id == entities.c.model_id)
-        .where(
-            entities.c.monitor_id == monitor_id, ~entities.c.gone if name is None else entities.c.name == name
-        )
+        .where(entities.c.monitor_id == monitor_id)
         .execution_options(yield_per=64)
     )
-
-
-def gone_names(connection: Connection, monitor_id: int) -> set[str]:
-    return set(
-        connection.scalars(
-            select(entities.c.name).where(entities.c.monitor_id == monitor_id, entities.c.gone)
-        )
-    )
+    if names is None:
+        yield from connection.execute(query.where(~entities.c.gone))
+    for start in range(0, len(names or ()), NAMES_AT_ONCE):
+        some = (names or ())[start : start + NAMES_AT_ONCE]
+        yield from connection.execute(query.where(entities.c.name.in_(some)))
 
 
 def insert_entities(

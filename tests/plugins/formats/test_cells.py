@@ -19,6 +19,8 @@ def table(cells, start=0, delimiter=";"):
         ],
         *[(cell, -2.5) for cell in ("\u22122.5", "(2.5)", "2.5-", "-$2.50", " -2,5 % ")],
         *[(cell, None) for cell in ("", "NA", "#N/A", "null", "-", "NaN", "inf", "-Infinity", "1e999")],
+        ("-nan(ind)", None),
+        ("\u0661\u0662", 12),
         *[(cell, cell) for cell in ("1_000", "192.168.100.200", "1.2.3", "12 kW", "#DIV/0!", "0x1f")],
         ("12,34,567", 1234567),
         ("\uff11\uff12", 12),

@@ -28,6 +28,11 @@ def test_its_types(tmp_path):
     assert file.rows == [(START, {"price": 1.25, "disk.ok": 1, "took": 1.5, "gap": None, "host": "3"})]
 
 
+def test_text_that_is_stored_as_bytes(tmp_path):
+    file = scan(tmp_path, pd.DataFrame([{"time": START, "load": b"1.5", "host": b"a"}]).to_parquet())
+    assert file.rows == [(START, {"load": 1.5, "host": "a"})]
+
+
 def test_an_unfinished_file_waits(tmp_path):
     with pytest.raises(SourceError, match="not yet complete"):
         scan(tmp_path, parquet(5)[:-30])
