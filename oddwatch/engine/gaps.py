@@ -61,8 +61,8 @@ class Gaps:
 
 
 def _note(gaps: dict[str, int], day: int, gap: int) -> None:
-    if gap > gaps.get(str(day), 0):
-        gaps[str(day)] = gap
+    if gap > gaps.get(key := str(day), 0):
+        gaps[key] = gap
         if len(gaps) > KEPT_DAYS:
             del gaps[next(iter(gaps))]
 

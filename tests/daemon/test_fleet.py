@@ -23,7 +23,8 @@ class CountingPool(Pool):
         return super().submit(policy, jobs)
 
 
-def test_a_fleets_first_models_are_fitted_together_and_not_while_rows_wait(project):
+def test_a_fleets_first_models_are_fitted_together_and_not_while_rows_wait(project, monkeypatch):
+    monkeypatch.setattr("oddwatch.plugins.formats.reader.FLEET_BATCHES", 1)
     start, pool = to_datetime(project.clock.now()), CountingPool()
     project.watch_file('by = "host"')
     project.append(fleet(64, HOSTS, start=start, step="1s"))  # two batches, so the first says that more waits

@@ -51,24 +51,25 @@ class Lines:
             place.line = self.first + count - 1
 
 
-def read_lines(stream: Stream, place: Place, final: bool) -> Lines:
-    """At most a batch of lines. The last may lack its newline only if `final`, or if `place.overlong`."""
-    block = stream.read(place.offset)
+def read_lines(stream: Stream, place: Place, final: bool, batches: int = 1) -> Lines:
+    """At most so many batches of lines. The last may lack its newline only if `final` or `place.overlong`."""
+    size, most = batches * BLOCK, batches * BATCH_ROWS
+    block = stream.read(place.offset, size)
     if place.encoding == "ascii" and not block.isascii():
         place.encoding = encoding_of(block, None) or "ascii"
     newline, carriage = "\n".encode(place.encoding), "\r".encode(place.encoding)
     before = stream.before(place.offset, len(newline))
     if before == carriage and block.startswith(newline):  # the last read fell between the two
         place.offset += len(newline)
-        block = stream.read(place.offset)
+        block = stream.read(place.offset, size)
     if len(newline) == 1:
         raw = block.splitlines(keepends=True)
     else:
         text = io.StringIO(block.decode(place.encoding, "replace"), newline="")
         raw = [line.encode(place.encoding) for line in text]
     first = place.line + (before in (b"", newline, carriage) or not place.line)
-    more = len(block) == BLOCK or len(raw) > BATCH_ROWS
-    del raw[BATCH_ROWS:]
+    more = len(block) == size or len(raw) > most
+    del raw[most:]
     ended = not raw or raw[-1].endswith((newline, carriage))
     if place.overlong and raw:
         place.offset += min(len(raw[0]), len(block))

@@ -27,6 +27,8 @@ from oddwatch.plugins.formats.values import Features, Values
 from oddwatch.plugins.formats.wallclock import WallClock
 from oddwatch.plugins.source import WITHHELD
 
+FLEET_BATCHES = 5  # read as one, since each batch stores the state of every entity in it
+
 
 @dataclass
 class Progress:
@@ -143,7 +145,8 @@ class Reader:
             begin(stream, place, options.encoding)
         elif options.encoding and not place.encoding.startswith(("utf-16", "utf-32")):
             place.encoding = encoding_of(b"", options.encoding) or place.encoding
-        lines = read_lines(stream, place, final)
+        batches = FLEET_BATCHES if self._context.by else 1
+        lines = read_lines(stream, place, final, batches if place.format else 1)
         if place.format is None:
             opening = "".join([text for text in lines.texts[:20] if not text.startswith("```")])[:4000]
             if re.match(r"\s*(\[\s*\{\s*[\r\n]|\[ *\{|\{\s*[\r\n])", opening):
@@ -156,7 +159,7 @@ class Reader:
                 place.format = "jsonl"
             elif find_table(lines, place, options, final):
                 place.format = "delimited"
-                lines = read_lines(stream, place, final)
+                lines = read_lines(stream, place, final, batches)
             else:
                 return Chunk()
         if place.overlong and lines.texts:
