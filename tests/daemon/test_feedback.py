@@ -208,12 +208,13 @@ def test_a_new_normal_waits_for_enough_rows(either):
 def test_a_new_normal_given_while_the_daemon_is_stopped_covers_only_the_rows_since(plant):
     plant.add(12, pressure=4)
     plant.add(100)
-    plant.tell(new_normal, "pump", plant.now)
+    plant.tell(new_normal, "pump", since := plant.now)
     plant.add(200, temperature=20)
     [earlier] = plant.run()
     assert earlier["features"][0] == "pressure"
     assert plant.one("SELECT count(*) FROM incidents WHERE end_time IS NULL") == 0
-    assert plant.project.count("models WHERE row_count = 60") == 2  # the first model of all, and of this
+    firsts = plant.project.sql("SELECT DISTINCT window_start FROM models WHERE row_count = 60 ORDER BY 1")
+    assert firsts[1:] == [(to_micros(since),)]  # after the first model of all
 
 
 def test_a_new_normal_leaves_a_real_fault_open(plant):
