@@ -42,7 +42,7 @@ def iso(moment: datetime) -> str:
 
 def from_iso(text: str) -> datetime:
     """ISO 8601, with the liberties that programs take: a lower-case `z`, or ` UTC` for it."""
-    return datetime.fromisoformat(text.upper().replace(" UTC", "Z").replace(" GMT", "Z").replace("UTC", "Z"))
+    return datetime.fromisoformat(text.upper().replace(" UTC", "Z").replace(" GMT", "Z"))
 
 
 def in_utc(moment: datetime, timezone: tzinfo) -> datetime:

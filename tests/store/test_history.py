@@ -38,6 +38,7 @@ def test_incidents_pass_each_filter(history):
         ({"entity": f"site={HOSTILE}"}, [5]),
         ({"since": minute(105)}, [4, 2, 3, 5]),
         ({"since": "2024-03-01T02:45+01:00", "until": "2024-03-01 03:20 UTC"}, [4, 2]),
+        ({"until": "2024-03-01 UTC"}, []),
         ({"since": minute(105).replace(tzinfo=None), "state": "resolved"}, [4, 2, 3]),
         ({"since": age}, [4, 3, 5]),
         ({"since": f"{age.total_seconds():.0f}s"}, [4, 3, 5]),

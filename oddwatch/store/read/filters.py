@@ -63,7 +63,7 @@ def _moment(when: When, now: int, name: str) -> int:
             return now
         if text.endswith(tuple("wdhms")):
             return now - round(parse_duration(text) * SECOND)
-        return _moment(from_iso(text), now, name)
+        return _moment(from_iso(text.upper().removesuffix("UTC").strip()), now, name)
     except ValueError:
         raise OddwatchError(
             f'{name}: "{storable(text):.60}" is neither an age such as 90m or 7d, '
