@@ -15,7 +15,7 @@ from oddwatch.daemon.scheduler import Scheduler
 from oddwatch.daemon.shared import Shared
 from oddwatch.engine.pool import Pool, default_pool
 from oddwatch.store.database import Database, StoreAway
-from oddwatch.store.maintenance import removed as leftovers
+from oddwatch.store.maintenance import removed
 from oddwatch.store.write import leases
 
 log = logging.getLogger("oddwatch")
@@ -165,9 +165,9 @@ class Daemon:
 
     def _wind_up(self) -> None:
         now = self.clock.now()
-        for name in leftovers.end_removed_monitors(self.database, self._home, now):
+        for name in removed.end_removed_monitors(self.database, self._home, now):
             log.info("%s is no longer in the config, so its open incidents are resolved", name)
-        leftovers.give_up_removed_sinks(self.database, self.id, self._home, list(self.config.sinks), now)
+        removed.give_up_removed_sinks(self.database, self.id, self._home, list(self.config.sinks), now)
 
     def _add_monitor(self, name: str) -> Monitor:
         monitor = Monitor(self.config.monitors[name], self._shared)

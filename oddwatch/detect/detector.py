@@ -100,10 +100,8 @@ class Detector:
         if isinstance(fitted, Exception):
             raise fitted
         self.model_, self.summary_ = fitted
-        self._parameters, self._carry = (
-            stack(Parameters, [self.model_.parameters]),
-            stack(Carry, [self.model_.carry]),
-        )
+        self._parameters = stack(Parameters, [self.model_.parameters])
+        self._carry = stack(Carry, [self.model_.carry])
         self._columns, self._end = [int(name) for name in self.model_.names], int(rows.times[-1])
         self.n_features_in_, self._timed = len(rows.names), purpose.timed
         if names is None:

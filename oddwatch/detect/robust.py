@@ -152,11 +152,8 @@ def average(values: Floats, half_life: float) -> Floats:
     blocks[:, 0, 0] /= weights[0, 0]
     if length > size:
         # What each block ends on feeds the next. Each pass doubles the blocks that a sum spans.
-        ends, span, keep = (
-            (blocks.reshape(-1, size) @ weights[:, -1].copy()).reshape(len(lines), -1),
-            1,
-            float(tails[-1]),
-        )
+        ends = (blocks.reshape(-1, size) @ weights[:, -1].copy()).reshape(len(lines), -1)
+        span, keep = 1, float(tails[-1])
         while span < ends.shape[1] and keep**span > np.finfo(values.dtype).eps:
             ends[:, span:] += keep**span * ends[:, :-span]
             span *= 2

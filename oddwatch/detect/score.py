@@ -128,7 +128,7 @@ def score_all(
             yield some, scoring, split(scoring.carry, carries[some[0]].layout)
 
 
-def most_rows(model: Model) -> int:
+def rows_at_once(model: Model) -> int:
     """To score in one call, so that memory stays small."""
     return max(64, CELLS // len(model.names))
 
@@ -137,7 +137,7 @@ def carry_through(models: Sequence[Model], carries: Sequence[Record], rows: Sequ
     """Each carry after its rows, of which there may be none."""
     after, left = list(carries), {i: own for i, own in enumerate(rows) if len(own)}
     while left:
-        which, sizes = list(left), [most_rows(models[i]) for i in left]
+        which, sizes = list(left), [rows_at_once(models[i]) for i in left]
         heads = [left[i][:size] for i, size in zip(which, sizes, strict=True)]
         for some, _, records in score_all([models[i] for i in which], [after[i] for i in which], heads):
             for at, record in zip(some, records, strict=True):

@@ -14,7 +14,7 @@ from oddwatch.detect.packing import WITH_NAN, pack, unpack
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Incident, Lasting, Rows, Verdicts
 from oddwatch.detect.schedule import Schedule
-from oddwatch.detect.score import Scored, carry_through, most_rows, score_all
+from oddwatch.detect.score import Scored, carry_through, rows_at_once, score_all
 from oddwatch.detect.stacking import Record
 from oddwatch.detect.tuning import FIRST_ROWS, WINDOW_ROWS
 
@@ -152,7 +152,7 @@ class Stream:
         It stops where an incident could have lasted long enough to bring one, so none need be due then.
         If one is due already, the caller has chosen to go on with the old model.
         """
-        rows = rows[: most_rows(self.model)] if self.model else rows
+        rows = rows[: rows_at_once(self.model)] if self.model else rows
         if len(rows) <= 1 or self.refit_due:
             return len(rows)
         if self.model:

@@ -14,7 +14,7 @@ RECENT_ROWS = 200  # enough for a stream's moving averages to settle
 
 @dataclass(frozen=True)
 class Learnt:
-    """What an entity's model has taken in. It is stored with the model, so a kill loses no lesson."""
+    """What an entity's model has taken in. It is stored with the model, so a kill loses no feedback."""
 
     feedback: list[int] = field(default_factory=list)
     # Positions of rows that are normal only by a new normal's word: [its id, the first], while it stands,

@@ -94,6 +94,7 @@ class Refits:
         begun = {entity for entity in entities if entity.refit is not None}
         tasks = deque(t for t in self._running if any(one.entity in begun for one in t.members))
         fresh = iter([entity for entity in entities if entity.refit is None])
+        wanted = set(entities)
         while True:
             while len(tasks) < self._pool.width and (task := self._begin(fresh)):
                 tasks.append(task)
@@ -101,7 +102,7 @@ class Refits:
                 return
             while not (self._over(tasks[0]) or self._pool.closed):
                 wait([tasks[0].future], timeout=0.5)
-            self._finish(tasks.popleft(), set(entities))
+            self._finish(tasks.popleft(), wanted)
 
     @property
     def relearning(self) -> list[Entity]:

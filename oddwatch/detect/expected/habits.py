@@ -33,10 +33,8 @@ def find_habits(rest: Floats, training: Training) -> Profiles:
             return
         last = (training.local if by_the_clock(length) else training.times)[-1]
         width = min(length / slots, training.step)
-        cycle, (days, weeks, day) = (
-            Cycle(length, slots, round(width / 2 - int(last) % width), weekend),
-            levels(),
-        )
+        cycle = Cycle(length, slots, round(width / 2 - int(last) % width), weekend)
+        days, weeks, day = levels()
         level = weeks if weekend or length > DAY else days
         chosen = np.arange(len(rest)) if features is None else features
         found, profile, held_out = _fit(

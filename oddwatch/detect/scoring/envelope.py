@@ -35,10 +35,6 @@ class Envelope(NamedTuple):
     def chi2(self, distances: Floats | float) -> Floats:
         return np.asarray(np.interp(distances, self.distances, _chi_square(self.df)))
 
-    def limit(self, rate: float) -> float:
-        """The distance that a share `rate` of normal rows exceed."""
-        return float(np.interp(-np.log(rate), SURPRISES, self.distances))
-
 
 class Plot(NamedTuple):
     """One entity's quantile plot."""
@@ -49,6 +45,11 @@ class Plot(NamedTuple):
 
 def p_value(chi2: Floats | float, df: int) -> Floats:
     return np.asarray(np.exp(-np.interp(chi2, _chi_square(df), SURPRISES)))
+
+
+def exceeded_by(envelopes: Floats, rate: float) -> Floats:
+    """Entities x 1 x 1: the distance that a share `rate` of normal rows exceed."""
+    return np.reshape([np.interp(-np.log(rate), SURPRISES, own) for own in envelopes], (-1, 1, 1))
 
 
 def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[Plot]]:

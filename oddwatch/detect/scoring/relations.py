@@ -42,6 +42,8 @@ def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relat
     relations: list[Relation] = []
     tried, taken = 0, set[int]()
     for pair in _candidates(some[:, ::4], training):
+        if tried == tuning.MOST_PAIRS:
+            break
         points = some[pair][:, ~np.isnan(some[pair]).any(axis=0)].astype(float)[None]
         if points.shape[-1] < tuning.YOUTH or taken.intersection(pair):
             continue
@@ -51,9 +53,8 @@ def find_relations(values: Floats, training: Training, seed: int) -> tuple[Relat
             limits, along = robust.quantiles(points, 0.002, 0.998), _along(points[0, 0], held_out[0, 0])
             relations.append(Relation(np.reshape(pair, (1, 2, 1)), limits, distance, along))
             taken.update(pair)
-        if (tried := tried + 1) == tuning.MOST_PAIRS:
-            break
-    return tuple(relations[: tuning.MOST_PAIRS])
+        tried += 1
+    return tuple(relations)
 
 
 def _candidates(values: Floats, training: Training) -> list[list[int]]:

@@ -10,7 +10,7 @@ from oddwatch.detect.expected.band import Deviations
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.scoring.distance import Distance, fit_distance
-from oddwatch.detect.scoring.envelope import SURPRISES, Envelope, Plot, fit_envelopes
+from oddwatch.detect.scoring.envelope import SURPRISES, Envelope, Plot, exceeded_by, fit_envelopes
 from oddwatch.detect.scoring.evidence import Evidence, fit_gains, gather
 from oddwatch.detect.scoring.limits import moving_together, page_distance
 from oddwatch.detect.scoring.relations import Relation
@@ -95,7 +95,7 @@ def fit_scorer(
     if not training.purpose.ordered:
         distance, held_out = fit_distance(_table_points(found), tuning.TABLE, select, policy.seed)
         envelopes, plots = fit_envelopes(held_out[:, 0], None)
-        outside, nothing = _outside(envelopes, policy), np.zeros((entities, width, 0))
+        outside, nothing = exceeded_by(envelopes, policy.false_alarm_rate), np.zeros((entities, width, 0))
         return Scorer((), nothing[None][:0], distance, envelopes[:, None], outside, outside), nothing, plots
 
     normal, deviations = training.normal[..., training.latest], _with_relations(found, relations)
@@ -123,11 +123,7 @@ def fit_scorer(
             distances[same][calm[same]].reshape(len(same), -1), page[same, 0]
         )
         plotted.update(zip(same, plots, strict=True))
-    outside = _outside(envelopes, policy)
+    outside = exceeded_by(envelopes, policy.false_alarm_rate)
     page = np.maximum(page * (policy.alert_on != "rows"), outside * (1 + 1e-9))
     scorer = Scorer(relations, gains, distance, envelopes[:, None], outside, page)
     return scorer, evidence.state.astype(float), [plotted[entity] for entity in range(entities)]
-
-
-def _outside(envelopes: Floats, policy: Policy) -> Floats:
-    return np.reshape([Envelope(0, own).limit(policy.false_alarm_rate) for own in envelopes], (-1, 1, 1))

@@ -69,13 +69,12 @@ def _is_flat(record: Mapping[str, Any]) -> bool:
 
 def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | str | None]:
     """Flat cells as a row's values."""
-    text = context.text_columns
-    return {
-        # A finite float needs no call, and most cells are one.
-        name: as_text(cell)
-        if name in text
-        else cell
-        if type(cell) is float and cell - cell == 0
-        else to_number(cell)
-        for name, cell in cells.items()
-    }
+    text, values = context.text_columns, dict[str, float | str | None]()
+    for name, cell in cells.items():
+        if name in text:
+            values[name] = as_text(cell)
+        elif type(cell) is float and cell - cell == 0:  # most cells are finite floats, and need no call
+            values[name] = cell
+        else:
+            values[name] = to_number(cell)
+    return values

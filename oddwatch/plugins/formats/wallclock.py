@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from oddwatch.clock import EPOCH, to_micros
 
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
-_ZERO, _MICROSECOND = timedelta(0), timedelta(microseconds=1)
+_ZERO = timedelta(0)
 
 
 @dataclass
@@ -21,7 +21,7 @@ class WallClock:
     def place(self, moments: Sequence[datetime], zone: tzinfo, entity: Callable[[int], str]) -> list[int]:
         """The moments in microseconds since 1970. `entity` names the entity of the row at an index."""
         if zone.utcoffset(None) == _ZERO:  # UTC itself: the common case, and several times quicker
-            return [(m - (EPOCH if m.tzinfo else _NAIVE_EPOCH)) // _MICROSECOND for m in moments]
+            return [to_micros(m if m.tzinfo else datetime.combine(m, m.time(), UTC)) for m in moments]
         placed, seen = [], set(self.entities)
         for index, moment in enumerate(moments):
             name = None

@@ -139,5 +139,5 @@ def load_incidents(connection: Connection, ids: Sequence[int]) -> list[Incident]
     return as_records(connection, found)
 
 
-def chunks(ids: Sequence[int]) -> Iterable[Sequence[int]]:
-    return (ids[start : start + IN_LIST] for start in range(0, len(ids), IN_LIST))
+def chunks(keys: Sequence[Any]) -> Iterable[Sequence[Any]]:
+    return (keys[start : start + IN_LIST] for start in range(0, len(keys), IN_LIST))

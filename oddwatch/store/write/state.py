@@ -9,8 +9,7 @@ from sqlalchemy import Connection, Row, Table, func, select
 from oddwatch.store.database import to_json
 from oddwatch.store.tables import entities, feature_names, incidents, models, monitors
 from oddwatch.store.write import bulk
-
-NAMES_AT_ONCE = 500
+from oddwatch.store.write.incidents import chunks
 
 
 class Fenced(Exception):
@@ -59,9 +58,9 @@ def load_entities(
     )
     if names is None:
         yield from connection.execute(query.where(~entities.c.gone))
-    for start in range(0, len(names or ()), NAMES_AT_ONCE):
-        some = (names or ())[start : start + NAMES_AT_ONCE]
-        yield from connection.execute(query.where(entities.c.name.in_(some)))
+    else:
+        for some in chunks(names):
+            yield from connection.execute(query.where(entities.c.name.in_(some)))
 
 
 def insert_entities(

@@ -76,10 +76,8 @@ class Basis:
         n, total, outer = X.shape[-2], np.zeros(1), np.zeros(1)
         for start in range(0, n, BLOCK):
             coordinates = self.axes.mT @ self.kernel(X[..., start : start + BLOCK, :])
-            total, outer = (
-                total + coordinates.sum(axis=-1, keepdims=True),
-                outer + coordinates @ coordinates.mT,
-            )
+            total = total + coordinates.sum(axis=-1, keepdims=True)
+            outer = outer + coordinates @ coordinates.mT
         mean = total / n
         variances, vectors = np.linalg.eigh(outer / n - mean * mean.mT)
         return KernelModel(
