@@ -1,0 +1,93 @@
+"""The file source's cursor, and the open files whose batches move it forward."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from oddwatch.plugins import Batch, Context
+from oddwatch.plugins.formats.options import FileOptions
+from oddwatch.plugins.formats.reader import Portion, Progress, Reader
+from oddwatch.plugins.formats.stream import Signature, Stream, signature
+from oddwatch.plugins.sources._file_resaved import Seen
+
+_MAX_OPEN = 4
+
+
+@dataclass
+class Cursor:
+    """Names a file by what it holds, not by its inode, which editors change and file systems reuse."""
+
+    progress: Progress = field(default_factory=Progress)
+    fingerprint: str = ""
+    inode: str = "0"  # these two only narrow the search for a rotated file; as text, for JSON's sake
+    modified: str = "0"
+    seen: Seen | None = None
+    repeats: Seen | None = None  # rows of the file before, which this one holds again
+    left: "Cursor | None" = None  # the end of the last rotated file, to which a writer may still add
+    left_path: str = ""
+    followed: str = ""  # the inode that the path had when it was last read
+
+
+CURSOR = TypeAdapter(Cursor)
+
+
+class OpenFiles:
+    def __init__(self, options: FileOptions, context: Context) -> None:
+        self._options, self._context = options, context
+        self._readers: dict[Path, Reader] = {}
+        self._said: set[str] = set()
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.popitem()[1].stream.close()
+
+    def reader(self, path: Path) -> Reader:
+        """A reader of the file as it is now. It stays open, so that a compressed file is unpacked once."""
+        reader = self._readers.pop(path, None)
+        if reader and signature(reader.stream.status) != signature_of(path):
+            reader.stream.close()
+            reader = None
+        if len(self._readers) >= _MAX_OPEN:
+            self._readers.pop(next(iter(self._readers))).stream.close()
+        self._readers[path] = reader or Reader(Stream(path), self._options, self._context, self._said)
+        return self._readers[path]
+
+    def holds(self, path: Path, cursor: Cursor) -> bool:
+        return self.reader(path).fingerprint(cursor.progress.place) == cursor.fingerprint
+
+    def batch(self, reader: Reader, cursor: Cursor, portion: Portion, more: bool = False) -> Batch:
+        place, rows, bad = portion.progress.place, portion.rows, portion.bad
+        if place.offset == cursor.progress.place.offset or not (rows or bad or portion.more or cursor.seen):
+            return Batch()
+        seen, repeats = Seen.after(cursor.seen, rows, place.line), cursor.repeats
+        if repeats:
+            rows = repeats.drop_from(rows)
+            bad = {line: row for line, row in bad.items() if line > repeats.lines}
+            if not portion.more and seen and (not repeats.rows or seen.newest >= repeats.newest):
+                repeats = None
+        status = reader.stream.status
+        after = Cursor(
+            portion.progress,
+            reader.fingerprint(place),
+            str(status.st_ino),
+            str(status.st_mtime_ns),
+            seen,
+            repeats,
+            cursor.left,
+            cursor.left_path,
+            str(status.st_ino) if reader.stream.path == self._options.path else cursor.followed,
+        )
+        return Batch(rows, dump(after), more or portion.more, list(bad.values()))
+
+
+def dump(cursor: Cursor) -> Any:
+    return CURSOR.dump_python(cursor, mode="json")
+
+
+def signature_of(path: Path) -> Signature | None:
+    try:
+        return signature(path.stat())
+    except OSError:
+        return None
