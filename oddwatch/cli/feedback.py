@@ -19,36 +19,36 @@ if TYPE_CHECKING:
 entity_option = click.option("--entity", help='One entity, such as "host=web1". Default: all of them.')
 
 
-@click.group()
-def feedback() -> None:
+@click.group("feedback")
+def commands() -> None:
     """Say what an incident was, what is normal, or when to keep quiet. All of it can be undone.
 
     A running daemon follows within seconds, and a stopped one when it starts.
     """
 
 
-@feedback.command("false-alarm")
+@commands.command("false-alarm")
 @config_option
 @click.argument("incident", type=int)
 def false_alarm(path: Path | None, incident: int) -> None:
     """That was fine: its rows join normal, and the same pattern does not page again."""
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        _confirm(stored.false_alarm(database, incident))
+        _confirm(feedback.false_alarm(database, incident))
 
 
-@feedback.command()
+@commands.command()
 @config_option
 @click.argument("incident", type=int)
 @click.argument("name", nargs=-1, required=True)
 def real(path: Path | None, incident: int, name: tuple[str, ...]) -> None:
     """That was a fault: its rows stay out of refits, and incidents like it get its NAME."""
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
     from oddwatch.store.write.incidents import load_incidents
 
     with _store(path) as database:
-        given = stored.real(database, incident, " ".join(name))
+        given = feedback.real(database, incident, " ".join(name))
         with database.read() as connection:
             [record] = load_incidents(connection, [incident])
     _confirm(given)
@@ -60,7 +60,7 @@ def real(path: Path | None, incident: int, name: tuple[str, ...]) -> None:
         )
 
 
-@feedback.command("new-normal")
+@commands.command("new-normal")
 @config_option
 @click.argument("monitor", required=False)
 @entity_option
@@ -72,14 +72,14 @@ def new_normal(
     """Things have changed for good: relearn now, from the rows since then."""
     from oddwatch.daemon.feedback.apply import short_of_rows
     from oddwatch.store.read.filters import moment
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
         if incident is not None and not (monitor or entity or since):
-            given = stored.new_normal_from(database, incident)
+            given = feedback.new_normal_from(database, incident)
         elif incident is None and monitor and since:
             time = to_datetime(moment(since, Clock().now(), "--since"))
-            given = stored.new_normal(database, monitor, time, entity)
+            given = feedback.new_normal(database, monitor, time, entity)
         else:
             raise click.UsageError("give either a MONITOR and --since, or --incident")
         waiting = short_of_rows(database, given.id)
@@ -92,7 +92,7 @@ def new_normal(
         )
 
 
-@feedback.command()
+@commands.command()
 @config_option
 @click.argument("monitor")
 @entity_option
@@ -101,13 +101,13 @@ def new_normal(
 )
 def silence(path: Path | None, monitor: str, entity: str | None, seconds: float) -> None:
     """Announce no new incident for a time. Verdicts and incidents are still stored."""
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        _confirm(stored.silence(database, monitor, seconds, entity))
+        _confirm(feedback.silence(database, monitor, seconds, entity))
 
 
-@feedback.command()
+@commands.command()
 @config_option
 @click.argument("model", type=int)
 @click.option(
@@ -115,29 +115,29 @@ def silence(path: Path | None, monitor: str, entity: str | None, seconds: float)
 )
 def rollback(path: Path | None, model: int, seconds: float | None) -> None:
     """Return to an earlier MODEL, as `oddwatch models` numbers them. No refit replaces it while it holds."""
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        _confirm(stored.rollback(database, model, stored.HOLD_SECONDS if seconds is None else seconds))
+        _confirm(feedback.rollback(database, model, feedback.HOLD_SECONDS if seconds is None else seconds))
 
 
-@feedback.command()
+@commands.command()
 @config_option
 @click.argument("number", metavar="ID", type=int)
 def undo(path: Path | None, number: int) -> None:
     """Take back the feedback with this ID."""
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        before = stored.listed(database)
-        undone = stored.undo(database, number)
-        back = [one for one in stored.listed(database, incident=undone.incident) if one not in before]
+        before = feedback.listed(database)
+        undone = feedback.undo(database, number)
+        back = [one for one in feedback.listed(database, incident=undone.incident) if one not in before]
     click.echo(printable(f"Feedback {undone.id} is undone ({_subject(undone)}: {_words(undone)})."))
     for one in back:
         click.echo(printable(f"Feedback {one.id}, which it had replaced, stands again: {_words(one)}."))
 
 
-@feedback.command("list")
+@commands.command("list")
 @config_option
 @click.option("--monitor", help="Only this monitor's.")
 @click.option("--all", "everything", is_flag=True, help="Also what has expired or been undone.")
@@ -147,12 +147,12 @@ def list_feedback(path: Path | None, monitor: str | None, everything: bool, styl
     from pydantic import TypeAdapter
 
     from oddwatch.cli.output import print_table
-    from oddwatch.store.write import feedback as stored
+    from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        found = stored.listed(database, monitor, everything=everything)
+        found = feedback.listed(database, monitor, everything=everything)
     if style == "json":
-        click.echo(TypeAdapter(list[stored.Feedback]).dump_json(found, indent=2))
+        click.echo(TypeAdapter(list[feedback.Feedback]).dump_json(found, indent=2))
     else:
         lines = ([str(one.id), _when(one.given), _subject(one), one.state, _words(one)] for one in found)
         print_table(["id", "given", "monitor", "state", "what"], lines)

@@ -7,7 +7,7 @@ import click
 DEFAULT_CONFIG = Path("oddwatch.toml")
 
 
-def _or_the_one_here(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+def _default_config(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
     """None stands for the built-in config, which watches this machine."""
     return path or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
@@ -18,7 +18,7 @@ config_option = click.option(
     "path",
     type=click.Path(path_type=Path),
     envvar="ODDWATCH_CONFIG",
-    callback=_or_the_one_here,
+    callback=_default_config,
     help=f"The config file. Default: $ODDWATCH_CONFIG, else ./{DEFAULT_CONFIG}, else watch this machine.",
 )
 

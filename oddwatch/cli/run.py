@@ -102,7 +102,7 @@ def _open_when_possible(daemon: "Daemon", signals: Signals, systemd: "Systemd") 
 
 def _run_once(daemon: "Daemon", signals: Signals) -> bool:
     from oddwatch.cli.output import progress
-    from oddwatch.daemon.health.heartbeat import PATIENCE, Heartbeat
+    from oddwatch.daemon.health.heartbeat import FETCH_SECONDS, Heartbeat
     from oddwatch.daemon.retention.sweep import Retention
     from oddwatch.store.write import outbox
 
@@ -110,7 +110,7 @@ def _run_once(daemon: "Daemon", signals: Signals) -> bool:
         drained = daemon.run_once()
         retention.sweep()
         if drained:
-            Heartbeat(daemon).beat(wait=PATIENCE)
+            Heartbeat(daemon).beat(wait=FETCH_SECONDS)
         return drained
 
     def stored() -> int:

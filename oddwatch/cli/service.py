@@ -17,8 +17,8 @@ def service(path: Path | None, user: str | None) -> None:
     oddwatch service | sudo tee /etc/systemd/system/oddwatch.service
     sudo systemctl enable --now oddwatch
     """
-    from oddwatch.cli.needs import find_needs
-    from oddwatch.cli.unit import Account, preparations, unit
+    from oddwatch.cli.service_needs import find_needs
+    from oddwatch.cli.service_unit import Account, preparations, unit
 
     needs = find_needs(path)
     account = Account.choose(user, needs)

@@ -81,7 +81,7 @@ def load_config(path: Path | None) -> Config:
     """Raises ConfigError, with the file, the key and the likely fix of each mistake."""
     check = _Check(path)
     settings = check.model(Settings, substitute(read_toml(path), (), path, check.secrets))
-    check.refuse()
+    check.raise_problems()
     assert settings is not None
     _check_top(settings, check)
     registry = load_plugins(settings.plugins)
@@ -100,7 +100,7 @@ def load_config(path: Path | None) -> Config:
         store = parse_store_url(settings.store, folder_of(path))
     except ValueError as error:
         check.add("store", str(error))
-    check.refuse()
+    check.raise_problems()
     check.secrets.add(store.password or "")
     return Config(path, settings, store, monitors, sinks, check.secrets, registry)
 
@@ -130,7 +130,7 @@ class _Check:
     def add(self, key: str, problem: str) -> None:
         self.problems.append(self.secrets.hide(f"{key}: {problem}"))
 
-    def refuse(self) -> None:
+    def raise_problems(self) -> None:
         if self.problems:
             raise ConfigError(self.path, *self.problems)
 

@@ -22,7 +22,7 @@ log = logging.getLogger("oddwatch")
 
 ANSWER_SECONDS = 10.0  # for the scheduler
 LOOK_SECONDS = 2.0
-WIDEST = 64  # each task under way holds its windows in memory here
+MAX_TASKS = 64  # each task under way holds its windows in memory here
 
 Task = tuple[Policy, Sequence[Job]]
 
@@ -57,12 +57,12 @@ class DaskPool(Pool):
         self._loop = asyncio.new_event_loop()
         self._client: Any = None
         self._usable = False
-        self._looked = asyncio.Event()
+        self._checked = asyncio.Event()
         self._said: dict[str, str] = {}
 
     def start(self) -> None:
         threading.Thread(target=self._loop.run_forever, name="dask", daemon=True).start()
-        self._keeper = asyncio.run_coroutine_threadsafe(self._keep(), self._loop)
+        self._watcher = asyncio.run_coroutine_threadsafe(self._watch_cluster(), self._loop)
 
     def submit(self, policy: Policy, jobs: Sequence[Job]) -> Future[list[Outcome]]:
         return asyncio.run_coroutine_threadsafe(self._refit((policy, jobs)), self._loop)
@@ -74,7 +74,7 @@ class DaskPool(Pool):
             wait([asyncio.run_coroutine_threadsafe(self._disconnect(), self._loop)], timeout=2)
 
     async def _refit(self, task: Task) -> list[Outcome]:
-        await self._looked.wait()
+        await self._checked.wait()
         if self._usable:
             try:
                 # The engine waits twice `seconds`, which leaves the local pool its full time.
@@ -102,14 +102,14 @@ class DaskPool(Pool):
             result.cancel()
             remote.release()
 
-    async def _keep(self) -> None:
+    async def _watch_cluster(self) -> None:
         while not self.closed:
-            threads = await self._look()
-            self._usable, self.width = threads > 0, max(self._local.width, min(2 * threads, WIDEST))
-            self._looked.set()
+            threads = await self._cluster_threads()
+            self._usable, self.width = threads > 0, max(self._local.width, min(2 * threads, MAX_TASKS))
+            self._checked.set()
             await asyncio.sleep(LOOK_SECONDS)
 
-    async def _look(self) -> int:
+    async def _cluster_threads(self) -> int:
         """How many refits the cluster can run at once."""
         try:
             self._client = self._client or _new_client(self._address)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from oddwatch.clock import format_duration
 from oddwatch.errors import OddwatchError
 from oddwatch.plugins import SinkError, Source, SourceError
-from oddwatch.plugins.guard import Guard
+from oddwatch.plugins.call_thread import CallThread
 from oddwatch.plugins.options import MissingPackage
 
 P = TypeVar("P")
@@ -32,9 +32,9 @@ class PluginThread(Generic[P]):
     def __init__(self, name: str, create: Callable[[], P]) -> None:
         self._name = name
         self._create = create
-        self._guard: Guard | None = None
-        self._made: list[P] = []  # the plugin, once the present guard has made it
-        self._hung: list[Guard] = []
+        self._thread: CallThread | None = None
+        self._made: list[P] = []  # the plugin, once the present thread has made it
+        self._hung: list[CallThread] = []
         self._interrupt: Future[Any] = Future()
 
     @property
@@ -43,10 +43,10 @@ class PluginThread(Generic[P]):
 
     def call(self, method: Callable[[P], T], seconds: float, interruptible: bool = True) -> T:
         """After `seconds` without an answer the plugin is given up, and the next call makes a new one."""
-        self._hung = [guard for guard in self._hung if guard.alive]
+        self._hung = [thread for thread in self._hung if thread.alive]
         if len(self._hung) >= MAX_HUNG:
             raise OddwatchError(f"the plugin has hung {MAX_HUNG} times; it needs a restart of the daemon")
-        self._guard = self._guard or Guard(self._name)
+        self._thread = self._thread or CallThread(self._name)
         made = self._made
 
         def run() -> T:
@@ -54,13 +54,13 @@ class PluginThread(Generic[P]):
                 made.append(self._create())
             return method(made[0])
 
-        future = self._guard.submit(run)
+        future = self._thread.submit(run)
         wait([future, self._interrupt] if interruptible else [future], seconds, FIRST_COMPLETED)
         if future.done():
             return future.result()
         if interruptible and self._interrupt.done():
             raise Interrupted
-        self._hung.append(self._guard)
+        self._hung.append(self._thread)
         self.close(seconds=0)
         raise OddwatchError(f"the plugin has not answered for {format_duration(seconds)}")
 
@@ -69,10 +69,10 @@ class PluginThread(Generic[P]):
             self._interrupt.set_result(None)
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
-        guard, made, self._guard, self._made = self._guard, self._made, None, []
-        if guard is not None:
-            closed = guard.submit(lambda: _close(made))
-            guard.close()
+        thread, made, self._thread, self._made = self._thread, self._made, None, []
+        if thread is not None:
+            closed = thread.submit(lambda: _close(made))
+            thread.close()
             with suppress(Exception):
                 closed.result(seconds)
 

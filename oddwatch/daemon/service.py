@@ -100,7 +100,7 @@ class Daemon:
             try:
                 now, failure = self.clock.now(), self._batch_error()
                 owned = leases.renew(self.database, self.id, self._home, list(monitors), now, failure)
-                self._wind_up()
+                self._clear_removed()
             except StoreAway as error:
                 if self._store_error is None:
                     log.error("%s; waiting for it", error)
@@ -163,7 +163,7 @@ class Daemon:
         troubles = (monitor.trouble for monitor in self.monitors.values())
         return next((trouble.message for trouble in troubles if trouble and trouble.in_store), None)
 
-    def _wind_up(self) -> None:
+    def _clear_removed(self) -> None:
         now = self.clock.now()
         for name in removed.end_removed_monitors(self.database, self._home, now):
             log.info("%s is no longer in the config, so its open incidents are resolved", name)

@@ -18,14 +18,14 @@ class EntityLimit:
         self._clock = clock
         self._held: dict[str, tuple[int, int]] = {}  # the newest row's time, and the absence allowed
         self._lost: dict[str, int] = {}  # until when each held its place
-        self._none_before: int | None = None  # no place comes free earlier; it spares a search for each row
+        self._next_free: int | None = None  # no place comes free earlier; it spares a search for each row
 
     def __contains__(self, name: str) -> bool:
         return name in self._held
 
     def hold(self, name: str, newest: int, absence: int = 0) -> None:
         self._held[name] = min(newest, self._clock.now()), max(absence, self._shortest)
-        self._none_before = None
+        self._next_free = None
 
     def free(self, name: str) -> None:
         self._held.pop(name, None)
@@ -45,12 +45,12 @@ class EntityLimit:
 
     def _make_room(self, time: int) -> bool:
         while len(self._held) >= self._size:
-            if self._none_before is not None and time <= self._none_before:
+            if self._next_free is not None and time <= self._next_free:
                 return False
-            self._none_before, name = min((sum(held), name) for name, held in self._held.items())
-            if time > self._none_before:
+            self._next_free, name = min((sum(held), name) for name, held in self._held.items())
+            if time > self._next_free:
                 self.free(name)
-                self._lost[name] = self._none_before
+                self._lost[name] = self._next_free
         while len(self._lost) > self._size + BATCH_ROWS:
             del self._lost[next(iter(self._lost))]
         return True

@@ -11,7 +11,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from oddwatch.plugins import BATCH_ROWS, Batch, Context, Row, Source
-from oddwatch.plugins.guard import Guard
+from oddwatch.plugins.call_thread import CallThread
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class _Run:
     def __init__(self, create: Callable[[], Source], cursor: Any, seconds: float) -> None:
         self.cursor = cursor
         self._seconds = seconds
-        self._guard = Guard("conformance")
+        self._thread = CallThread("conformance")
         self._source = self._call("__init__", create)
 
     def first_rows(self) -> list[str]:
@@ -83,7 +83,7 @@ class _Run:
 
     def close(self) -> None:
         self._call("close", self._source.close)
-        self._guard.close()
+        self._thread.close()
 
     def _batches(self) -> Iterator[Batch]:
         for _ in range(MAX_READS):
@@ -104,7 +104,7 @@ class _Run:
         raise AssertionError(f"`more` is still set after {MAX_READS} reads")
 
     def _call(self, name: str, call: Callable[[], T]) -> T:
-        future = self._guard.submit(call)
+        future = self._thread.submit(call)
         _require(bool(wait([future], self._seconds).done), f"{name} did not return; give it a timeout")
         return future.result()
 

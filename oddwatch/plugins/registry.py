@@ -16,7 +16,7 @@ from typing import Any
 import pluggy
 
 from oddwatch.plugins import Sink, Source, hooks, sinks, sources
-from oddwatch.plugins.guard import Guard
+from oddwatch.plugins.call_thread import CallThread
 
 IMPORT_SECONDS = 30.0
 
@@ -32,9 +32,9 @@ def load_plugins(folder: Path | None = None, import_seconds: float = IMPORT_SECO
     """Load each plugin by itself, so that one which fails takes no other with it."""
     registry = Registry()
     for origin, load in _candidates(folder):
-        guard = Guard(f"import {origin}")
-        future = guard.submit(partial(_declared, load))
-        guard.close()
+        thread = CallThread(f"import {origin}")
+        future = thread.submit(partial(_declared, load))
+        thread.close()
         if not wait([future], import_seconds).done:
             registry.failures[origin] = f"still importing after {import_seconds:g} s"
         elif error := future.exception():

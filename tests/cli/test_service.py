@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from oddwatch.cli import main
-from oddwatch.cli import unit as module
-from oddwatch.cli.needs import find_needs
-from oddwatch.cli.unit import Account, preparations, unit
+from oddwatch.cli import main, service_unit
+from oddwatch.cli.service_needs import find_needs
+from oddwatch.cli.service_unit import Account, preparations, unit
 from tests.servers import program
 
 HOST = '[monitors.host]\nsource = { type = "host" }\n'
@@ -92,8 +91,8 @@ def test_secrets_need_not_be_set_and_are_never_printed(tmp_path, monkeypatch):
 
 @pytest.fixture
 def homes(tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "HOMES", (tmp_path / "home",))
-    monkeypatch.setattr(module, "TEMPORARY", ())
+    monkeypatch.setattr(service_unit, "HOMES", (tmp_path / "home",))
+    monkeypatch.setattr(service_unit, "TEMPORARY", ())
     (tmp_path / "home/ann/venv").mkdir(parents=True)
     (tmp_path / "home/ann").chmod(0o700)
     return tmp_path / "home"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from oddwatch.clock import to_micros
-from oddwatch.daemon.feedback import compare as judge
+from oddwatch.daemon.feedback import compare
 from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.engine import pool
 from oddwatch.store.write.feedback import (
@@ -283,7 +283,7 @@ def test_a_diagnosis_is_refined_as_rows_come(plant):
 
 def test_a_diagnosis_that_fails_stops_nothing(plant, monkeypatch, caplog):
     plant.tell(real, plant.fault(temperature=20)[0]["id"], "overheating")
-    monkeypatch.setattr(judge.Casebook, "looks_like", lambda *_: 1 / 0)
+    monkeypatch.setattr(compare.Casebook, "looks_like", lambda *_: 1 / 0)
     assert [incident["looks_like"] for incident in plant.fault(temperature=20)] == [None]
     assert "ZeroDivisionError" in caplog.text
 

@@ -25,11 +25,11 @@ from oddwatch.engine.entity import Entity
 from oddwatch.engine.feedback import RECENT_ROWS, Feedback, NewNormal
 from oddwatch.engine.join import NO_ROWS, join_windows
 from oddwatch.store.database import Database
-from oddwatch.store.read import feedback as stored
+from oddwatch.store.read import feedback
 from oddwatch.store.read.rows import between, earliest_from
 
 LOOK_SECONDS = 1.0
-PROOF_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
+CALM_CHECK_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
 
 
 class FeedbackApplier:
@@ -45,30 +45,30 @@ class FeedbackApplier:
         self._version = (0, 0)
         self._standing: dict[int | None, list[Row[Any]]] = {}  # by entity
         self._alike: dict[int, set[int]] = {}
-        self._looked = -inf
+        self._polled = -inf
         self._expiry = inf  # of the next rollback
-        self._briefed = WeakKeyDictionary[Entity, list[int]]()  # with what its model had taken in by then
+        self._updated = WeakKeyDictionary[Entity, list[int]]()  # with what its model had taken in by then
         self.news = False  # feedback has changed since the last commit
 
     def review(self, changed: Iterable[Entity] = ()) -> None:
         """Take in new feedback, and brief these entities. Call it only when all that was scored is stored."""
-        if self._clock.ticks() - self._looked >= LOOK_SECONDS:
-            self._looked = self._clock.ticks()
-            if self._look():
+        if self._clock.ticks() - self._polled >= LOOK_SECONDS:
+            self._polled = self._clock.ticks()
+            if self._poll():
                 changed = list(self._state.entities.values())
-        self.brief(changed)
+        self.update(changed)
 
-    def brief(self, entities: Iterable[Entity]) -> None:
+    def update(self, entities: Iterable[Entity]) -> None:
         """Give their feedback to those that are new here, or have just learnt some."""
         if self._version == (0, 0):
             return
         for entity in entities:
-            if entity.id is not None and self._briefed.get(entity) != entity.learnt.feedback:
+            if entity.id is not None and self._updated.get(entity) != entity.learnt.feedback:
                 if self._concerns(entity):
                     with self._database.read() as connection:
-                        self._teach(connection, entity, entity.id)
+                        self._load_feedback(connection, entity, entity.id)
                     self._state.refits.note([entity])
-                self._briefed[entity] = entity.learnt.feedback
+                self._updated[entity] = entity.learnt.feedback
 
     def _concerns(self, entity: Entity) -> bool:
         """Most of a fleet has no feedback, and needs no query."""
@@ -88,49 +88,49 @@ class FeedbackApplier:
         self._comparer.run(self._database, afresh=self.news)
         self.news = False
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         """Returns whether the feedback has changed."""
         now = self._clock.now()
         with self._database.read() as connection:
-            version = stored.version(connection, self._state.id)
+            version = feedback.version(connection, self._state.id)
             if version == self._version and now < self._expiry:
                 return False
-            self._alike = stored.alike(connection, self._state.id)
-            found = stored.standing(connection, self._state.id)
+            self._alike = feedback.alike(connection, self._state.id)
+            found = feedback.standing(connection, self._state.id)
         found = [given for given in found if given.kind != "rollback" or given.time > now]
         self._expiry = min((given.time for given in found if given.kind == "rollback"), default=inf)
         self._version, self._standing, self.news = version, {}, True
-        self._briefed.clear()
+        self._updated.clear()
         for given in found:
             self._standing.setdefault(given.entity_id, []).append(given)
         return True
 
-    def _teach(self, connection: Connection, entity: Entity, entity_id: int) -> None:
+    def _load_feedback(self, connection: Connection, entity: Entity, entity_id: int) -> None:
         # It may have had more like incidents since they were read.
         alike = self._alike.get(entity_id, set()) | (
-            entity.feedback.alike if entity in self._briefed else set()
+            entity.feedback.alike if entity in self._updated else set()
         )
-        feedback = Feedback(alike=alike, spans=stored.spans(connection, entity_id))
+        own = Feedback(alike=alike, spans=feedback.spans(connection, entity_id))
         model_id = None
-        own = [*self._standing.get(None, ()), *self._standing.get(entity_id, ())]
-        for given in sorted(own, key=lambda given: given.id):
+        records = [*self._standing.get(None, ()), *self._standing.get(entity_id, ())]
+        for given in sorted(records, key=lambda given: given.id):
             if given.kind == "new_normal":
-                feedback.new_normals.append(_new_normal(connection, entity_id, given))
+                own.new_normals.append(_new_normal(connection, entity_id, given))
             elif given.kind == "rollback":
-                feedback.rollback, model_id = given.id, given.model_id
+                own.rollback, model_id = given.id, given.model_id
             else:
-                (feedback.real if given.kind == "real" else feedback.false_alarms)[given.number] = given.id
-        entity.feedback, entity.stream.real = feedback, set(feedback.real)
-        if entity.refit is not None and entity.refit.learnt.feedback != feedback.ids():
+                (own.real if given.kind == "real" else own.false_alarms)[given.number] = given.id
+        entity.feedback, entity.stream.real = own, set(own.real)
+        if entity.refit is not None and entity.refit.learnt.feedback != own.ids():
             entity.refit = None
-        if model_id is not None and feedback.holding:
+        if model_id is not None and own.holding:
             self._roll_back(connection, entity, model_id)
         self._accept(connection, entity)
 
     def _roll_back(self, connection: Connection, entity: Entity, model_id: int) -> None:
         if entity.model_id != model_id:
             try:
-                model = Model.from_bytes(stored.model_arrays(connection, model_id))
+                model = Model.from_bytes(feedback.model_arrays(connection, model_id))
             except ValueError as error:
                 self._log.warning("cannot return to model %d: %s", model_id, error)
                 entity.feedback.rollback = None
@@ -148,12 +148,12 @@ class FeedbackApplier:
 
         Whatever comes next opens an incident of its own.
         """
-        feedback, found = entity.feedback, entity.feedback.new_normal
+        own, found = entity.feedback, entity.feedback.new_normal
         learnt = found if found and found.id in entity.learnt.feedback else None
         for incident in entity.stream.open_incidents:
-            if incident.number in feedback.real:
+            if incident.number in own.real:
                 continue
-            if incident.number in feedback.false_alarms or (
+            if incident.number in own.false_alarms or (
                 learnt
                 and learnt.covers(incident.number, incident.start)
                 and (incident.kind == "missing" or self._calm(connection, entity))
@@ -165,7 +165,7 @@ class FeedbackApplier:
         model, recent = entity.stream.model, _recent(connection, entity)
         if model is None:
             return False
-        earlier, latest = recent[:-PROOF_ROWS], recent[-PROOF_ROWS:]
+        earlier, latest = recent[:-CALM_CHECK_ROWS], recent[-CALM_CHECK_ROWS:]
         trial = Stream(self._policy, None, None, seen=entity.stream.seen - len(latest))
         adopt([trial], [model], [earlier])
         changes = advance([trial], [latest])[0].changes if len(latest) else []
@@ -175,13 +175,13 @@ class FeedbackApplier:
 def short_of_rows(database: Database, feedback_id: int) -> int:
     """How many entities have too few rows yet to relearn from this new normal."""
     with database.read() as connection:
-        reached = stored.reach(connection, feedback_id)
+        reached = feedback.reach(connection, feedback_id)
         return sum(not _new_normal(connection, given.reached, given).ready for given in reached)
 
 
 def _new_normal(connection: Connection, entity_id: int, given: Row[Any]) -> NewNormal:
     found = NewNormal(
-        given.id, given.time, stored.last_number(connection, entity_id, given.last_incident), []
+        given.id, given.time, feedback.last_number(connection, entity_id, given.last_incident), []
     )
     for time, position in earliest_from(connection, entity_id, given.time, FIRST_ROWS):
         found.see([time], position)

@@ -16,16 +16,16 @@ from oddwatch.detect.policy import Policy
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.join import join_windows
 from oddwatch.store.database import Database, StoreAway
-from oddwatch.store.read import feedback as stored
+from oddwatch.store.read import feedback
 from oddwatch.store.read.rows import between, calm_before
 from oddwatch.store.write.incidents import load_blame
 
 PATTERN_ROWS = 1_000  # of a false alarm
 MOST_PATTERNS = 50  # the newest false alarms of an entity
 MOST_CASES = 10  # the newest incidents of a name
-LONGER, GRACE_ROWS = 3, 12  # a repeat may last this many times as long, and this much more
-PLAIN = 3.5  # spreads from calm at which a feature's blame is taken at its word
-AGAIN = 1.25  # a diagnosis is made again once the incident has grown by this factor
+REPEAT_LENGTH, GRACE_ROWS = 3, 12  # a repeat may last this many times as long, and this much more
+BLAME_SPREADS = 3.5  # spreads from calm at which a feature's blame is taken at its word
+REDIAGNOSE_GROWTH = 1.25  # a diagnosis is made again once the incident has grown by this factor
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ def load_case(
         return None
     window = join_windows(during)
     trace, positions = make_trace(join_windows(before).rows, window.rows, counters), window.positions.tolist()
-    named = stored.flagged(connection, entity_id, first + start, end)
+    named = feedback.flagged(connection, entity_id, first + start, end)
     column = {name: i for i, name in enumerate(trace.names)}
-    stands_out = abs(trace.deviations) > PLAIN * trace.spread
-    foreign = _foreign(connection, incident, positions)
+    stands_out = abs(trace.deviations) > BLAME_SPREADS * trace.spread
+    elsewhere = _blamed_elsewhere(connection, incident, positions)
     leads, blamed = [], set()
     for i, position in enumerate(positions):
-        trace.deviations[i, [column[name] for name in foreign[i] if name in column]] = np.nan
-        own = [name for name in named.get(position, ()) if name not in foreign[i]]
+        trace.deviations[i, [column[name] for name in elsewhere[i] if name in column]] = np.nan
+        own = [name for name in named.get(position, ()) if name not in elsewhere[i]]
         if own and (window.anomaly[i] or position == first):
             blamed.update(own)
             # Rows are still flagged for a while after a fault, and their blame is then mere noise.
@@ -74,9 +74,9 @@ def load_case(
     return Case(trace, leads, blamed)
 
 
-def _foreign(connection: Connection, incident: Row[Any], positions: Sequence[int]) -> list[set[str]]:
+def _blamed_elsewhere(connection: Connection, incident: Row[Any], positions: Sequence[int]) -> list[set[str]]:
     """At each row, the features that another open incident blames more. They are no part of this one."""
-    parts = stored.blame_during(connection, incident.entity_id, positions[0], positions[-1] + 1)
+    parts = feedback.blame_during(connection, incident.entity_id, positions[0], positions[-1] + 1)
     own = {part.feature: part.share for part in parts if part.number == incident.number}
     theirs: dict[tuple[int, float], set[str]] = {}
     for part in parts:
@@ -97,10 +97,9 @@ def _same_absence(connection: Connection, incident: Row[Any], given: Sequence[Ro
 
 def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
     """The new normal that it is part of, having been raised by the model from before."""
-    feedback = entity.feedback
-    for found in feedback.new_normals:
+    for found in entity.feedback.new_normals:
         if incident.end_time is None:  # what stays open under the new model is not explained by it
-            unlearnt = found is feedback.new_normal and entity.relearning
+            unlearnt = found is entity.feedback.new_normal and entity.relearning
             within = (unlearnt or not found.ready) and bool(found.first_rows)
         else:
             within = incident.end_time >= found.since
@@ -117,34 +116,32 @@ class Comparer:
         self._progress: dict[int, Progress] = {}  # by incident
         self._cases: dict[tuple[int, int], Case | None] = {}  # by feedback, and the rows taken
         self._casebooks: dict[tuple[str, ...], Casebook] = {}  # by features
-        self._taught: list[tuple[int, int]] = []  # the cases in those
+        self._casebook_cases: list[tuple[int, int]] = []  # the cases in those
         self._entities: dict[int | None, Entity] = {}
-        self._complaint = ""
+        self._last_error = ""
 
     def run(self, database: Database, afresh: bool) -> None:
         """Queue what it finds for the next commit. An incident that cannot be judged simply pages."""
         if afresh:
             self._progress, self._cases = {}, {}
         with database.read() as connection:
-            standing = stored.standing(connection, self._state.id)
-            incidents = stored.undecided(connection, self._state.id)
+            standing = feedback.standing(connection, self._state.id)
+            incidents = feedback.undecided(connection, self._state.id)
         present = (self._state.entities.get(found.entity_name) for found in (*incidents, *standing))
         self._entities = {entity.id: entity for entity in present if entity}
         self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
         for incident in incidents:
-            kin = [given for given in standing if given.incident_kind == incident.kind]
+            same_kind = [given for given in standing if given.incident_kind == incident.kind]
             for column, decide in (("excused_by", self._excuse), ("looks_like", self._diagnose)):
                 try:
                     with database.read() as connection:
-                        value = decide(connection, incident, kin, self._progress[incident.id])
+                        value = decide(connection, incident, same_kind, self._progress[incident.id])
                 except StoreAway:
                     raise
                 except Exception as error:
-                    if (complaint := repr(error)) != self._complaint:
-                        self._log.warning(
-                            "cannot compare incident %d with others: %s", incident.id, complaint
-                        )
-                    value, self._complaint = None, complaint
+                    if (message := repr(error)) != self._last_error:
+                        self._log.warning("cannot compare incident %d with others: %s", incident.id, message)
+                    value, self._last_error = None, message
                 if value != getattr(incident, column):
                     self._state.amend(incident.id, **{column: value})
 
@@ -179,7 +176,7 @@ class Comparer:
             patterns = [given for given in patterns if given.id in progress.patterns]
         age = self._age(incident)
         patterns = [
-            g for g in patterns if g.reason != "recovered" or age <= LONGER * self._age(g) + GRACE_ROWS
+            g for g in patterns if g.reason != "recovered" or age <= REPEAT_LENGTH * self._age(g) + GRACE_ROWS
         ]
         while patterns and progress.checked < age:
             start = max(0, progress.checked - 1)  # a counter's rate needs the row before
@@ -216,7 +213,7 @@ class Comparer:
             same = _same_absence(connection, incident, [g for g in named if g.incident_id != incident.id])
             return same.name if same else None
         age, before = min(self._age(incident), MOST_ROWS), progress.diagnosed
-        due = age >= min(AGAIN * before, MOST_ROWS) and age > before
+        due = age >= min(REDIAGNOSE_GROWTH * before, MOST_ROWS) and age > before
         if any(given.incident_id == incident.id for given in named) or not (due or incident.end_time):
             return str(incident.looks_like) if incident.looks_like else None
         progress.diagnosed = age
@@ -239,8 +236,8 @@ class Comparer:
             (given.id, size if given.reason or size == MOST_ROWS else -size.bit_length())
             for given, size in zip(chosen, sizes, strict=True)
         ]
-        if learnt != self._taught:
-            self._taught, self._casebooks = learnt, {}
+        if learnt != self._casebook_cases:
+            self._casebook_cases, self._casebooks = learnt, {}
         if features not in self._casebooks:
             cases = [(g.name, self._case(connection, g, size)) for g, size in zip(chosen, sizes, strict=True)]
             self._casebooks[features] = Casebook(features, [])  # a fit that fails is not tried at every row

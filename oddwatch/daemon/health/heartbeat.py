@@ -9,7 +9,7 @@ from oddwatch.daemon.service import Daemon
 log = logging.getLogger("oddwatch")
 
 BEAT_SECONDS = 60.0
-PATIENCE = 10.0
+FETCH_SECONDS = 10.0
 
 
 class Heartbeat:
@@ -43,7 +43,7 @@ def _fetch(url: str) -> str | None:
     verify = ssl.create_default_context()  # the system's authorities, as for sinks
     try:
         with (
-            http_client(verify, timeout=PATIENCE, follow_redirects=True) as client,
+            http_client(verify, timeout=FETCH_SECONDS, follow_redirects=True) as client,
             client.stream("GET", url) as response,
         ):
             return None if response.is_success else f"answered {response.status_code}"

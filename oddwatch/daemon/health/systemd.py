@@ -26,12 +26,12 @@ class Systemd:
         """A long migration, or a store that is away, is no reason to be killed."""
         over = threading.Event()
 
-        def vouch() -> None:
+        def extend_timeout() -> None:
             while not over.wait(self.pause):
                 self._send(f"EXTEND_TIMEOUT_USEC={round(4 * LONGEST_PAUSE * SECOND)}")
                 self.alive()
 
-        threading.Thread(target=vouch, name="starting", daemon=True).start()
+        threading.Thread(target=extend_timeout, name="starting", daemon=True).start()
         try:
             yield
         finally:

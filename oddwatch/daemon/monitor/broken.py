@@ -32,7 +32,7 @@ class BrokenWatch:
     def check(self, error: str | None, seconds: float) -> None:
         """`error` has kept the monitor from its rows for `seconds`."""
         failing = list(self._state.refits.failing)
-        refusal = self._state.refusals.limit or self._state.refusals.most_rows(self._once)
+        refusal = self._state.refusals.limit or self._state.refusals.lasting_reason(self._once)
         if not error and not failing and not refusal:
             self._state.resolve(None, "broken", "recovered")
         elif not self._state.is_open(None, "broken"):

@@ -80,16 +80,16 @@ class Monitor:
         """Read and store until nothing is waiting."""
         with self._poll_lock:
             if not self.trouble or self._shared.clock.ticks() >= self.trouble.retry_at:
-                with self._surviving():
+                with self._handling_errors():
                     while self.owned and not self._stopped and self._step():
                         pass
             if not self.owned:
-                self._let_go()
+                self._release()
 
     def refit(self) -> None:
         """Store the refits that have finished aside, and start those that are due."""
         wake = partial(self._shared.wake, f"refit {self.config.name}")
-        while self._between_batches(lambda pipeline: pipeline.turn_refits(wake)):
+        while self._between_batches(lambda pipeline: pipeline.step_refits(wake)):
             sleep(0.001)  # a lock is not handed over, so a waiting batch needs this moment to take it
 
     def watch(self) -> None:
@@ -97,9 +97,9 @@ class Monitor:
 
         def turn(pipeline: Pipeline) -> None:
             if trouble := self.trouble:
-                pipeline.keep_watch(trouble.message, trouble.latest - trouble.since)
+                pipeline.check_health(trouble.message, trouble.latest - trouble.since)
             else:
-                pipeline.keep_watch(None, 0.0)
+                pipeline.check_health(None, 0.0)
 
         self._between_batches(turn)
         trouble = self.trouble
@@ -115,7 +115,7 @@ class Monitor:
     def close(self) -> None:
         self.stop()
         with self._poll_lock:
-            self._let_go()
+            self._release()
 
     def _step(self) -> bool:
         """Take one batch from the source to the store. Returns whether to read again at once."""
@@ -147,7 +147,7 @@ class Monitor:
         except SourceFailed as error:
             if error.absent:
                 with self._working() as pipeline:
-                    pipeline.find_nothing()
+                    pipeline.note_absent_source()
             raise
 
     def _screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
@@ -170,14 +170,14 @@ class Monitor:
             return False
         try:
             if self.owned and not self._stopped and not ((trouble := self.trouble) and trouble.in_store):
-                with self._surviving(), self._working() as pipeline:
+                with self._handling_errors(), self._working() as pipeline:
                     return bool(work(pipeline))
             return False
         finally:
             self.state_lock.release()
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _handling_errors(self) -> Iterator[None]:
         try:
             yield
         except (Interrupted, Abandoned):
@@ -187,13 +187,13 @@ class Monitor:
             self.owned = False
             self.wake()
         except (SourceFailed, StoreRefused) as error:
-            self._note(str(error))
+            self._record_trouble(str(error))
         except StoreAway as error:
-            self._note(f"{error}; waiting for it", in_store=True)
+            self._record_trouble(f"{error}; waiting for it", in_store=True)
         except Exception as error:
-            self._note(f"cannot go on: {explain(error)}", unexpected=True)
+            self._record_trouble(f"cannot go on: {explain(error)}", unexpected=True)
 
-    def _note(self, message: str, in_store: bool = False, unexpected: bool = False) -> None:
+    def _record_trouble(self, message: str, in_store: bool = False, unexpected: bool = False) -> None:
         before, ticks = self.trouble, self._shared.clock.ticks()
         message = storable(self._shared.secrets.hide(message)[:2000])
         if before is None or before.message != message:
@@ -203,7 +203,7 @@ class Monitor:
         wait = backoff(failures, LONGEST_BACKOFF / (6 if in_store else 1))
         self.trouble = Trouble(message, in_store, since, ticks, failures, ticks + wait)
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._source.close()
         with self.state_lock:
             self._pipeline = self.held = self.trouble = None

@@ -24,7 +24,7 @@ class LogMessages:
         self._told_progress = 0.0
         self._next_warm_up = self._next_bad_row = 0.0
 
-    def of_intake(self, intake: Intake) -> None:
+    def report_intake(self, intake: Intake) -> None:
         if new := sorted(intake.text_columns - self.text_columns)[: 100 - len(self.text_columns)]:
             self.text_columns.update(new)
             self._log.warning(
@@ -35,12 +35,12 @@ class LogMessages:
             for problem in unknown_features(self._settings, intake):
                 self._log.warning("%s", problem)
 
-    def of_bad_rows(self, bad: Sequence[BadRow], total: int) -> None:
+    def report_bad_rows(self, bad: Sequence[BadRow], total: int) -> None:
         if bad and self._clock.ticks() >= self._next_bad_row:
             self._next_bad_row = self._clock.ticks() + BAD_ROW_SECONDS
             self._log.warning("kept a bad row aside (%d so far): %s", total, bad[0].reason)
 
-    def of_warm_up(self, entities: Collection[Entity]) -> None:
+    def report_warm_up(self, entities: Collection[Entity]) -> None:
         if self._warm or not entities:
             return
         furthest = max(entity.stream.warm_up for entity in entities)

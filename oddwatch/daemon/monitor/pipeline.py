@@ -23,7 +23,7 @@ from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import storable
 
 STATUS_SECONDS = 10.0  # an idle monitor still commits this often: a silenced incident may have come due
-LATELY = 600 * SECOND
+BACKLOG_AGE = 600 * SECOND
 
 
 class Pipeline:
@@ -52,7 +52,7 @@ class Pipeline:
     def store(self, batch: Batch, mark: str, counted: Callable[[Tally], None]) -> None:
         """Score the batch and commit it, with its cursor. `counted` is called before the commit."""
         state, clock = self.state, self._shared.clock
-        self._heed_feedback()
+        self._apply_feedback()
         cursor = state.cursor if batch.cursor is None else batch.cursor
         was_caught_up, self._caught_up = self._caught_up, not batch.more
         self._silence.read(self._caught_up)
@@ -61,12 +61,12 @@ class Pipeline:
         if not batch.rows and not batch.bad and cursor == state.cursor and was_caught_up:
             return
         intake = take_in(batch.rows, self._settings, state.limit.admit)
-        self._messages.of_intake(intake)
+        self._messages.report_intake(intake)
         entities = state.entities_for(intake.pieces)
         work = list(zip(entities, intake.pieces.values(), strict=True))
-        self._feedback.brief(entities)  # one may have come back
+        self._feedback.update(entities)  # one may have come back
         score_batch(work, state.refits, catching_up=self._shared.once or self._is_backlog(batch, intake))
-        self._hear(work, was_caught_up)
+        self._note_arrivals(work, was_caught_up)
         state.cursor, state.batch = cursor, mark
         hide = self._shared.secrets.hide
         bad = [*without_ignored(batch.bad, self._settings.ignore), *intake.bad]
@@ -77,29 +77,29 @@ class Pipeline:
         self._past_limit = None
         counted(tally)
         self._commit(bad)
-        self._messages.of_bad_rows(bad, state.bad_rows)
-        self._heed_feedback(entities)
+        self._messages.report_bad_rows(bad, state.bad_rows)
+        self._apply_feedback(entities)
 
-    def find_nothing(self) -> None:
+    def note_absent_source(self) -> None:
         """The source does not exist yet, so whatever it brings later is not backlog."""
         if self.state.cursor is None:
             self.state.announcer.past_backlog = True
 
-    def turn_refits(self, when_done: Callable[[], None]) -> bool:
+    def step_refits(self, when_done: Callable[[], None]) -> bool:
         """Store one task of refits that has finished aside, and start one. Returns whether it did either."""
         finished = self.state.refits.finish_next()
         self.state.changed.update(dict.fromkeys(finished))
         if self.state.unsaved:
             self._commit()
-        self._heed_feedback(finished)
+        self._apply_feedback(finished)
         if task := self.state.refits.begin_next():
             task.future.add_done_callback(lambda _: when_done())
         return bool(finished or task)
 
-    def keep_watch(self, error: str | None, seconds: float) -> None:
+    def check_health(self, error: str | None, seconds: float) -> None:
         """`error` has kept the monitor from its rows for `seconds`."""
         if error:
-            self._silence.deaf()
+            self._silence.pause()
         elif self._caught_up:
             self._silence.look()
         if error or self._status:
@@ -113,10 +113,10 @@ class Pipeline:
 
     def _is_backlog(self, batch: Batch, intake: Intake) -> bool:
         """More rows are waiting, and these are old. A large fleet's latest rows take several batches too."""
-        lately = self._shared.clock.now() - LATELY
-        return batch.more and any(piece.rows.times[0] < lately for piece in intake.pieces.values())
+        cutoff = self._shared.clock.now() - BACKLOG_AGE
+        return batch.more and any(piece.rows.times[0] < cutoff for piece in intake.pieces.values())
 
-    def _hear(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
+    def _note_arrivals(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
         now, ticks = self._shared.clock.now(), self._shared.clock.ticks()
         alive = [entity for entity, piece in work if entity.gaps.hear(piece.rows, now, ticks, caught_up)]
         self.state.heard([entity for entity, _ in work])
@@ -124,7 +124,7 @@ class Pipeline:
         if work and not self._shared.once:
             self.state.announcer.scored(int(np.ptp(np.concatenate([p.rows.times for _, p in work]))))
 
-    def _heed_feedback(self, changed: Sequence[Entity] = ()) -> None:
+    def _apply_feedback(self, changed: Sequence[Entity] = ()) -> None:
         """`changed` are entities that have just been stored or refitted."""
         self._feedback.review(changed)
         if self._feedback.news or self.state.changed:
@@ -133,7 +133,7 @@ class Pipeline:
             self.state.refits.wait_for(due)
             self.state.changed.update(dict.fromkeys(due))
             self._commit()
-            self._heed_feedback(due)
+            self._apply_feedback(due)
 
     def _commit(self, bad: Sequence[BadRow] = ()) -> None:
         columns, changed = dict(self._status), list(self.state.changed)
@@ -151,4 +151,4 @@ class Pipeline:
         if self.state.commit(columns, bad):
             self._shared.wake_sinks()
         self._committed = self._shared.clock.ticks()
-        self._messages.of_warm_up(changed)
+        self._messages.report_warm_up(changed)

@@ -28,7 +28,7 @@ class Tally:
         return cls(taken, len(bad), bad[-1].reason if bad else "", joined)
 
     @property
-    def lead(self) -> int:
+    def excess(self) -> int:
         """Of refused records over good ones."""
         return self.refused - self.stored - self.joined
 
@@ -39,7 +39,7 @@ class Tally:
     @property
     def mostly_refused(self) -> str | None:
         """What a command fails with, if so."""
-        if self.lead <= 0:
+        if self.excess <= 0:
             return None
         return f"{self.refused:,} of {self.rows + self.joined:,} rows were refused; the latest: {self.reason}"
 
@@ -61,7 +61,7 @@ class Refusals:
     limit_time: int = 0  # the rows' clock at that refusal
 
     def count(self, batch: Tally, now: int) -> None:
-        self.excess = max(0, min(self.excess + batch.lead, LASTING_ROWS))
+        self.excess = max(0, min(self.excess + batch.excess, LASTING_ROWS))
         if batch.refused:
             self.latest, self.reason = now, batch.reason
         if self.excess == LASTING_ROWS and self.since is None:
@@ -69,7 +69,7 @@ class Refusals:
         elif not self.excess:
             self.since = None
 
-    def most_rows(self, once: bool) -> str | None:
+    def lasting_reason(self, once: bool) -> str | None:
         """Why most rows keep being refused, if they do. A run of `--once` cannot wait and see."""
         lasting = self.since is not None and (once or self.latest - self.since >= LASTING)
         return self.reason if lasting else None

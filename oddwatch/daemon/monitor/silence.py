@@ -13,7 +13,7 @@ from oddwatch.engine.entity import Entity
 from oddwatch.engine.gaps import SHORTEST_SILENCE
 
 GONE_SECONDS = 86_400.0
-AGAIN_SECONDS = 60.0  # between looks at an entity that is past its limit
+RECHECK_SECONDS = 60.0  # between looks at an entity that is past its limit
 
 
 def silence_limit(entity: Entity, settings: MonitorSettings) -> float:
@@ -35,7 +35,7 @@ class SilenceWatch:
         self._each_heard = dict.fromkeys(state.entities, 0.0)  # and at each entity's
         silence = config.settings.silence
         self._shortest = silence.total_seconds() if silence else SHORTEST_SILENCE
-        self._looks = sorted((self._shortest, name) for name in state.entities)  # a heap: when to look next
+        self._checks = sorted((self._shortest, name) for name in state.entities)  # a heap: when to look next
         self._usual: float | None = None  # the entities' median limit, once it is needed
 
     def read(self, caught_up: bool) -> None:
@@ -45,7 +45,7 @@ class SilenceWatch:
             self._listened += ticks - self._read_at
         self._read_at = ticks if caught_up else None
 
-    def deaf(self) -> None:
+    def pause(self) -> None:
         """The source is failing. The count only pauses, or a failure now and then would hide a silence."""
         if self._read_at is not None:
             self._listened += min(self._clock.ticks() - self._read_at, self._poll)
@@ -64,7 +64,7 @@ class SilenceWatch:
         state.resolve(None, "silence", "recovered")
         for entity in entities:
             if entity.name not in self._each_heard:
-                heappush(self._looks, (self._heard + self._shortest, entity.name))
+                heappush(self._checks, (self._heard + self._shortest, entity.name))
             self._each_heard[entity.name] = self._heard
             if state.open:
                 state.resolve(entity, "silence", "recovered")
@@ -98,10 +98,10 @@ class SilenceWatch:
             if quiet > self._usual:
                 self._silent(None, quiet)
         # Only while others are heard: a source that stops is one incident, not one for each entity.
-        while self._settings.by and self._looks and self._looks[0][0] < self._heard:
-            name = heappop(self._looks)[1]
+        while self._settings.by and self._checks and self._checks[0][0] < self._heard:
+            name = heappop(self._checks)[1]
             if (entity := self._state.entities.get(name)) and (wait := self._look_at(entity)) is not None:
-                heappush(self._looks, (self._heard + wait, name))
+                heappush(self._checks, (self._heard + wait, name))
             else:
                 del self._each_heard[name]
 
@@ -115,7 +115,7 @@ class SilenceWatch:
             return None
         if self._expected(entity):
             self._silent(entity, quiet)
-        return min(AGAIN_SECONDS, self._shortest)
+        return min(RECHECK_SECONDS, self._shortest)
 
     def _expected(self, entity: Entity) -> bool:
         """A single row does not tell when the next is due."""
@@ -126,7 +126,7 @@ class SilenceWatch:
 
     def _silent(self, entity: Entity | None, quiet: float) -> None:
         state = self._state
-        explained = entity is None and state.refusals.most_rows(self._once)  # that opens its own incident
+        explained = entity is None and state.refusals.lasting_reason(self._once)  # as `broken`
         if self._settings.alert_on_silence and not explained and not state.is_open(entity, "silence"):
             empty = entity.gaps.empty if entity else state.emptied
             detail = f"{'rows have had no values' if empty else 'no rows'} for {format_duration(quiet)}"

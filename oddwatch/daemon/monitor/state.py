@@ -47,9 +47,9 @@ class MonitorState:
             record = state.load_monitor(connection, config.name)
             self.id: int = record.id
             self.open = incidents.load_open(connection, self.id)
-            going = incidents.load_detected(connection, self.id)
+            ongoing = incidents.load_detected(connection, self.id)
             self.entities = {
-                found.name: self._restore(found, going.get(found.id, {}))
+                found.name: self._restore(found, ongoing.get(found.id, {}))
                 for found in state.load_entities(connection, self.id)
             }
         self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
@@ -62,9 +62,9 @@ class MonitorState:
         # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
         self._setup = _setup_digest(config)
         stored = record.cursor or {}
-        mended = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
-        self._first_run_at: int = clock.now() if mended else record.first_run_at
-        self.announcer = Announcer(config, clock, self._first_run_at, record.past_backlog and not mended)
+        fresh = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
+        self._first_run_at: int = clock.now() if fresh else record.first_run_at
+        self.announcer = Announcer(config, clock, self._first_run_at, record.past_backlog and not fresh)
         self.refusals = Refusals(**record.refusals or {})
         self.limit = EntityLimit(config.settings, clock)
         for name, entity in self.entities.items():
@@ -209,8 +209,8 @@ class MonitorState:
     def _end(self, incident_id: int, reason: Reason, time: int) -> None:
         self._queued.append(lambda connection: incidents.end_incident(connection, incident_id, time, reason))
 
-    def _restore(self, record: Row[Any], going: Mapping[int, Incident]) -> Entity:
-        """`going` are its open incidents, by id.
+    def _restore(self, record: Row[Any], ongoing: Mapping[int, Incident]) -> Entity:
+        """`ongoing` are its open incidents, by id.
 
         Damage or an upgrade costs a refit or the stream's short memory, and nothing that is stored.
         """
@@ -237,11 +237,11 @@ class MonitorState:
             seen=record.row_count,
             incidents=record.incident_count,
             now=record.last_time or 0,
-            resumed=tuple(going.values()),
+            resumed=tuple(ongoing.values()),
         )
         entity = Entity(record.name, record.labels, stream, record.id, record.model_id if model else None)
         entity.lost_model = model is None and record.arrays is not None
-        entity.incident_ids = {incident.number: incident_id for incident_id, incident in going.items()}
+        entity.incident_ids = {incident.number: incident_id for incident_id, incident in ongoing.items()}
         entity.gaps, entity.stored_at = Gaps(**record.rhythm), record.stored_at
         entity.learnt, entity.refit_errors = Learnt(**record.taught), record.refit_errors or []
         entity.stored_names = None if record.names is None else interned(tuple(record.names))

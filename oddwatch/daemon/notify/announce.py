@@ -15,7 +15,7 @@ LONG_OVER = 86_400 * SECOND  # behind the monitor's newest row
 HISTORY_SPAN = 600 * SECOND  # a batch that spans more may be one part of a history,
 NEXT_PART_SECONDS = 5.0  # whose next part gets this long to arrive
 # A source may never catch up, so neither a page nor a summary waits for that without end.
-PAGE_PATIENCE, SUMMARY_PATIENCE = 300 * SECOND, 3_600 * SECOND
+LONGEST_PAGE_WAIT, LONGEST_SUMMARY_WAIT = 300 * SECOND, 3_600 * SECOND
 
 Decision = Literal["tell", "summarise", "wait", "skip"]
 
@@ -65,7 +65,7 @@ class Announcer:
         untold = outbox.untold(connection, monitor_id, now)
         decisions = {found.id: self._decide(found, now) for found in untold if found.told == "nothing"}
         long_over = [found for found in untold if decisions.get(found.id) == "summarise"]
-        if long_over and not self._settled and self._waited(long_over[0], now) < SUMMARY_PATIENCE:
+        if long_over and not self._settled and self._waited(long_over[0], now) < LONGEST_SUMMARY_WAIT:
             decisions |= {found.id: "wait" for found in long_over}
         self._holding = not self._settled and "wait" in decisions.values()
         added = False
@@ -100,7 +100,7 @@ class Announcer:
             return "summarise"
         # Rows that are still waiting may yet show that it is long over.
         current = self.past_backlog and time >= now - LONG_OVER
-        overdue = self._waited(incident, now) >= PAGE_PATIENCE and time >= self._newest - LONG_OVER
+        overdue = self._waited(incident, now) >= LONGEST_PAGE_WAIT and time >= self._newest - LONG_OVER
         return "tell" if current or overdue or self._settled else "wait"
 
     def _waited(self, incident: Row[Any], now: int) -> int:

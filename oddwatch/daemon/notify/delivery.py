@@ -47,10 +47,10 @@ class Delivery:
         self._try_plugin()
         while self._clock.ticks() >= self._rest_until and not self._stopped:
             now = self._clock.now()
-            due = [parcel for parcel in self._parcels(self._waiting(0)) if self._due(parcel, now)]
+            due = [group for group in self._groups(self._waiting(0)) if self._due(group, now)]
             # The least tried first, so that one which the sink keeps turning down holds up no other.
-            for parcel in sorted(due, key=lambda parcel: parcel[0].attempts):
-                if not self._attempt(parcel) or self._kind.pause or self._stopped:
+            for group in sorted(due, key=lambda group: group[0].attempts):
+                if not self._attempt(group) or self._kind.pause or self._stopped:
                     break
             if not due:
                 return self._repeat()
@@ -63,11 +63,11 @@ class Delivery:
             after = 0
             while entries := self._waiting(after):
                 after = entries[-1].id
-                for parcel in self._parcels([entry for entry in entries if entry.id not in tried]):
+                for group in self._groups([entry for entry in entries if entry.id not in tried]):
                     if self._stopped:
                         return
-                    tried.update(entry.id for entry in parcel)
-                    if self._attempt(parcel):
+                    tried.update(entry.id for entry in group)
+                    if self._attempt(group):
                         self._clock.sleep(self._kind.pause)
         self._repeat()
 
@@ -97,9 +97,9 @@ class Delivery:
         with self._database.read() as connection:
             return outbox.waiting(connection, self.name, self._owner, after, PAGE)
 
-    def _parcels(self, entries: Entries) -> Iterator[Entries]:
+    def _groups(self, entries: Entries) -> Iterator[Entries]:
         """The entries that go out as one notification each."""
-        parcels: dict[object, list[Row[Any]]] = {}
+        groups: dict[object, list[Row[Any]]] = {}
         lanes: dict[object, list[float]] = {}
         for entry in entries:
             together: object = entry.notification or entry.id
@@ -108,11 +108,11 @@ class Delivery:
             elif not entry.notification and self._kind.groups and entry.entity:
                 alike = entry.monitor_id, entry.kind, entry.event, entry.opening_key
                 together = alike, _lane(lanes.setdefault((alike, entry.entity), []), entry)
-            parcels.setdefault(together, []).append(entry)
-        yield from parcels.values()
+            groups.setdefault(together, []).append(entry)
+        yield from groups.values()
 
-    def _due(self, parcel: Entries, now: int) -> bool:
-        first, last = parcel[0], parcel[-1]
+    def _due(self, group: Entries, now: int) -> bool:
+        first, last = group[0], group[-1]
         if first.tried_at is not None:
             waited = (now - first.tried_at) / SECOND
             return (
@@ -122,17 +122,17 @@ class Delivery:
             return True
         return not 0 <= now - last.stored_at < GROUP_QUIET or now - first.stored_at >= GROUP_LONGEST
 
-    def _attempt(self, parcel: Entries) -> bool:
+    def _attempt(self, group: Entries) -> bool:
         """Returns whether the sink is taking notifications."""
         with self._sending:
-            return not self._stopped and self._send(parcel)
+            return not self._stopped and self._send(group)
 
-    def _send(self, parcel: Entries) -> bool:
-        first = parcel[0]
+    def _send(self, group: Entries) -> bool:
+        first = group[0]
         with self._database.write() as connection:
             stem = f"{outbox.store_uuid(connection)}-{first.incident_id}"
             key, name = first.opening_key or stem, first.notification or f"{stem}-{first.event}"
-            outbox.seal(connection, [entry.id for entry in parcel], name, key)
+            outbox.seal(connection, [entry.id for entry in group], name, key)
             notification = self._notification(connection, name, key)
         state, problem, rest = "sent", None, self._kind.pause
         try:
@@ -157,8 +157,8 @@ class Delivery:
 
     def _notification(self, connection: Connection, name: str, key: str) -> Notification | None:
         """None if there is nothing to say, or another daemon has sealed these entries differently."""
-        family = outbox.sealed(connection, self.name, key)
-        entries = [entry for entry in family if entry.notification == name]
+        related = outbox.sealed(connection, self.name, key)
+        entries = [entry for entry in related if entry.notification == name]
         if not entries:
             return None
         event, summary = entries[0].event, entries[0].summary and self._kind.groups
@@ -168,7 +168,7 @@ class Delivery:
         if event == "opened" and not summary:
             incidents = [incident.model_copy(update={"end": None, "reason": None}) for incident in incidents]
         still_open = (
-            sum(1 if entry.event == "opened" else -1 for entry in family) if event == "resolved" else 0
+            sum(1 if entry.event == "opened" else -1 for entry in related) if event == "resolved" else 0
         )
         url = self.config.settings.public_url
         return Notification(name, key, event, tuple(incidents), still_open, url, summary)

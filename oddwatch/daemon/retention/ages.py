@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from oddwatch.clock import SECOND, Clock
 
-LONGEST_UNSEEN = 86_400 * SECOND
+LONGEST_TRUSTED_GAP = 86_400 * SECOND
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Ages:
         Past a reboot or a sleep it cannot, so a little is taken on trust. The rest counts as a jump.
         """
         now, ticks = clock.now(), round(clock.ticks() * SECOND)
-        trusted = self.now + max(ticks - self.ticks, 0) + min(self.retention // 10, LONGEST_UNSEEN)
+        trusted = self.now + max(ticks - self.ticks, 0) + min(self.retention // 10, LONGEST_TRUSTED_GAP)
         oldest = self.before(self.now, 2 * max(self.retention, self.window))
         jumps = [(start, min(end, now)) for start, end in self.jumps if start < now and end > oldest]
         if now > trusted:
@@ -53,6 +53,6 @@ class Ages:
         return self.before(self.now, self.retention)
 
     @property
-    def lapse(self) -> int:
+    def entity_expiry(self) -> int:
         """An entity that is out of use, and last stored a row before this, needs its window no more."""
         return self.before(self.now, max(self.retention, self.window))

@@ -14,8 +14,7 @@ from oddwatch.daemon.retention.ages import Ages
 from oddwatch.daemon.service import Daemon
 from oddwatch.detect.clock import usual_step
 from oddwatch.detect.tuning import WINDOW_ROWS
-from oddwatch.store.maintenance import pruning
-from oddwatch.store.maintenance import retention as sweeps
+from oddwatch.store.maintenance import pruning, retention
 
 LONGEST_PAUSE = 3_600 * SECOND  # between a monitor's sweeps
 SENT_LATELY = 600 * SECOND  # some sinks are told a resolution again for a while
@@ -40,37 +39,35 @@ class Retention:
             began = clock.ticks()
 
     def steps(self) -> Iterator[object]:
-        for monitor in sweeps.monitors_to_sweep(self._database, self._daemon.id):
+        for monitor in retention.monitors_to_sweep(self._database, self._daemon.id):
             last = Ages.load(monitor.swept) if monitor.swept else None
             if ages := self._due(monitor.name, last):
                 yield from self._sweep(monitor, ages)
-                sweeps.record_sweep(self._database, monitor.id, asdict(ages))
+                retention.record_sweep(self._database, monitor.id, asdict(ages))
                 yield from pruning.shrink(self._database)
 
     def _due(self, name: str, last: Ages | None) -> Ages | None:
         config, clock = self._daemon.config, self._daemon.clock
+        keep = window = round(config.settings.retention.total_seconds() * SECOND)
         if name in config.monitors:
-            retention = round(config.settings.retention.total_seconds() * SECOND)
             window = round(config.monitors[name].settings.window.total_seconds() * SECOND)
-        elif last:  # it may be another config's, which shares the store, so it goes by its own settings
-            retention, window = last.retention, last.window
-        else:
-            retention = window = round(config.settings.retention.total_seconds() * SECOND)
+        elif last:  # another config that shares the store may own it, so its stored settings apply
+            keep, window = last.retention, last.window
         if last is None:
-            return Ages.first(retention, window, clock)
-        same = (retention, window) == (last.retention, last.window)
-        if same and 0 <= clock.now() - last.now < min(retention // 24, LONGEST_PAUSE):
+            return Ages.first(keep, window, clock)
+        same = (keep, window) == (last.retention, last.window)
+        if same and 0 <= clock.now() - last.now < min(keep // 24, LONGEST_PAUSE):
             return None
-        return replace(last, retention=retention, window=window).advance(clock)
+        return replace(last, retention=keep, window=window).advance(clock)
 
     def _sweep(self, monitor: Row[Any], ages: Ages) -> Iterator[object]:
         running = self._daemon.monitors.get(monitor.name)
-        for entity in sweeps.entities_to_sweep(self._database, monitor.id):
-            if (entity.gone or not running) and entity.stored_at < ages.lapse:
+        for entity in retention.entities_to_sweep(self._database, monitor.id):
+            if (entity.gone or not running) and entity.stored_at < ages.entity_expiry:
                 yield from self._prune(entity.id, entity.row_count)
                 # Not during a batch, which may have loaded the entity because it has come back.
                 with running.state_lock if running else nullcontext():
-                    sweeps.forget_entity(self._database, entity, self._daemon.id if running else None)
+                    retention.forget_entity(self._database, entity, self._daemon.id if running else None)
             elif entity.oldest is None or ages.expiry <= entity.oldest <= ages.now:
                 continue
             elif end := self._expired(entity.id, ages):
@@ -88,9 +85,9 @@ class Retention:
         with self._database.read() as connection:
             if not (end := pruning.expired_rows_end(connection, entity_id, ages.expiry, ages.now)):
                 return 0
-            positions, times = sweeps.latest_rows(connection, entity_id, WINDOW_ROWS)
+            positions, times = retention.latest_rows(connection, entity_id, WINDOW_ROWS)
             # The median, so that rows dated years ahead do not move the window. It errs on the long side.
             middle = int(np.median(times))
             span = max(ages.window, WINDOW_ROWS * usual_step(np.array(times)))
-            first = sweeps.window_first(connection, entity_id, ages.before(middle, span), middle)
+            first = retention.window_first(connection, entity_id, ages.before(middle, span), middle)
         return min(end, positions[0], first)

@@ -54,9 +54,9 @@ class Casebook:
         name: str = self._names[distances.argmin()]
         if distances[self._names != name].min(initial=np.inf) <= MARGIN * distances.min():
             return None
-        striking = _striking(seen, len(own))
+        clear = _beyond_noise(seen, len(own))
         agreement = max(
-            _cosine(striking, _striking(cases[i], min(len(own), len(self._signatures[i]))))
+            _cosine(clear, _beyond_noise(cases[i], min(len(own), len(self._signatures[i]))))
             for i in np.flatnonzero(self._names == name)
         )
         return name if agreement >= AGREEMENT else None
@@ -83,7 +83,7 @@ def signatures(trace: Trace, features: Sequence[str]) -> Floats:
         np.where(unit[theirs] > 0, unit[theirs], least) for unit in (trace.spread, trace.jitter)
     )
     if len(deviations) < MOST_ROWS:
-        deviations = deviations[: _length(deviations / spread)]
+        deviations = deviations[: _fault_length(deviations / spread)]
     found = np.zeros((len(deviations), 2, len(features)))
     for row in range(len(deviations)):
         span = deviations[max(0, row + 1 - SPAN) : row + 1]
@@ -97,7 +97,7 @@ def signatures(trace: Trace, features: Sequence[str]) -> Floats:
     return found.reshape(len(deviations), -1)
 
 
-def _length(scores: Floats) -> int:
+def _fault_length(scores: Floats) -> int:
     """An incident outlasts its fault by a few rows, which would read as a sudden fall."""
     sizes = np.abs(np.nan_to_num(scores)).max(axis=1, initial=0)
     last = np.flatnonzero(sizes >= sizes[-2 * SPAN :].max() / 3)[-1]
@@ -115,7 +115,7 @@ def _merge_alike(means: Floats) -> Ints:
     return np.asarray((gaps <= ALIKE * np.minimum(sizes[:, None], sizes)).argmax(axis=1))
 
 
-def _striking(signature: Floats, rows: int) -> Floats:
+def _beyond_noise(signature: Floats, rows: int) -> Floats:
     """What is left of a signature without the part that calm rows could have given."""
     return np.asarray(np.sign(signature) * (np.abs(signature) - 1 - 1.5 / rows**0.5).clip(0))
 

@@ -17,7 +17,7 @@ class Absences:
     told: tuple[str, ...] = ()  # features that have had their incident, and have not come back
 
 
-class Watching:
+class AbsenceRun:
     """Takes an entity's absences through one run of scored rows."""
 
     def __init__(

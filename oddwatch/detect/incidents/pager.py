@@ -35,7 +35,7 @@ class Pager:
     needed: int = 0  # after this many calm rows
 
 
-class Paging:
+class AnomalyRun:
     """Takes a pager through one run of scored rows."""
 
     def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:

@@ -14,8 +14,8 @@ SPAN = 20  # rows over which a level and a spread are taken
 FEWEST_VALUES = 10
 
 NOISE = 5.0  # spreads by which any feature may stray from a pattern,
-PLAY = 1 / 3  # and the share of its deviation there that it may stray besides
-GROWTH = 1.5  # how far a pattern may be scaled up; with PLAY, to twice its size
+TOLERANCE = 1 / 3  # and the share of its deviation there that it may stray besides
+GROWTH = 1.5  # how far a pattern may be scaled up; with TOLERANCE, to twice its size
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +72,6 @@ def repeats(pattern: Trace, trace: Trace, lead: str | None = None) -> bool:
         shapes = old[:, filled]
         sizes = shapes @ row[filled] / np.maximum((shapes**2).sum(axis=1), 1e-9)
         nearest = sizes.clip(0, GROWTH)[:, None] * shapes
-        if not (np.abs(row[filled] - nearest) <= NOISE + PLAY * np.abs(nearest)).all(axis=1).any():
+        if not (np.abs(row[filled] - nearest) <= NOISE + TOLERANCE * np.abs(nearest)).all(axis=1).any():
             return False
     return True

@@ -8,8 +8,8 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
-from oddwatch.detect.incidents.missing import Absences, Watching
-from oddwatch.detect.incidents.pager import Open, Pager, Paging
+from oddwatch.detect.incidents.missing import AbsenceRun, Absences
+from oddwatch.detect.incidents.pager import AnomalyRun, Open, Pager
 from oddwatch.detect.incidents.rules import without_excused
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Change, Incident, Ints
@@ -67,25 +67,25 @@ class Tracker:
         anomaly, count = scored.chi2 > scored.model.limit, len(scored.rows)
         numbers = np.zeros(count, np.int64)
         parts = without_excused(scored, policy)
-        paging = Paging(self.pager, scored, parts, position, policy.alert_on == "rows")
-        watching = Watching(self.absences, self.pager, scored, position, real)
+        anomaly_run = AnomalyRun(self.pager, scored, parts, position, policy.alert_on == "rows")
+        absence_run = AbsenceRun(self.absences, self.pager, scored, position, real)
         # While all is calm, only the rows that could change that are visited.
-        stops = np.union1d(np.flatnonzero(anomaly), [*watching.rows, count])
+        stops = np.union1d(np.flatnonzero(anomaly), [*absence_run.rows, count])
         row, away = 0, {}
         while (row := row if self._busy else int(stops[stops.searchsorted(row)])) < count:
-            paging.step(row)
-            watching.step(row)
+            anomaly_run.step(row)
+            absence_run.step(row)
             numbers[row] = self.newest
             for one in self.absences.open:
                 if one.incident.number == numbers[row]:
                     away[row] = one.features[: tuning.MOST_NAMED]
             row += 1
-        paging.finish()
-        watching.finish()
+        anomaly_run.finish()
+        absence_run.finish()
 
         # A page names what it is about. A row that is merely odd names what is odd.
         named = np.flatnonzero(anomaly | (numbers > 0))
         blamed = np.where(numbers[named] > 0, parts[:, named], scored.parts[:, named])
         features = dict(zip(named.tolist(), blame.named(scored, blamed, named), strict=True))
-        changes = sorted(paging.changes + watching.changes, key=lambda change: change.row)
+        changes = sorted(anomaly_run.changes + absence_run.changes, key=lambda change: change.row)
         return Tracked(numbers, features | away, changes)

@@ -24,9 +24,9 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
     columns, records = [""] * place.row_names + place.header, dict[int, list[str]]()
     chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
     width, least, used = len(columns), filled(columns), 0
-    # A row can be told from a header at a glance, by the digit that begins its time.
-    glance = next((at for at, name in enumerate(columns) if names_time([name], options)), 0)
-    if not place.former and (regular := _regular(lines, place.delimiter, width, glance)):
+    # A row can be told from a header at a time_index, by the digit that begins its time.
+    time_index = next((at for at, name in enumerate(columns) if names_time([name], options)), 0)
+    if not place.former and (regular := _regular(lines, place.delimiter, width, time_index)):
         chunk.tables = [Table(columns, range(lines.first, lines.first + len(lines.texts)), regular)]
         lines.advance(place, len(lines.texts))
         place.begun = True
@@ -42,7 +42,7 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
             if _fits(own, former) and not _fits(own, names):  # it was a footer, such as "Date,March"
                 place.header = former
                 return read_delimited(lines, place, options, final)
-        if place.former or len(cells) != width or not cells[glance][:1].isdigit():
+        if place.former or len(cells) != width or not cells[time_index][:1].isdigit():
             if not filled(cells) or (cells[0].startswith(("#", "```")) and len(cells) < least):
                 continue
             if _is_header(cells, place, options):
@@ -61,7 +61,7 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
                 chunk.bad[line] = f"it has {len(cells)} cell{'s' * (len(cells) != 1)}, and the header {width}"
                 continue
             cells = (cells + [""] * width)[:width]
-        if line == lines.unended and _cut_short(cells, list(records.values()), glance):
+        if line == lines.unended and _cut_short(cells, list(records.values()), time_index):
             chunk.bad[line] = "its last cell is cut off"
             continue
         place.begun = True

@@ -6,9 +6,9 @@ from typing import Any
 import orjson
 from pydantic import Field, field_validator
 
+from oddwatch import plugins
 from oddwatch.clock import iso
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose, one_line
 from oddwatch.plugins.sinks._http import Headers, Url, post, reveal
 
@@ -24,7 +24,7 @@ _REMEMBERED = timedelta(minutes=10)  # longer than the daemon repeats a resoluti
 class AlertmanagerSink(Sink):
     """Keeps one Prometheus Alertmanager alert firing for each open incident."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         url: Url
         """Alertmanager's address, such as http://127.0.0.1:9093. It may hold `user:password@`."""
         labels: dict[str, str] = Field(default={})

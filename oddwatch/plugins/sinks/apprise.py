@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from pydantic import SecretStr
 
+from oddwatch import plugins
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, SinkError, hookimpl, require
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose
 from oddwatch.plugins.sinks._privacy import unlogged
 
@@ -18,7 +18,7 @@ _TRIGGER = re.compile(r"(?<![a-zA-Z0-9])@|@(?=everyone|here)|<|\](?=\()")
 class AppriseSink(Sink):
     """Sends to Teams, Discord, Telegram, ntfy or any other service that Apprise knows."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         url: SecretStr
         """One Apprise URL, such as `discord://id/token`. It is kept secret."""
         timeout: Duration = timedelta(seconds=30)
@@ -48,8 +48,8 @@ class AppriseSink(Sink):
         message = compose(notification)
         with unlogged(*_LIBRARIES) as records:
             sent = self._client.notify(
-                title=_inert(message.title),
-                body=message._replace(body=_inert(message.body)).text,
+                title=_without_mentions(message.title),
+                body=message._replace(body=_without_mentions(message.body)).text,
                 body_format="text",
                 notify_type="failure" if notification.event == "opened" else "success",
                 timeout=self.options.timeout.total_seconds(),
@@ -59,7 +59,7 @@ class AppriseSink(Sink):
             raise SinkError(f"Apprise could not send to {self._client[0].service_name}: {cause}")
 
 
-def _inert(text: str) -> str:
+def _without_mentions(text: str) -> str:
     return _TRIGGER.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 

@@ -1,15 +1,11 @@
 import logging
 
 from oddwatch.plugins import Notification, RegisterSink, Sink, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose
 
 
 class LogSink(Sink):
     """Writes one line for each opening and resolution to the logger `oddwatch.alerts`."""
-
-    class Options(BaseOptions):
-        pass
 
     def send(self, notification: Notification) -> None:
         message = compose(notification)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import orjson
 from pydantic import SecretStr, field_validator
 
+from oddwatch import plugins
 from oddwatch.clock import iso
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose, one_line
 from oddwatch.plugins.sinks._http import Url, post
 
@@ -16,7 +16,7 @@ from oddwatch.plugins.sinks._http import Url, post
 class PagerDutySink(Sink):
     """Triggers and resolves PagerDuty alerts through the Events API v2."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         routing_key: SecretStr
         """The 32-character integration key of a service's Events API v2 integration."""
         severity: Literal["critical", "error", "warning", "info"] = "error"

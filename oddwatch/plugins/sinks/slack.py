@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import orjson
 
+from oddwatch import plugins
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose
 from oddwatch.plugins.sinks._http import Url, post
 
@@ -17,7 +17,7 @@ _FINAL = {"invalid_payload", "invalid_blocks", "no_service", "channel_is_archive
 class SlackSink(Sink):
     """Posts to a Slack channel through an incoming webhook."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         url: Url
         """The incoming webhook's URL, which also decides the channel. It is kept secret."""
         timeout: Duration = timedelta(seconds=10)

@@ -10,9 +10,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from oddwatch import plugins
 from oddwatch.addresses import is_loopback
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, SinkError, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose, one_line
 
 _Refusals = dict[str, tuple[int, bytes]]
@@ -36,7 +36,7 @@ _Addresses = Annotated[list[_Address], BeforeValidator(lambda to: [to] if isinst
 class SmtpSink(Sink):
     """Sends plain-text mail."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         host: str
         """The mail server's name or address, without a port."""
         port: int | None = Field(default=None, ge=1, le=65535)
@@ -75,15 +75,15 @@ class SmtpSink(Sink):
         super().__init__(options)
         self._tls = options.tls or ("implicit" if options.port == 465 else "starttls")
         self._port = options.port or {"starttls": 587, "implicit": 465, "none": 25}[self._tls]
-        self._unserved: dict[str, list[str]] = {}  # by notification: so a retry spares those who have it
+        self._pending: dict[str, list[str]] = {}  # by notification: so a retry spares those who have it
 
     def send(self, notification: Notification) -> None:
-        recipients = self._unserved.get(notification.id) or [_bare(to) for to in self.options.to]
+        recipients = self._pending.get(notification.id) or [_bare(to) for to in self.options.to]
         try:
             refused = self._deliver(self._mail(notification), recipients)
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
-            if notification.id not in self._unserved or any(code == 421 for code, _ in refused.values()):
+            if notification.id not in self._pending or any(code == 421 for code, _ in refused.values()):
                 # Nobody has had it, or the server hung up: relaying rules and typos get mended.
                 raise SinkError(_refusals(refused)) from None
         except smtplib.SMTPAuthenticationError as error:  # its text may quote the credentials
@@ -97,10 +97,10 @@ class SmtpSink(Sink):
         except OSError as error:
             raise SinkError(f"cannot send through {self.options.host}:{self._port}: {error}") from None
 
-        self._unserved.pop(notification.id, None)
+        self._pending.pop(notification.id, None)
         if refused:
             if deferred := any(code < 500 for code, _ in refused.values()):
-                self._unserved[notification.id] = list(refused)
+                self._pending[notification.id] = list(refused)
             raise SinkError(f"sent to the others, but {_refusals(refused)}", retry=deferred)
 
     def _deliver(self, mail: EmailMessage, recipients: list[str]) -> _Refusals:

@@ -6,9 +6,9 @@ from datetime import timedelta
 import orjson
 from pydantic import Field, SecretStr, field_validator
 
+from oddwatch import plugins
 from oddwatch.clock import iso
 from oddwatch.plugins import Duration, Notification, RegisterSink, Sink, hookimpl
-from oddwatch.plugins import Options as BaseOptions
 from oddwatch.plugins.message import compose
 from oddwatch.plugins.sinks._http import Headers, Url, post, reveal
 
@@ -16,7 +16,7 @@ from oddwatch.plugins.sinks._http import Headers, Url, post, reveal
 class WebhookSink(Sink):
     """Posts each opening and resolution as JSON, signed by the Standard Webhooks scheme."""
 
-    class Options(BaseOptions):
+    class Options(plugins.Options):
         url: Url
         """Where to post. It is kept secret, so it may hold a token or `user:password@`."""
         secret: SecretStr | None = None

@@ -92,7 +92,7 @@ class Reader:
             partition = self._partitions[number]
             message = partition.buffer.popleft()
             partition.size -= _size(message)
-            if partition.paused and partition.size < self._share() / 2:
+            if partition.paused and partition.size < self._partition_limit() / 2:
                 self._pause(number, False)
             self.offsets[str(number)] = message.offset() + 1
             self._moved, yielded = time.monotonic(), True
@@ -141,10 +141,10 @@ class Reader:
             first = self._consumer.poll(wait)
             messages = [] if first is None else [first, *self._consumer.consume(500, 0)]
             for message in messages:
-                self._file(message)
+                self._buffer(message)
         return bool(messages)
 
-    def _file(self, message: Any) -> None:
+    def _buffer(self, message: Any) -> None:
         error, number = message.error(), message.partition()
         if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
             self._denied = True  # reading needs no group
@@ -163,10 +163,10 @@ class Reader:
         partition.behind = message.offset() + 1 < partition.end
         partition.buffer.append(message)
         partition.size += _size(message)
-        if partition.size > self._share():
+        if partition.size > self._partition_limit():
             self._pause(number, True)
 
-    def _share(self) -> float:
+    def _partition_limit(self) -> float:
         return BUFFER_BYTES / len(self._partitions)
 
     def _pause(self, number: int, paused: bool) -> None:

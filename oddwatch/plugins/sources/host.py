@@ -88,18 +88,18 @@ def _counters() -> Counters:
     totals: dict[str, dict[str, int]] = {}
     # Device by device, because they come and go.
     disks = psutil.disk_io_counters(perdisk=True, nowrap=False) or {}
-    if names := _bottom_disks(disks):
+    if names := _physical_disks(disks):
         totals["disk_read_bytes_per_s"] = {name: disks[name].read_bytes for name in names}
         totals["disk_write_bytes_per_s"] = {name: disks[name].write_bytes for name in names}
     cards = psutil.net_io_counters(pernic=True, nowrap=False)
-    if names := _outer_cards(cards):
+    if names := _external_cards(cards):
         totals["net_received_bytes_per_s"] = {name: cards[name].bytes_recv for name in names}
         totals["net_sent_bytes_per_s"] = {name: cards[name].bytes_sent for name in names}
     # Not cpu_percent(), whose baseline belongs to the calling thread.
     return Counters(time.monotonic(), psutil.cpu_times()._asdict(), totals)
 
 
-def _bottom_disks(names: Collection[str]) -> list[str]:
+def _physical_disks(names: Collection[str]) -> list[str]:
     """Linux counts a byte again on each partition, volume, array and loop device above its disk."""
     if not (SYS / "block").is_dir():
         return list(names)
@@ -113,7 +113,7 @@ def _bottom_disks(names: Collection[str]) -> list[str]:
     ]
 
 
-def _outer_cards(names: Collection[str]) -> list[str]:
+def _external_cards(names: Collection[str]) -> list[str]:
     """Linux counts a byte again on each bond, bridge, VLAN, tunnel and veth that it passes."""
     # Loopback would count the dashboard's own traffic.
     folders = {name: SYS / "class/net" / name for name in names if name not in ("lo", "lo0")}

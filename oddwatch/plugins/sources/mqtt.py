@@ -7,7 +7,7 @@ from typing import Any
 
 from oddwatch.plugins import BadRow, Batch, Context, RegisterSource, Source, SourceError, hookimpl, require
 from oddwatch.plugins.formats.messages import Decoder, Payload
-from oddwatch.plugins.sources import _topics
+from oddwatch.plugins.sources import _mqtt_topics
 from oddwatch.plugins.sources._joining import Joiner
 from oddwatch.plugins.sources._mqtt_session import Arrival, MqttOptions, Session
 
@@ -42,7 +42,7 @@ class MqttSource(Source):
         self._patience, self._deadline = PATIENCE, 0.0
 
     def read(self, cursor: Any) -> Batch:
-        filters = [_topics.subscription(topic) for topic in self.options.topics]
+        filters = [_mqtt_topics.subscription(topic) for topic in self.options.topics]
         if cursor is None and not self.context.trial:
             # The session's name is stored before it is used, or a kill could orphan its messages.
             return Batch(cursor={"client": _made_up_name(), "filters": filters}, more=True)
@@ -130,7 +130,7 @@ class MqttSource(Source):
         if message.retain and not self.context.trial:
             return Payload()
         try:
-            tags = _topics.tags(self.options.topics, message.topic, "topic" in self.context.text_columns)
+            tags = _mqtt_topics.tags(self.options.topics, message.topic, "topic" in self.context.text_columns)
         except UnicodeDecodeError:
             return Payload(bad=[BadRow(repr(message.payload[:200]), "the topic is not UTF-8")])
         if tags is None:

@@ -25,7 +25,7 @@ STEP_ROWS = 1_000
 STEP_MODELS = 20
 STEP_PAGES = 500
 AROUND, FIRST = 60, 240  # rows kept on each side of an incident's start and end, and from its start
-TAUGHT_BEFORE, TAUGHT_FIRST = 200, 1_000  # what feedback learns from
+FEEDBACK_BEFORE, FEEDBACK_FIRST = 200, 1_000  # what feedback learns from
 
 
 def expired_rows_end(connection: Connection, entity_id: int, expiry: int, now: int) -> int:
@@ -75,11 +75,11 @@ def _kept(connection: Connection, entity_id: int, low: int, high: int) -> Iterat
         incident.first_position, incident.end_position, exists().where(feedback.c.incident_id == incident.id)
     ).where(
         incident.entity_id == entity_id,
-        incident.first_position <= high + TAUGHT_BEFORE,
-        or_(incident.first_position > low - TAUGHT_FIRST, incident.end_position > low - AROUND),
+        incident.first_position <= high + FEEDBACK_BEFORE,
+        or_(incident.first_position > low - FEEDBACK_FIRST, incident.end_position > low - AROUND),
     )
-    for first, end, taught in connection.execute(query):
-        before, most = (TAUGHT_BEFORE, TAUGHT_FIRST) if taught else (AROUND, FIRST)
+    for first, end, has_feedback in connection.execute(query):
+        before, most = (FEEDBACK_BEFORE, FEEDBACK_FIRST) if has_feedback else (AROUND, FIRST)
         yield first - before, first + most if end is None else min(first + most, end)
         if end is not None:
             yield end - AROUND, end + AROUND

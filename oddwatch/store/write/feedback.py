@@ -138,7 +138,7 @@ def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feed
         if found.incident_id:
             _lock_incident(connection, found.incident_id)
         if not _withdraw(connection, clock.now(), feedback.c.id == found.id):
-            _pass_over(connection, found)
+            _unlink_replaced(connection, found)
         elif found.replaced:
             _bring_back(connection, found.replaced["feedback"], found.replaced["alike"])
         _forget_names(connection, found.monitor_id)
@@ -248,7 +248,7 @@ def _bring_back(connection: Connection, feedback_id: int, alike: list[int]) -> N
         connection.execute(incidents.update().where(*unnamed).values(looks_like=name))
 
 
-def _pass_over(connection: Connection, undone: Row[Any]) -> None:
+def _unlink_replaced(connection: Connection, undone: Row[Any]) -> None:
     """It was replaced and is now undone as well, so undoing its successor must not bring it back."""
     later = select(feedback).where(feedback.c.incident_id == undone.incident_id, feedback.c.id > undone.id)
     for row in connection.execute(later).all():

@@ -50,8 +50,8 @@ def renew(
     with database.write() as connection:
         _sign_in(connection, me, names, error)
     with database.write() as connection:
-        live, lapsed = _roll_call(connection, me)
-        _dismiss(connection, lapsed)
+        live, lapsed = _live_and_lapsed(connection, me)
+        _remove_lapsed(connection, lapsed)
     with database.write() as connection:
         owners = {
             row.name: row.owner for row in connection.execute(select(monitors.c.name, monitors.c.owner))
@@ -83,7 +83,7 @@ def _sign_in(connection: Connection, me: str, names: Sequence[str], error: str |
         )
 
 
-def _roll_call(connection: Connection, me: str) -> tuple[dict[str, Sequence[str]], list[str]]:
+def _live_and_lapsed(connection: Connection, me: str) -> tuple[dict[str, Sequence[str]], list[str]]:
     now, here = store_time(connection), socket.gethostname()
     alone = connection.dialect.name == "sqlite"  # this daemon holds the file's lock
     live, lapsed = {}, []
@@ -97,7 +97,7 @@ def _roll_call(connection: Connection, me: str) -> tuple[dict[str, Sequence[str]
     return live, lapsed
 
 
-def _dismiss(connection: Connection, lapsed: Sequence[str]) -> None:
+def _remove_lapsed(connection: Connection, lapsed: Sequence[str]) -> None:
     if lapsed and connection.dialect.name != "sqlite":
         # One that froze inside a transaction would otherwise keep its locks for ever.
         connection.execute(
@@ -111,11 +111,11 @@ def _dismiss(connection: Connection, lapsed: Sequence[str]) -> None:
         connection.execute(daemons.delete().where(daemons.c.id.in_(lapsed)))
 
 
-def _divide(wishes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _divide(configured: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """Each monitor's daemon: the least loaded of those that list it. All daemons work out the same."""
     candidates: dict[str, list[str]] = {}
-    for daemon in sorted(wishes):
-        for name in wishes[daemon]:
+    for daemon in sorted(configured):
+        for name in configured[daemon]:
             candidates.setdefault(name, []).append(daemon)
     load: Counter[str] = Counter()
     owners = {}

@@ -11,7 +11,7 @@ import pytest
 from pydantic import ValidationError
 
 from oddwatch.plugins import SourceError
-from oddwatch.plugins.sources import _mqtt_session, _topics, mqtt
+from oddwatch.plugins.sources import _mqtt_session, _mqtt_topics, mqtt
 from oddwatch.plugins.sources.mqtt import MqttSource
 from tests.plugins.sources.driver import Driver, at
 from tests.servers import free_port, program, running, wait_for
@@ -295,4 +295,4 @@ def test_filters_that_would_go_wrong_are_refused(topics):
     ],
 )
 def test_a_topic_is_a_tag_where_it_tells_messages_apart(patterns, tags):
-    assert _topics.tags(patterns, "a/b/c", whole=False) == tags
+    assert _mqtt_topics.tags(patterns, "a/b/c", whole=False) == tags

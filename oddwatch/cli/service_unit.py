@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from oddwatch.cli.needs import STATE, Needs
+from oddwatch.cli.service_needs import STATE, Needs
 from oddwatch.errors import OddwatchError
 
 SECRETS = "/etc/oddwatch/oddwatch.env"
@@ -117,7 +117,7 @@ def preparations(needs: Needs, account: Account) -> list[str]:
                 f' store = "sqlite:///{STATE}/oddwatch/oddwatch.db", a folder that systemd looks after,'
                 " and print the unit again"
             )
-    for path in _closed(needs, account):
+    for path in _unreadable(needs, account):
         grant = shlex.join(["setfacl", "-m", f"u:{name}:rX", str(path)])
         steps.append(f"{name} cannot read {path}. Move what it needs from there, or allow it: {grant}")
     if steps and account.uid is None:
@@ -160,7 +160,7 @@ def _hidden(needs: Needs, account: Account) -> tuple[Path, ...]:
     return TEMPORARY + (() if all(account.may(os.X_OK, parent) for parent in above) else HOMES)
 
 
-def _closed(needs: Needs, account: Account) -> list[Path]:
+def _unreadable(needs: Needs, account: Account) -> list[Path]:
     """The files and folders that bar the user's way, inside the service's view of the machine."""
     folders, hidden = _visited(needs), _hidden(needs, account)
     shown = _outermost(folder for folder in folders if _under(folder, hidden))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Guard:
+class CallThread:
     """Runs calls in turn on one thread. Unlike an executor's, that thread cannot hold up exit."""
 
     def __init__(self, name: str) -> None:
