@@ -39,15 +39,8 @@ def find_needs(path: Path | None) -> Needs:
     reads = [path, path.resolve(), *_named_paths(table, path, "path|plugins|.*_file")]
     mounts = list(_named_paths(table, path, "mounts"))
     variables = sorted({name for _, text in _texts(table) for name in _VARIABLE.findall(text)})
-    return Needs(
-        path,
-        _store(table, path),
-        install,
-        reads,
-        mounts,
-        variables,
-        port.isdecimal() and 0 < int(port) < 1024,
-    )
+    low_port = port.isdecimal() and 0 < int(port) < 1024
+    return Needs(path, _store(table, path), install, reads, mounts, variables, low_port)
 
 
 def _store(table: dict[str, Any], path: Path) -> Path | None:

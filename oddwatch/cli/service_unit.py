@@ -168,11 +168,8 @@ def _unreadable(needs: Needs, account: Account) -> list[Path]:
     passed = {step for folder in folders for step in (folder, *folder.parents)} - covered
     closed = {step for step in passed if not account.may(os.X_OK, step)}
     closed |= {path for path in [*needs.install, *needs.reads] if not account.may(os.R_OK, path)}
-    return sorted(path for path in closed if not _under(path, _state(needs)))
-
-
-def _state(needs: Needs) -> list[Path]:
-    return [needs.store.parent] if needs.store and _is_state(needs.store.parent) else []
+    state = [needs.store.parent] if needs.store and _is_state(needs.store.parent) else []
+    return sorted(path for path in closed if not _under(path, state))
 
 
 def _is_state(folder: Path) -> bool:

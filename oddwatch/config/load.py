@@ -160,9 +160,8 @@ class _Check:
         if name in known:
             options = {option: value for option, value in table.items() if option != "type"}
             return Plugin(name, known[name], self.model(known[name].Options, options, *where))
-        problem = (
-            f'unknown type "{name}"; {suggest(name, known)}' if name else f"is required; {suggest('', known)}"
-        )
+        hint = suggest(name, known)
+        problem = f'unknown type "{name}"; {hint}' if name else f"is required; {hint}"
         if name and registry.failures:
             # The type may be a broken plugin's, and that must stop only what uses it.
             failures = "; ".join(f"{origin}: {why}" for origin, why in registry.failures.items())

@@ -58,7 +58,7 @@ def compose(notification: Notification) -> Message:
     elif incident.kind == "missing":
         title, lines = _absence(incident, resolved), _details(incident, resolved)
     else:
-        title = f"{_subject(incident)} {_outcome(incident) if resolved else _trouble(incident)}"
+        title = f"{_subject(incident)} {_OUTCOMES[incident.reason] if resolved else _trouble(incident)}"
         lines = _details(incident, resolved)
     if resolved and (left := notification.still_open):
         lines.append(f"{left:,} more from the same alert {'is' if left == 1 else 'are'} still open.")
@@ -105,11 +105,7 @@ def _absence(incident: Incident, resolved: bool) -> str:
         return f"{subject}: {listed(names)} {'is' if len(names) == 1 else 'are'} arriving again"
     if incident.reason == "accepted":
         return f"{subject} goes on without {listed(names)}"
-    return f"{subject} {_outcome(incident)}"
-
-
-def _outcome(incident: Incident) -> str:
-    return _OUTCOMES[incident.reason]
+    return f"{subject} {_OUTCOMES[incident.reason]}"
 
 
 def _why(incident: Incident) -> str:
@@ -160,7 +156,7 @@ def _details(incident: Incident, resolved: bool) -> list[str]:
 
 
 def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str]]:
-    states = Counter(_outcome(each) if resolved else _TROUBLE[each.kind] for each in incidents)
+    states = Counter(_OUTCOMES[each.reason] if resolved else _TROUBLE[each.kind] for each in incidents)
     (state, most), *others = states.most_common()
     title = f"{_name(incidents[0].monitor)}: {most:,} {'entity' if most == 1 else 'entities'} {state}"
     title += "".join(f", {count:,} {state}" for state, count in others)
@@ -176,7 +172,7 @@ def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str
 
     def entry(each: Incident) -> str:
         if resolved:
-            news = _outcome(each)
+            news = _OUTCOMES[each.reason]
         else:
             news = _chief(each) if each.blame else each.detail or _TROUBLE[each.kind]
         return one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180)

@@ -130,7 +130,4 @@ class SilenceWatch:
         if self._settings.alert_on_silence and not explained and not state.is_open(entity, "silence"):
             empty = entity.gaps.empty if entity else state.emptied
             detail = f"{'rows have had no values' if empty else 'no rows'} for {format_duration(quiet)}"
-            state.open_incident(entity, "silence", self._ago(quiet), detail)
-
-    def _ago(self, seconds: float) -> int:
-        return self._clock.now() - round(seconds * SECOND)
+            state.open_incident(entity, "silence", self._clock.now() - round(quiet * SECOND), detail)

@@ -68,7 +68,7 @@ class MonitorState:
         self.refusals = Refusals(**record.refusals or {})
         self.limit = EntityLimit(config.settings, clock)
         for name, entity in self.entities.items():
-            self.limit.hold(name, entity.gaps.last_time or 0, round(entity.gaps.limit() * SECOND))
+            self.limit.hold(name, _last_time(entity), round(entity.gaps.limit() * SECOND))
         self.bad_rows: int = record.bad_rows
         self.batch: str | None = record.batch
         same_source = record.cursor and record.cursor["type"] == config.source.name
@@ -138,7 +138,7 @@ class MonitorState:
 
     def accept(self, entity: Entity, incident: Incident) -> None:
         """End one of its open incidents at its last row."""
-        end = max(incident.start, entity.gaps.last_time or 0)
+        end = max(incident.start, _last_time(entity))
         incident_id = entity.incident_ids.pop(incident.number)
         self.amend(incident_id, end_time=end, reason="accepted", end_position=entity.stream.seen)
         entity.stream.dismiss(incident.number)
@@ -149,7 +149,7 @@ class MonitorState:
         """Free its place. Its history and its model stay, in case it comes back."""
         self.resolve(entity, "silence", "gone")
         for incident_id in entity.incident_ids.values():
-            self._end(incident_id, "gone", entity.gaps.last_time or 0)
+            self._end(incident_id, "gone", _last_time(entity))
             self.amend(incident_id, end_position=entity.stream.seen)
         del self.entities[entity.name]
         self.changed.pop(entity, None)
@@ -169,9 +169,7 @@ class MonitorState:
         departed = [e for e in entities if e.name not in self.limit] if crowded else []
         if self.announcer.ends_backlog and not settings.notify_backlog:
             long_ago = min(self.newest, self._clock.now()) - LONG_OVER
-            departed += [
-                e for e in entities if e.stream.open_incidents and (e.gaps.last_time or 0) < long_ago
-            ]
+            departed += [e for e in entities if e.stream.open_incidents and _last_time(e) < long_ago]
         return list(dict.fromkeys(departed))
 
     def commit(self, columns: Mapping[str, Any], bad: Sequence[BadRow] = (), tell: bool = True) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Any
 
@@ -97,7 +97,7 @@ class Delivery:
         with self._database.read() as connection:
             return outbox.waiting(connection, self.name, self._owner, after, PAGE)
 
-    def _groups(self, entries: Entries) -> Iterator[Entries]:
+    def _groups(self, entries: Entries) -> Iterable[Entries]:
         """The entries that go out as one notification each."""
         groups: dict[object, list[Row[Any]]] = {}
         lanes: dict[object, list[float]] = {}
@@ -109,15 +109,13 @@ class Delivery:
                 alike = entry.monitor_id, entry.kind, entry.event, entry.opening_key
                 together = alike, _lane(lanes.setdefault((alike, entry.entity), []), entry)
             groups.setdefault(together, []).append(entry)
-        yield from groups.values()
+        return groups.values()
 
     def _due(self, group: Entries, now: int) -> bool:
         first, last = group[0], group[-1]
         if first.tried_at is not None:
-            waited = (now - first.tried_at) / SECOND
-            return (
-                not 0 <= waited < backoff(first.attempts, LONGEST_BACKOFF)
-            )  # below 0: the clock stepped back
+            waited = (now - first.tried_at) / SECOND  # negative if the clock was set back
+            return not 0 <= waited < backoff(first.attempts, LONGEST_BACKOFF)
         if first.notification or first.summary or not (self._kind.groups and first.entity):
             return True
         return not 0 <= now - last.stored_at < GROUP_QUIET or now - first.stored_at >= GROUP_LONGEST

@@ -11,12 +11,8 @@ SIGNS = {"both": 0, "up": 1, "down": -1}
 
 def without_excused(scored: Scored, policy: Policy) -> Floats:
     """Each feature's part of the distance, less those whose change is too small or goes the harmless way."""
-    names = scored.model.names
-    rules = (
-        [(i, rule) for i, name in enumerate(names) if (rule := policy.rule_for(name))]
-        if policy.features
-        else []
-    )
+    names = scored.model.names if policy.features else ()
+    rules = [(i, rule) for i, name in enumerate(names) if (rule := policy.rule_for(name))]
     if not rules:
         return scored.parts
     parts, (seen, expected, low, high) = scored.parts.copy(), scored.band(np.arange(len(scored.rows)))

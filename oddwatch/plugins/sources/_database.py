@@ -104,10 +104,8 @@ class Database:
         except sa.exc.SQLAlchemyError as error:
             # The driver's own words, without the statement that SQLAlchemy adds.
             cause = getattr(error, "orig", None) or error
-            if getattr(cause, "sqlite_errorname", "") in (
-                "SQLITE_READONLY_RECOVERY",
-                "SQLITE_READONLY_CANTINIT",
-            ):
+            code = getattr(cause, "sqlite_errorname", "")
+            if code in ("SQLITE_READONLY_RECOVERY", "SQLITE_READONLY_CANTINIT"):
                 raise _Recovering(f"cannot read {self._url.database} until its owner recovers it") from None
             message = " ".join(str(cause).split())
             if message == "interrupted":

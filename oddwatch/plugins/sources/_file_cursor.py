@@ -29,6 +29,9 @@ class Cursor:
     left_path: str = ""
     followed: str = ""  # the inode that the path had when it was last read
 
+    def dump(self) -> Any:
+        return CURSOR.dump_python(self, mode="json")
+
 
 CURSOR = TypeAdapter(Cursor)
 
@@ -79,11 +82,7 @@ class OpenFiles:
             cursor.left_path,
             str(status.st_ino) if reader.stream.path == self._options.path else cursor.followed,
         )
-        return Batch(rows, dump(after), more or portion.more, list(bad.values()))
-
-
-def dump(cursor: Cursor) -> Any:
-    return CURSOR.dump_python(cursor, mode="json")
+        return Batch(rows, after.dump(), more or portion.more, list(bad.values()))
 
 
 def signature_of(path: Path) -> Signature | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from oddwatch.plugins import BadRow, Batch, Context, Row, SourceError
 from oddwatch.plugins.formats.reader import Portion, Reader
 from oddwatch.plugins.formats.stream import Damaged, Signature, signature
-from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles, dump
+from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles
 from oddwatch.plugins.sources._file_neighbours import PACKED, Neighbours
 
 _NOT_FOUND = "the file that was being read is not in or below its folder any more, or cannot be unpacked"
@@ -36,7 +36,7 @@ class Rotation:
                 reader = self._files.reader(path)
                 batch = self._files.batch(reader, left, reader.read(left.progress, False), more=True)
                 if batch.cursor is not None:
-                    return replace(batch, cursor={**dump(cursor), "left": batch.cursor})
+                    return replace(batch, cursor={**cursor.dump(), "left": batch.cursor})
         return None
 
     def read(self, cursor: Cursor) -> Batch:

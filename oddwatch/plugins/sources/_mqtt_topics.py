@@ -54,9 +54,7 @@ def tags(patterns: Sequence[str], topic: str, whole: bool) -> dict[str, str] | N
         if whole:
             return {"topic": topic, **found}
         if len(patterns) > 1 or "+" in parts or "#" in parts:
-            return {
-                "topic": "/".join("+" if i in named else level for i, level in enumerate(levels)),
-                **found,
-            }
+            masked = "/".join("+" if i in named else level for i, level in enumerate(levels))
+            return {"topic": masked, **found}
         return found
     return None

@@ -1,6 +1,5 @@
 """What operators tell oddwatch: giving, undoing and listing it. Any process may; the daemon follows."""
 
-from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -157,7 +156,7 @@ def listed(
     with database.read() as connection:
         filters = []
         if monitor is not None:
-            filters.append(feedback.c.monitor_id == _subject(connection, monitor, None)["monitor_id"])
+            filters.append(feedback.c.monitor_id == find_monitor(connection, monitor))
         if incident is not None:
             filters.append(feedback.c.incident_id == _by_id(connection, incidents, incident, "incident").id)
         found = _records(connection, clock.now(), *filters)
@@ -167,7 +166,7 @@ def listed(
 def names(database: Database, monitor: str) -> list[str]:
     """The names that the monitor's real incidents have."""
     with database.read() as connection:
-        return _names(connection, feedback.c.monitor_id == _subject(connection, monitor, None)["monitor_id"])
+        return _names(connection, feedback.c.monitor_id == find_monitor(connection, monitor))
 
 
 def _names(connection: Connection, *filters: ColumnElement[bool]) -> list[str]:
@@ -196,14 +195,15 @@ def _check_format(database: Database, model: int) -> None:
 
     with database.read() as connection:
         arrays = _by_id(connection, models, model, "model").arrays
-    with suppress(ValueError):  # damage is for the daemon to report
-        try:
-            Model.from_bytes(arrays)
-        except OldFormat:
-            raise OddwatchError(
-                f"model {model} was fitted by an earlier release, and this one cannot score with it; "
-                "choose one that was fitted since the upgrade"
-            ) from None
+    try:
+        Model.from_bytes(arrays)
+    except OldFormat:
+        raise OddwatchError(
+            f"model {model} was fitted by an earlier release, and this one cannot score with it; "
+            "choose one that was fitted since the upgrade"
+        ) from None
+    except ValueError:
+        pass  # the daemon reports a damaged model when it loads it
 
 
 def _subject(connection: Connection, monitor: str, entity: str | None) -> dict[str, Any]:

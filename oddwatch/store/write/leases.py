@@ -51,7 +51,8 @@ def renew(
         _sign_in(connection, me, names, error)
     with database.write() as connection:
         live, lapsed = _live_and_lapsed(connection, me)
-        _remove_lapsed(connection, lapsed)
+        if lapsed:
+            _remove_lapsed(connection, lapsed)
     with database.write() as connection:
         owners = {
             row.name: row.owner for row in connection.execute(select(monitors.c.name, monitors.c.owner))
@@ -98,7 +99,7 @@ def _live_and_lapsed(connection: Connection, me: str) -> tuple[dict[str, Sequenc
 
 
 def _remove_lapsed(connection: Connection, lapsed: Sequence[str]) -> None:
-    if lapsed and connection.dialect.name != "sqlite":
+    if connection.dialect.name != "sqlite":
         # One that froze inside a transaction would otherwise keep its locks for ever.
         connection.execute(
             text(
@@ -107,8 +108,7 @@ def _remove_lapsed(connection: Connection, lapsed: Sequence[str]) -> None:
             ),
             {"lapsed": list(lapsed)},
         )
-    if lapsed:
-        connection.execute(daemons.delete().where(daemons.c.id.in_(lapsed)))
+    connection.execute(daemons.delete().where(daemons.c.id.in_(lapsed)))
 
 
 def _divide(configured: Mapping[str, Sequence[str]]) -> dict[str, str]:
