@@ -27,7 +27,7 @@ from oddwatch.cli import (
 )
 from oddwatch.errors import OddwatchError
 
-# The products here are small: more threads would only get in each other's way.
+# The matrices are small, so BLAS threads would only slow each other down.
 for _library in ("OPENBLAS", "OMP", "MKL"):
     os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
 
@@ -35,7 +35,7 @@ for _library in ("OPENBLAS", "OMP", "MKL"):
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            # A name may hold any character. A file gets it whole; a terminal shows what it can.
+            # Names may hold any character. Files get UTF-8; a terminal gets escapes for what it cannot show.
             sys.stdout.reconfigure(
                 encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace"
             )

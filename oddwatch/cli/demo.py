@@ -20,7 +20,7 @@ notify_backlog = true
 HOSTS = ("web1", "web2")
 HISTORY_SECONDS = 1_800
 FAULT_SECONDS = 20
-# The second at which each begins, its host, its feature, and the factor on that feature.
+# Each fault's start in seconds, its host, its feature, and the factor on that feature.
 FAULTS = (
     (900, "web1", "latency_ms", 3.0),
     (1_250, "web2", "cpu_percent", 1.5),

@@ -19,7 +19,7 @@ class Lines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            # Looked up each time: a progress bar puts its own stream in place.
+            # sys.stderr is looked up each time, because a progress bar replaces it.
             print(self.format(record), file=sys.stderr, flush=True)
         except Exception:
             self.handleError(record)

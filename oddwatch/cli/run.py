@@ -24,7 +24,7 @@ HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
 
 
 class Signals:
-    """Signals as a queue, so that they are acted on between steps and not in the middle of one."""
+    """Queues signals, so that they are handled between steps and never in the middle of one."""
 
     def __init__(self) -> None:
         self._queue: SimpleQueue[int] = SimpleQueue()
@@ -94,7 +94,7 @@ def _open_when_possible(daemon: "Daemon", signals: Signals, systemd: "Systemd") 
         except StoreAway as error:
             if str(error) != said:
                 log.error("%s; waiting for it", said := str(error))
-                systemd.ready("waiting for the store")  # or the machine's start would wait as well
+                systemd.ready("waiting for the store")  # else the boot would wait for the store too
         if signals.next(2) not in (None, HANGUP):
             systemd.stopping()
             return False
@@ -150,7 +150,7 @@ def _serve(daemon: "Daemon", signals: Signals, systemd: "Systemd", tick: Callabl
             daemon.jobs.follow_clock()
         log.info("stopping")
         systemd.stopping()
-        daemon.finish()  # while the listener can still answer those who pushed
+        daemon.finish()  # before the listener closes, so that pending pushes get their answers
 
 
 def _reload(daemon: "Daemon") -> None:

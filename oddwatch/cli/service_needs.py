@@ -1,4 +1,4 @@
-"""What a service needs of the machine, read from a config whose secrets may not be set in this shell."""
+"""Finds the paths, variables and port that a service needs. The config's secrets need not be set."""
 
 import re
 import sys
@@ -22,7 +22,7 @@ class Needs:
     store: Path | None  # an SQLite file
     install: list[Path]  # folders that Python runs from
     reads: list[Path]  # the config, and the files and folders that it names
-    mounts: list[Path]  # whose use of space is watched
+    mounts: list[Path]  # mount points that the host source watches
     variables: list[str]
     low_port: bool
 
@@ -49,13 +49,13 @@ def _store(table: dict[str, Any], path: Path) -> Path | None:
         url = store_url(path)
     except ConfigError:
         if _VARIABLE.search(text) and not text.startswith("sqlite"):
-            return None  # what is kept secret is a server's password
+            return None  # a store URL with an unset variable is taken to be PostgreSQL's
         raise
     if url.get_backend_name() != "sqlite":
         return None
     _refuse_tilde(text.removeprefix("sqlite:///"), path)
     store = Path(url.database or "")
-    # For a user that it makes up, systemd turns its folder here into a link, which must not be followed.
+    # With DynamicUser, systemd turns the folder under /var/lib into a link, which must not be resolved.
     return store if store.is_relative_to(STATE) and ".." not in store.parts else store.resolve()
 
 

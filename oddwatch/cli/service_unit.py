@@ -59,7 +59,7 @@ WantedBy=multi-user.target
 @dataclass(frozen=True)
 class Account:
     name: str
-    uid: int | None  # None where there is no such user, and systemd makes one up
+    uid: int | None  # None if the user does not exist; the unit then uses DynamicUser
     groups: tuple[int, ...] = ()
 
     @classmethod
@@ -78,7 +78,7 @@ class Account:
         return cls(name, user.pw_uid, tuple(os.getgrouplist(name, user.pw_gid)))
 
     def may(self, access: int, path: Path) -> bool:
-        """By the file's mode. What is not there, or cannot be looked at, gets the benefit of the doubt."""
+        """Whether the file's mode grants this access. True if the file cannot be inspected."""
         try:
             found = path.stat()
         except OSError:
@@ -89,7 +89,7 @@ class Account:
 
 def unit(needs: Needs, account: Account) -> str:
     command: list[str | Path] = [sys.executable, "-P", "-m", "oddwatch", "run"]
-    if re.search(r"""[$'"\\]""", sys.executable):  # systemd takes these in arguments only
+    if re.search(r"""[$'"\\]""", sys.executable):  # systemd allows these only in arguments
         command.insert(0, "/usr/bin/env")
     if needs.config:
         command += ["--config", needs.config]
@@ -130,9 +130,9 @@ def preparations(needs: Needs, account: Account) -> list[str]:
 
 
 def _mounts(needs: Needs, account: Account) -> Iterator[str]:
-    """Homes and /tmp are replaced by empty folders, in which only what is needed appears.
+    """The unit's file-system lines. Homes and /tmp become empty, except for the folders needed.
 
-    That is also what lets the user reach an install under a home that is closed to it.
+    This also lets the service reach an install under a home that its user may not enter.
     """
     hidden = _hidden(needs, account)
     yield f"ProtectHome={'tmpfs' if HOMES[0] in hidden else 'read-only'}"
@@ -147,7 +147,7 @@ def _mounts(needs: Needs, account: Account) -> Iterator[str]:
 
 
 def _folders(needs: Needs) -> list[Path]:
-    """A file's whole folder: a mount of the file alone would not follow a rotation, or an editor's save."""
+    """The folders to mount. Mounting only a file would miss its rotation, or an editor's save."""
     return [*needs.install, *(path if os.path.isdir(path) else path.parent for path in needs.reads)]  # noqa: PTH112
 
 
@@ -161,7 +161,7 @@ def _hidden(needs: Needs, account: Account) -> tuple[Path, ...]:
 
 
 def _unreadable(needs: Needs, account: Account) -> list[Path]:
-    """The files and folders that bar the user's way, inside the service's view of the machine."""
+    """The files and folders that the service needs and its user may not read or enter."""
     folders, hidden = _visited(needs), _hidden(needs, account)
     shown = _outermost(folder for folder in folders if _under(folder, hidden))
     covered = {parent for folder in shown for parent in folder.parents}
@@ -173,7 +173,7 @@ def _unreadable(needs: Needs, account: Account) -> list[Path]:
 
 
 def _is_state(folder: Path) -> bool:
-    """systemd hands this folder to the user with all that is in it, so it must be oddwatch's own."""
+    """Whether this can be a StateDirectory. systemd chowns all of it, so it must be oddwatch's own."""
     return folder.is_relative_to(STATE) and bool(
         re.fullmatch(r"oddwatch[\w./-]*", str(folder.relative_to(STATE)), re.ASCII)
     )

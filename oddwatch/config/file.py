@@ -53,7 +53,7 @@ def read_toml(path: Path | None) -> dict[str, Any]:
 
 
 def _syntax_hint(message: str, text: str) -> str:
-    """The line itself is not shown, since it may hold a secret."""
+    """A likely fix for a TOML error. It never quotes the line, which may hold a secret."""
     if place := re.search(r"at line (\d+), column (\d+)", message):
         rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
         if rest.startswith("```"):
@@ -69,19 +69,19 @@ def _syntax_hint(message: str, text: str) -> str:
 
 
 def substitute(value: Any, keys: tuple[str, ...], path: Path | None, secrets: Secrets) -> Any:
-    """Put the environment's values in for `${VAR}`; `$${VAR}` is that text itself."""
+    """Replace each `${VAR}` with that environment variable. `$${VAR}` gives a literal `${VAR}`."""
 
     def look_up(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
-        if not match[2]:  # as ${NAME:-default}, which would else become a token that anyone can guess
+        if not match[2]:  # left as it is, ${NAME:-default} could become a guessable token
             problem = "a variable is written ${NAME}, with no default; write $${ for the text itself"
             raise ConfigError(path, f"{'.'.join(keys)}: {problem}")
         if match[2] not in os.environ:
             raise ConfigError(path, f"{'.'.join(keys)}: the environment variable {match[2]} is not set")
         text = os.environ[match[2]]
         secrets.add(text, mask=match[0])
-        # As the password in a URL, an @ or a / would end it early.
+        # A URL's password is percent-encoded, because an @ or a / would end it early.
         is_password = _BEFORE_PASSWORD.fullmatch(value, 0, match.start()) and value.startswith(
             "@", match.end()
         )
@@ -105,7 +105,7 @@ def parse_store_url(text: str, folder: Path) -> URL:
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
-        if url.password and "@" in f"{url.host}{url.database}":  # errors would show the rest as the host
+        if url.password and "@" in f"{url.host}{url.database}":  # errors would leak part of the password
             raise ValueError("write an @ in the password as %40")
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:" and not url.host:
@@ -121,7 +121,7 @@ def _beside(folder: Path, path: str) -> Path:
 
 
 def store_url(path: Path | None) -> URL:
-    """The store alone: reading history needs neither the plugins nor the other secrets."""
+    """Read only `store`, so that history works without the plugins or the other secrets."""
     text = substitute(read_toml(path).get("store", Settings().store), ("store",), path, Secrets())
     try:
         return parse_store_url(str(text), folder_of(path))
@@ -130,7 +130,7 @@ def store_url(path: Path | None) -> URL:
 
 
 def plugin_folder(path: Path | None) -> Path | None:
-    """The plugin folder alone, so that plugins can be listed while the rest is still being written."""
+    """Read only `plugins`, so that plugins can be listed while the config is incomplete."""
     folder = substitute(read_toml(path).get("plugins"), ("plugins",), path, Secrets())
     try:
         return None if folder is None else _beside(folder_of(path), str(folder))

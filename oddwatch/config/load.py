@@ -60,7 +60,7 @@ class MonitorConfig:
 
     @property
     def policy(self) -> Policy:
-        """What the config says of a feature takes the place of what the source says."""
+        """The detector's policy. The config's feature rules override the source's defaults."""
         policy = self.settings.policy()
         usual = {name: FeatureRule(**rule) for name, rule in (self.source.cls or Source).features.items()}
         return replace(policy, features={**usual, **policy.features})
@@ -147,7 +147,7 @@ class _Check:
                     problem = _EXPECTED.get(mistake["type"], said)
                 self.add(".".join(where + place), problem)
             return None
-        except Exception as error:  # a plugin's validator may raise anything, and a reload must outlive it
+        except Exception as error:  # a plugin's validator may raise anything, even during a reload
             self.add(".".join(where) or "settings", f"{type(error).__name__}: {error}")
             return None
         self.secrets.add_from(value)
@@ -163,7 +163,7 @@ class _Check:
         hint = suggest(name, known)
         problem = f'unknown type "{name}"; {hint}' if name else f"is required; {hint}"
         if name and registry.failures:
-            # The type may be a broken plugin's, and that must stop only what uses it.
+            # A plugin that failed to load may define this type. That must stop only what uses it.
             failures = "; ".join(f"{origin}: {why}" for origin, why in registry.failures.items())
             problem = f'no plugin gives the type "{name}", and these failed to load: {failures}'
         else:

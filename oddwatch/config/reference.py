@@ -73,7 +73,7 @@ def _default(field: FieldInfo) -> str:
     value = field.get_default(call_default_factory=True)
     if isinstance(value, timedelta):
         value = format_duration(value.total_seconds())
-    if isinstance(value, SecretStr):  # a default stands in the code, and is no secret
+    if isinstance(value, SecretStr):  # a default is public, since it is in the code
         value = value.get_secret_value()
     return "" if value in (None, (), [], {}) else json.dumps(to_jsonable_python(value, fallback=str))
 

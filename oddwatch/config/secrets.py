@@ -8,8 +8,8 @@ from urllib.parse import quote, quote_plus, unquote
 from pydantic import BaseModel, SecretStr
 
 _PASSWORD_IN_URL = re.compile(r'(://[^/\s:@"]*:)([^\s/"]+)(@)')
-_SHORTEST = 4  # hiding less would garble messages, and protect nothing
-_LONGEST_WORD = 8  # up to this, letters and digits also occur by chance inside other words and numbers
+_SHORTEST = 4  # masking a shorter secret would garble messages and protect nothing
+_LONGEST_WORD = 8  # a secret this short is masked only as a whole word, since it may occur by chance
 _WORD_START = r"(?:(?<![^\W_])|(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt]))"
 
 
@@ -27,7 +27,7 @@ class Secrets:
                     self._masks.setdefault(form, mask)
 
     def add_from(self, options: object) -> None:
-        """Every `SecretStr` among these options."""
+        """Add every `SecretStr` in these options, however deeply nested."""
         for secret in _secrets(options):
             self.add(secret)
 

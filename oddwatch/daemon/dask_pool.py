@@ -1,4 +1,4 @@
-"""Refits on a Dask cluster, and in the local pool whenever the cluster does not deliver."""
+"""Runs refits on a Dask cluster, and falls back on the local pool when the cluster fails."""
 
 import asyncio
 import logging
@@ -20,21 +20,21 @@ from oddwatch.errors import OddwatchError
 
 log = logging.getLogger("oddwatch")
 
-ANSWER_SECONDS = 10.0  # for the scheduler
+ANSWER_SECONDS = 10.0  # how long the Dask scheduler may take to answer
 LOOK_SECONDS = 2.0
-MAX_TASKS = 64  # each task under way holds its windows in memory here
+MAX_TASKS = 64  # bounds memory: the daemon holds the windows of every running task
 
 Task = tuple[Policy, Sequence[Job]]
 
 
 def for_a_worker(release: str, task: Task) -> Callable[[], list[Outcome]]:
-    """A closure travels by value, and this one imports oddwatch only when it runs.
+    """Wrap a refit in a closure, which Dask pickles by value and which imports oddwatch only when it runs.
 
-    So the scheduler needs no oddwatch, and a worker without it fails the task instead of dying of it.
+    The scheduler then needs no oddwatch, and a worker without it fails the task instead of crashing.
     """
     packed = pickle.dumps(task)
 
-    def oddwatch_refit():  # type: ignore[no-untyped-def]  # an annotation would travel too
+    def oddwatch_refit():  # type: ignore[no-untyped-def]  # annotations would be pickled too
         from oddwatch.engine.pool import refit
 
         if release != version("oddwatch"):
@@ -45,7 +45,7 @@ def for_a_worker(release: str, task: Task) -> Callable[[], list[Outcome]]:
 
 
 class DaskPool(Pool):
-    """All talk with the cluster is on one event loop, where a call that hangs can be given up."""
+    """Every call to the cluster runs on one event loop, so that a call that hangs can be cancelled."""
 
     def __init__(self, address: str) -> None:
         if find_spec("distributed") is None:
@@ -70,14 +70,14 @@ class DaskPool(Pool):
     def close(self) -> None:
         super().close()
         self._local.close()
-        if self._usable:  # sign off, so that the cluster drops what is under way
+        if self._usable:  # disconnect, so that the cluster drops the running tasks
             wait([asyncio.run_coroutine_threadsafe(self._disconnect(), self._loop)], timeout=2)
 
     async def _refit(self, task: Task) -> list[Outcome]:
         await self._checked.wait()
         if self._usable:
             try:
-                # The engine waits twice `seconds`, which leaves the local pool its full time.
+                # The engine waits twice `seconds`, so the local pool still gets its full time after this.
                 if fit := await self._on_cluster(task, self._loop.time() + self.seconds / 2):
                     return fit
             except Exception as error:
@@ -118,7 +118,7 @@ class DaskPool(Pool):
                 threads: int = sum((await self._client.nthreads()).values())
             problem = "has no workers"
         except Exception as error:
-            away = isinstance(error, OSError)  # as a timeout is, too
+            away = isinstance(error, OSError)  # includes TimeoutError
             threads, problem = 0, "is away" if away else f"cannot be used ({explain(error)})"
             await self._disconnect()
         if threads:
@@ -142,7 +142,7 @@ class DaskPool(Pool):
 def _new_client(address: str) -> Any:
     import distributed
 
-    # It logs by a handler of its own, with a traceback for each attempt to reach a scheduler.
+    # Mute Dask's own log handler, which prints a traceback for each failed connection.
     theirs = logging.getLogger("distributed")
     theirs.handlers, theirs.propagate = [logging.NullHandler()], False
     client: Any = distributed.Client

@@ -11,7 +11,7 @@ from oddwatch.daemon.service import Daemon
 
 @contextmanager
 def periodic_jobs(daemon: Daemon, systemd: Systemd) -> Iterator[None]:
-    """Each is a job, so the watchdog and the heartbeat fall silent if the scheduler does."""
+    """These run on the scheduler, so that the watchdog and the heartbeat stop if it hangs."""
     retention = Retention(daemon)
     daemon.jobs.every(systemd.pause, "watchdog", systemd.alive)
     daemon.jobs.every(BEAT_SECONDS, "heartbeat", Heartbeat(daemon).beat)

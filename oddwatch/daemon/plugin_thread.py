@@ -14,7 +14,7 @@ from oddwatch.plugins.options import MissingPackage
 P = TypeVar("P")
 T = TypeVar("T")
 
-MAX_HUNG = 3  # a thread cannot be ended, so they must not pile up
+MAX_HUNG = 3  # Python cannot kill a thread, so hung ones must not pile up
 CLOSE_SECONDS = 5.0
 
 
@@ -23,7 +23,7 @@ class Interrupted(Exception):
 
 
 def explain(error: BaseException) -> str:
-    """Errors written for the user stand as they are; others need their type to make sense."""
+    """An error as text. The type is added unless the message was written for the user."""
     plain = isinstance(error, SourceError | SinkError | OddwatchError | MissingPackage)
     return str(error) if plain else f"{type(error).__name__}: {error}"
 
@@ -33,7 +33,7 @@ class PluginThread(Generic[P]):
         self._name = name
         self._create = create
         self._thread: CallThread | None = None
-        self._made: list[P] = []  # the plugin, once the present thread has made it
+        self._made: list[P] = []  # holds the plugin once the current thread has created it
         self._hung: list[CallThread] = []
         self._interrupt: Future[Any] = Future()
 

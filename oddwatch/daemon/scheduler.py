@@ -17,7 +17,7 @@ log = logging.getLogger("oddwatch")
 
 
 class _Every(BaseTrigger):  # type: ignore[misc]
-    """The stock interval trigger counts out every missed tick: minutes of work after a long jump."""
+    """APScheduler's own interval trigger steps through every missed tick: minutes after a clock jump."""
 
     def __init__(self, seconds: float) -> None:
         self._interval = timedelta(seconds=seconds)
@@ -35,7 +35,7 @@ class Scheduler:
         self._scheduler = BackgroundScheduler(
             timezone=UTC, executors={"default": self._threads}, job_defaults={"misfire_grace_time": None}
         )
-        self._clock = Clock()  # the real one, which the scheduler reads too
+        self._clock = Clock()  # always the real clock, because APScheduler uses that
         self._offset = self._clock_offset()
 
     def start(self) -> None:
@@ -58,7 +58,7 @@ class Scheduler:
             self._scheduler.modify_job(name, next_run_time=datetime.now(UTC))
 
     def follow_clock(self) -> None:
-        """The scheduler goes by the wall clock: set back an hour, it would run nothing for an hour."""
+        """Run every job now if the wall clock jumped. Set back an hour, APScheduler would idle that long."""
         before, self._offset = self._offset, self._clock_offset()
         if abs(jump := self._offset - before) > 2:
             log.warning("the clock jumped by %+.0f s", jump)

@@ -20,7 +20,7 @@ from oddwatch.store.write import leases
 
 log = logging.getLogger("oddwatch")
 
-GRACE_SECONDS = 30.0  # for the batch in hand, once asked to stop
+GRACE_SECONDS = 30.0  # how long the current batch may take after a stop is requested
 STALL_SECONDS = 30.0
 
 
@@ -56,7 +56,7 @@ class Daemon:
 
     def open(self) -> None:
         """Claim and migrate the store, and take this daemon's share of the monitors."""
-        gc.set_threshold(100_000)  # the default would search each batch for cycles dozens of times
+        gc.set_threshold(100_000)  # the default would run the collector dozens of times per batch
         self.database.claim()
         self.database.migrate()
         self._signed_in = True
@@ -116,11 +116,11 @@ class Daemon:
 
     @property
     def can_write(self) -> bool:
-        """Whether the store took the latest lease, and each monitor's latest batch."""
+        """Whether the latest lease renewal, and each monitor's latest batch, were stored."""
         return not (self._store_error or self._batch_error())
 
     def stalls(self) -> list[str]:
-        """Why work has stalled, if it has. A source that is down is that monitor's trouble, not a stall."""
+        """The reasons why work has stalled, if any. A source that is down does not count."""
         ticks, found = self.clock.ticks(), []
         if ticks - self._renewed_at > STALL_SECONDS:
             found.append(self._store_error or "the scheduler is not running its jobs")
@@ -133,7 +133,7 @@ class Daemon:
         return found
 
     def stop(self) -> None:
-        """Start nothing new. A batch that outlasts the grace is left to the next run."""
+        """Start no new work. A batch that takes over GRACE_SECONDS is left to the next run."""
         if self._stopping.is_set():
             return
         self._stopping.set()
@@ -188,7 +188,7 @@ class Daemon:
             self.jobs.wake(f"deliver {name}")
 
     def _drain(self, monitor: Monitor) -> bool:
-        """Waits a while for the store, and for a lease that a crashed daemon left behind."""
+        """Poll until nothing is waiting. Waits a while for the store, or for a dead daemon's lease."""
         give_up = self.clock.ticks() + 2 * leases.LEASE_SECONDS
         while not self._stopping.is_set():
             rows, owned = monitor.tally.rows, monitor.owned
@@ -210,6 +210,6 @@ class Daemon:
 
 
 def _close(parts: Sequence[Monitor | Delivery]) -> None:
-    """Side by side: each plugin that hangs is waited for a while, and many may hang on one dead server."""
+    """Close them in parallel, since many plugins may each wait out a timeout on one dead server."""
     with ThreadPoolExecutor(max(1, len(parts))) as threads:
         list(threads.map(lambda part: part.close(), parts))

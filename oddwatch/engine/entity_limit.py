@@ -9,7 +9,7 @@ GAPS = 3  # an entity that is away for this many of its longest gaps has gone
 
 
 class EntityLimit:
-    """When all are taken, a new entity gets the place of one that has stayed away, by the rows' clock."""
+    """When the places are full, a new entity replaces one that has been absent, by the rows' times."""
 
     def __init__(self, settings: MonitorSettings, clock: Clock) -> None:
         self._size = settings.max_entities
@@ -17,8 +17,8 @@ class EntityLimit:
         self._shortest = max(SHORTEST_ABSENCE, silence)
         self._clock = clock
         self._held: dict[str, tuple[int, int]] = {}  # the newest row's time, and the absence allowed
-        self._lost: dict[str, int] = {}  # until when each held its place
-        self._next_free: int | None = None  # no place comes free earlier; it spares a search for each row
+        self._lost: dict[str, int] = {}  # evicted entities, and until when each had its place
+        self._next_free: int | None = None  # no place is free before this time; saves a search per row
 
     def __contains__(self, name: str) -> bool:
         return name in self._held
@@ -32,12 +32,13 @@ class EntityLimit:
 
     def admit(self, name: str, time: int) -> bool:
         """Whether there is room for this entity's row. If so, the entity keeps its place."""
-        time = min(time, self._clock.now())  # a row dated years ahead must not push out the living
+        time = min(time, self._clock.now())  # a row dated years ahead must not evict active entities
         if name in self._held:
             newest, absence = self._held[name]
             if time > newest:
                 self._held[name] = time, max(absence, GAPS * (time - newest))
-        elif name not in self._lost or time > self._lost[name]:  # else it is from when it had a place
+        # An evicted entity needs no place for rows from before it lost its own.
+        elif name not in self._lost or time > self._lost[name]:
             if not self._make_room(time):
                 return False
             self.hold(name, time)

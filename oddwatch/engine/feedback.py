@@ -1,4 +1,4 @@
-"""What feedback asks of one entity's refits: when they happen, and which rows they take for normal."""
+"""How feedback affects one entity's refits: when they happen, and which rows count as normal."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,24 +14,24 @@ RECENT_ROWS = 200  # enough for a stream's moving averages to settle
 
 @dataclass(frozen=True)
 class Learnt:
-    """What an entity's model has taken in. It is stored with the model, so a kill loses no feedback."""
+    """The feedback that a model was fitted with. It is stored with the model, so it survives a kill."""
 
     feedback: list[int] = field(default_factory=list)
-    # Positions of rows that are normal only by a new normal's word: [its id, the first], while it stands,
+    # [feedback id, first position] of each new normal that the model has learnt.
     began: list[list[int]] = field(default_factory=list)
-    void: list[list[int]] = field(default_factory=list)  # and [the first, the end] once it is undone
+    void: list[list[int]] = field(default_factory=list)  # [first, end] positions of undone new normals
 
 
 @dataclass
 class NewNormal:
     id: int
     since: int
-    last_number: int  # incidents up to this one had opened when it was given
-    first_rows: list[tuple[int, int]]  # time and position of those since, until there are enough
+    last_number: int  # the number of the entity's last incident when the feedback was given
+    first_rows: list[tuple[int, int]]  # time and position of the rows from `since`, until `ready`
 
     @property
     def ready(self) -> bool:
-        """It needs the rows that a first model does."""
+        """Whether enough rows have come to relearn: as many as a first model needs."""
         rows = self.first_rows
         return len(rows) >= FIRST_ROWS or (len(rows) >= SLOW_ROWS and rows[-1][0] - rows[0][0] >= SLOW_SPAN)
 
@@ -43,7 +43,7 @@ class NewNormal:
                 self.first_rows.append((time, position + offset))
 
     def covers(self, number: int, start: int) -> bool:
-        """Whether it speaks for the incident of this number, which opened at this time."""
+        """Whether this new normal explains the incident with this number and start time."""
         return number <= self.last_number or not self.ready or start <= self.first_rows[-1][0]
 
 
@@ -51,20 +51,20 @@ class NewNormal:
 class Feedback:
     false_alarms: dict[int, int] = field(default_factory=dict)  # feedback ids, by incident number
     real: dict[int, int] = field(default_factory=dict)
-    alike: set[int] = field(default_factory=set)  # incidents that were like a judged one, and passed
+    alike: set[int] = field(default_factory=set)  # recovered incidents that resembled a judged one
     new_normals: list[NewNormal] = field(default_factory=list)  # oldest first
-    rollback: int | None = None  # its feedback id, until it expires
-    # Each anomaly's first and end position, by number. Its rows do not tell: they name only the newest.
+    rollback: int | None = None  # the feedback id of a rollback that has not expired
+    # Each anomaly's first and end position, by number. A row records only the newest of those open.
     spans: dict[int, tuple[int, int | None]] = field(default_factory=dict)
 
     @property
     def new_normal(self) -> NewNormal | None:
-        """The one in force."""
+        """The newest new normal that has enough rows."""
         return next((found for found in reversed(self.new_normals) if found.ready), None)
 
     @property
     def holding(self) -> bool:
-        """A rollback holds refits back, unless a later new normal has overruled it."""
+        """Whether a rollback blocks refits. A later new normal overrules it."""
         found = self.new_normal
         return self.rollback is not None and (found is None or found.id < self.rollback)
 
@@ -83,12 +83,12 @@ class Feedback:
                 found.see(rows.times.tolist(), position)
 
     def note(self, incident: Incident, end: int | None) -> None:
-        """It has opened, or has ended at this position."""
+        """Record an anomaly's span. `end` is None while it is open."""
         if incident.kind == "anomaly":
             self.spans[incident.number] = incident.position, end
 
     def stride(self, rows: Rows) -> int:
-        """How many of these rows can be scored with no new normal coming due before the last of them."""
+        """How many of these rows can be scored before a waiting new normal must be checked again."""
         waiting = [found.since for found in self.new_normals if not found.ready]
         if not waiting or not (counted := rows.times >= min(waiting)).any():
             return len(rows)
@@ -107,17 +107,17 @@ class Feedback:
     def shape(
         self, window: Window, learnt: Learnt, counters: Sequence[str], unjudged: set[int]
     ) -> tuple[Window, Rows]:
-        """The window as feedback has it, and the latest rows if that leaves them out.
+        """The window with feedback applied, and any of its latest rows that this leaves out.
 
-        `unjudged` are incidents that have passed, and have yet to be compared with the false alarms.
+        `unjudged` are incidents that have ended, and have yet to be compared with the false alarms.
         """
         if not (learnt.feedback or learnt.void or self.alike):
             return window, window.rows[:0]
-        # Repeats must not become a harmless habit. Those of a known fault would stop paging, and those of
-        # a false alarm would stay quiet after it was undone.
+        # Repeats are left out of the fit. Otherwise a known fault would stop paging, and a false alarm would
+        # stay quiet after it was undone.
         repeats = self.alike | unjudged if self.false_alarms else self.alike
         keep = self._newest(window, [*self.real, *(repeats - self.false_alarms.keys())]) == 0
-        # Where a false alarm overlaps another anomaly, the rows are that one's.
+        # Rows in both a false alarm and another anomaly belong to the other anomaly.
         others = self._newest(window, self.spans.keys() - self.false_alarms.keys())
         marked = np.isin(window.incident, list(self.false_alarms))
         window = replace(window, incident=np.where(marked & (others > 0), others, window.incident))
@@ -131,7 +131,7 @@ class Feedback:
         keep &= ~far
         for low, high in learnt.void:
             rest = keep & ((window.positions < low) | (window.positions >= high))
-            keep = rest if rest.sum() >= SLOW_ROWS else keep  # what came before may have left the window
+            keep = rest if rest.sum() >= SLOW_ROWS else keep  # unless too few rows would remain
         kept = np.flatnonzero(keep)
         if len(kept) < SLOW_ROWS:
             raise ValueError("feedback leaves too few rows to learn from")
@@ -151,9 +151,9 @@ class Feedback:
 
 
 def _far_out(window: Window, false_alarm: Bools, counters: Sequence[str]) -> Bools:
-    """False alarms' rows that are normal as a pattern of their own, and not as part of the model.
+    """The rows of false alarms that are too far from normal to fit. Repeats are excused instead.
 
-    A model stretched as far as these would also take in all that lies between and opposite.
+    A model stretched to cover them would also accept everything between, and on the opposite side.
     """
     far, calm = np.zeros(len(false_alarm), bool), np.flatnonzero(window.incident == 0)
     for number in np.unique(window.incident[false_alarm]):

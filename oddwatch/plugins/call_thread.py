@@ -1,4 +1,4 @@
-"""Calls into a plugin, which may never return."""
+"""A thread for calls into a plugin, which may never return."""
 
 import threading
 from collections.abc import Callable
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class CallThread:
-    """Runs calls in turn on one thread. Unlike an executor's, that thread cannot hold up exit."""
+    """Runs calls in order. Unlike a ThreadPoolExecutor's, its thread cannot block the process's exit."""
 
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()

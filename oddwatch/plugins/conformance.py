@@ -1,4 +1,4 @@
-"""A check that a source keeps the promises which the daemon relies on, for the source's own tests."""
+"""A check for a source's own tests: that it loses and doubles no rows across crashes and restarts."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +21,7 @@ MAX_READS = 1_000
 def check_source(
     source: type[Source], options: Mapping[str, Any], context: Context | None = None, seconds: float = 30.0
 ) -> None:
-    """Raise AssertionError at the first promise that the source breaks.
+    """Raise AssertionError at the first rule that the source breaks.
 
     Point it at test data: it reads and acknowledges all that is waiting. Each call may take `seconds`.
     """
@@ -54,13 +54,13 @@ def check_source(
     _require(
         stored + later == whole[: len(stored + later)], "a restart changes the rows; keep state in the cursor"
     )
-    # A source that grows may have more by now, but then so has a read from the cursor.
+    # The source may have grown meanwhile, so read on from the cursor before comparing counts.
     with run(restarted.cursor) as last:
         _require(len(stored + later + last.drain()) >= len(whole), "rows are skipped after a restart")
 
 
 class _Run:
-    """One life of the source, driven as the daemon drives it."""
+    """One instance of the source, called as the daemon calls it."""
 
     def __init__(self, create: Callable[[], Source], cursor: Any, seconds: float) -> None:
         self.cursor = cursor
@@ -110,7 +110,7 @@ class _Run:
 
 
 def _checked(row: Row) -> str:
-    """The row as text, by which rows are compared: NaN would not equal itself."""
+    """Validate a row, and return it as text for comparing, since NaN does not equal itself."""
     time, values = row
     _require(isinstance(time, datetime) and time.tzinfo is not None, "a row's time needs a time zone")
     for name, value in values.items():

@@ -69,7 +69,7 @@ def compose(notification: Notification) -> Message:
 
 
 def one_line(text: str, limit: int) -> str:
-    """Text of at most `limit` characters, with no line break or control character to break out by."""
+    """At most `limit` characters, without line breaks or control characters that could inject content."""
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 

@@ -29,7 +29,7 @@ class Registry:
 
 
 def load_plugins(folder: Path | None = None, import_seconds: float = IMPORT_SECONDS) -> Registry:
-    """Load each plugin by itself, so that one which fails takes no other with it."""
+    """Load each plugin separately, so that one that fails or hangs does not affect the others."""
     registry = Registry()
     for origin, load in _candidates(folder):
         thread = CallThread(f"import {origin}")

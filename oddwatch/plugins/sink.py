@@ -11,7 +11,7 @@ from oddwatch.records import Incident
 
 @dataclass(frozen=True)
 class Notification:
-    """One monitor's incident, or for a sink that groups several of them, opened or resolved."""
+    """The opening or resolution of an incident, or of several of one monitor's if the sink `groups`."""
 
     id: str  # the same on every retry
     key: str  # the same for an opening and for the resolutions of its incidents
@@ -38,7 +38,7 @@ class SinkError(Exception):
     def __init__(self, message: str, *, retry: bool = True, after: float = 0.0) -> None:
         super().__init__(message)
         self.retry = retry  # False: this notification will never be accepted
-        self.after = after  # seconds that the service asked to be left alone
+        self.after = after  # seconds to wait before the next attempt
 
 
 class Sink(ABC):
@@ -47,7 +47,7 @@ class Sink(ABC):
     Options: ClassVar[type[options.Options]] = options.Options
 
     groups: ClassVar[bool] = False
-    """A person reads this: entities that fail together come as one notification."""
+    """Set for sinks that people read: entities that fail together then come as one notification."""
 
     holds_alerts: ClassVar[bool] = True
     """The service keeps an alert open until it is resolved. If not, a summary needs no resolution."""
@@ -56,7 +56,7 @@ class Sink(ABC):
     """Seconds that the daemon leaves between two notifications."""
 
     repeats: ClassVar[bool] = False
-    """The service forgets what it is not told again: the daemon calls `repeat` every minute."""
+    """Set if the service expires alerts that are not resent. The daemon calls `repeat` every minute."""
 
     def __init__(self, options: Any) -> None:
         self.options = options

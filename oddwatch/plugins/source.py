@@ -42,7 +42,7 @@ class Batch:
     cursor: Any = None  # any JSON value; None leaves the stored cursor as it is
     more: bool = False  # more rows are waiting: read again at once
     bad: Sequence[BadRow] = ()
-    joined: int = 0  # good records that were joined to others' rows; bad ones are weighed against them too
+    joined: int = 0  # good records merged into another's row; counted when judging if most input is bad
 
 
 class SourceError(Exception):
@@ -63,7 +63,7 @@ class Context:
     wake: Callable[[], None] = lambda: None  # asks for a `read` now; safe from any thread
     now: Callable[[], datetime] = field(default=partial(datetime.now, UTC))
     log: logging.Logger = field(default=logging.getLogger("oddwatch.source"))
-    # For a source that answers its senders. Within `read`: the rows that would be refused, by index.
+    # Called within `read` by a source that replies to senders. Gives the rows to be refused, by index.
     screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
 
     @cached_property
@@ -101,4 +101,4 @@ class Source(ABC):
         """The last batch is stored. No `read` comes between a batch and its `ack`."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of connections. A batch without its `ack` may not have been stored."""
+        """Close connections. A batch that got no `ack` may not have been stored."""

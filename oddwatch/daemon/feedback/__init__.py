@@ -1,1 +1,1 @@
-"""Acts on what operators have said."""
+"""Applies operators' feedback to models and incidents."""

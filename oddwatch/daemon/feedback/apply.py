@@ -1,7 +1,7 @@
-"""Brings a monitor's entities into line with its feedback.
+"""Applies stored feedback to a monitor's entities.
 
-It compares what stands with what each model has taken in, and never consumes a command. So it makes no
-difference who wrote the feedback, or when the daemon last ran.
+Feedback is not a queue of commands: the feedback in force is compared with what each model has learnt. So it
+does not matter which process wrote it, or when the daemon last ran.
 """
 
 import logging
@@ -29,7 +29,7 @@ from oddwatch.store.read import feedback
 from oddwatch.store.read.rows import between, earliest_from
 
 LOOK_SECONDS = 1.0
-CALM_CHECK_ROWS = 12  # that a new normal must find calm, to end an open anomaly at once
+CALM_CHECK_ROWS = 12  # a new normal ends an open anomaly if its model finds this many latest rows calm
 
 
 class FeedbackApplier:
@@ -46,12 +46,12 @@ class FeedbackApplier:
         self._standing: dict[int | None, list[Row[Any]]] = {}  # by entity
         self._alike: dict[int, set[int]] = {}
         self._polled = -inf
-        self._expiry = inf  # of the next rollback
-        self._updated = WeakKeyDictionary[Entity, list[int]]()  # with what its model had taken in by then
+        self._expiry = inf  # when the next rollback expires
+        self._updated = WeakKeyDictionary[Entity, list[int]]()  # the feedback ids each had learnt
         self.news = False  # feedback has changed since the last commit
 
     def review(self, changed: Iterable[Entity] = ()) -> None:
-        """Take in new feedback, and brief these entities. Call it only when all that was scored is stored."""
+        """Load new feedback and update these entities. Call it only when every scored row is stored."""
         if self._clock.ticks() - self._polled >= LOOK_SECONDS:
             self._polled = self._clock.ticks()
             if self._poll():
@@ -59,7 +59,7 @@ class FeedbackApplier:
         self.update(changed)
 
     def update(self, entities: Iterable[Entity]) -> None:
-        """Give their feedback to those that are new here, or have just learnt some."""
+        """Load the feedback of each entity that is new, or whose model has just learnt some."""
         if self._version == (0, 0):
             return
         for entity in entities:
@@ -71,14 +71,14 @@ class FeedbackApplier:
                 self._updated[entity] = entity.learnt.feedback
 
     def _concerns(self, entity: Entity) -> bool:
-        """Most of a fleet has no feedback, and needs no query."""
+        """Whether any feedback touches the entity. Most have none, which saves a query for each."""
         given = None in self._standing or entity.id in self._standing or entity.id in self._alike
         own = entity.feedback
         return given or bool(own.ids() or own.new_normals or own.alike or any(vars(entity.learnt).values()))
 
     @property
     def must_judge(self) -> bool:
-        """Whether the next commit holds something that has to be judged before it is announced."""
+        """Whether the next commit has incidents to compare with feedback before they are announced."""
         if self.news or not self._standing:
             return self.news
         stretches = (stretch for entity in self._state.changed for stretch in entity.stretches)
@@ -106,7 +106,7 @@ class FeedbackApplier:
         return True
 
     def _load_feedback(self, connection: Connection, entity: Entity, entity_id: int) -> None:
-        # It may have had more like incidents since they were read.
+        # Keep the repeats that were found in memory since `_alike` was read from the store.
         alike = self._alike.get(entity_id, set()) | (
             entity.feedback.alike if entity in self._updated else set()
         )
@@ -144,10 +144,7 @@ class FeedbackApplier:
         self._state.changed[entity] = None
 
     def _accept(self, connection: Connection, entity: Entity) -> None:
-        """End the open incidents that are false alarms, or that a new normal explains.
-
-        Whatever comes next opens an incident of its own.
-        """
+        """End the open incidents that are false alarms, or that a new normal explains."""
         own, found = entity.feedback, entity.feedback.new_normal
         learnt = found if found and found.id in entity.learnt.feedback else None
         for incident in entity.stream.open_incidents:
@@ -161,7 +158,7 @@ class FeedbackApplier:
                 self._state.accept(entity, incident)
 
     def _calm(self, connection: Connection, entity: Entity) -> bool:
-        """Whether its latest rows would open no anomaly under its model."""
+        """Whether the entity's latest rows would open no anomaly under its current model."""
         model, recent = entity.stream.model, _recent(connection, entity)
         if model is None:
             return False

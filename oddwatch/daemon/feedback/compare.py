@@ -1,4 +1,4 @@
-"""Sets each new incident against those that operators have judged, before it is announced."""
+"""Compares each new incident with those that have feedback, to excuse or name it before it is announced."""
 
 import logging
 from collections.abc import Sequence
@@ -20,28 +20,28 @@ from oddwatch.store.read import feedback
 from oddwatch.store.read.rows import between, calm_before
 from oddwatch.store.write.incidents import load_blame
 
-PATTERN_ROWS = 1_000  # of a false alarm
-MOST_PATTERNS = 50  # the newest false alarms of an entity
-MOST_CASES = 10  # the newest incidents of a name
-REPEAT_LENGTH, GRACE_ROWS = 3, 12  # a repeat may last this many times as long, and this much more
-BLAME_SPREADS = 3.5  # spreads from calm at which a feature's blame is taken at its word
-REDIAGNOSE_GROWTH = 1.25  # a diagnosis is made again once the incident has grown by this factor
+PATTERN_ROWS = 1_000  # only a false alarm's first rows form its pattern
+MOST_PATTERNS = 50  # only an entity's newest false alarms are compared
+MOST_CASES = 10  # only the newest incidents of each name are used for diagnosis
+REPEAT_LENGTH, GRACE_ROWS = 3, 12  # a repeat may last 3 times as long as its false alarm, plus 12 rows
+BLAME_SPREADS = 3.5  # a feature's blame is trusted if it is this many spreads from the calm rows
+REDIAGNOSE_GROWTH = 1.25  # an incident is diagnosed again when it has grown by this factor
 
 
 @dataclass(frozen=True)
 class Case:
-    """Rows of an incident."""
+    """An incident's rows, and the features that they blame."""
 
     trace: Trace
-    leads: list[str]  # the most blamed feature of the first row, and of those in which it stands out
+    leads: list[str]  # each row's most blamed feature, where that blame can be trusted
     blamed: set[str]  # every feature blamed in a flagged row
 
 
 @dataclass
 class Progress:
-    """How far an open incident has been looked at."""
+    """How many of an open incident's rows have been compared so far."""
 
-    diagnosed: int = 0  # rows
+    diagnosed: int = 0
     checked: int = 0
     patterns: Sequence[int] | None = None  # the false alarms that it has repeated so far
 
@@ -49,7 +49,7 @@ class Progress:
 def load_case(
     connection: Connection, incident: Row[Any], start: int, stop: int, counters: Sequence[str] = ()
 ) -> Case | None:
-    """Its rows [start, stop), counted from its first. None if they are no longer stored."""
+    """The incident's rows [start, stop), counted from its first. None if they are no longer stored."""
     first, entity_id = incident.first_position, incident.entity_id
     end = min(first + stop, incident.end_position or first + stop)
     before = calm_before(connection, entity_id, first, CALM_ROWS)
@@ -75,7 +75,7 @@ def load_case(
 
 
 def _blamed_elsewhere(connection: Connection, incident: Row[Any], positions: Sequence[int]) -> list[set[str]]:
-    """At each row, the features that another open incident blames more. They are no part of this one."""
+    """For each row, the features that another open incident blames more than this one does."""
     parts = feedback.blame_during(connection, incident.entity_id, positions[0], positions[-1] + 1)
     own = {part.feature: part.share for part in parts if part.number == incident.number}
     theirs: dict[tuple[int, float], set[str]] = {}
@@ -96,9 +96,9 @@ def _same_absence(connection: Connection, incident: Row[Any], given: Sequence[Ro
 
 
 def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
-    """The new normal that it is part of, having been raised by the model from before."""
+    """The id of the new normal that excuses this incident, because the model from before it raised it."""
     for found in entity.feedback.new_normals:
-        if incident.end_time is None:  # what stays open under the new model is not explained by it
+        if incident.end_time is None:  # an incident that stays open under the new model is not excused
             unlearnt = found is entity.feedback.new_normal and entity.relearning
             within = (unlearnt or not found.ready) and bool(found.first_rows)
         else:
@@ -114,14 +114,14 @@ class Comparer:
         self._state = state
         self._log = log
         self._progress: dict[int, Progress] = {}  # by incident
-        self._cases: dict[tuple[int, int], Case | None] = {}  # by feedback, and the rows taken
+        self._cases: dict[tuple[int, int], Case | None] = {}  # by feedback id and number of rows
         self._casebooks: dict[tuple[str, ...], Casebook] = {}  # by features
-        self._casebook_cases: list[tuple[int, int]] = []  # the cases in those
+        self._casebook_cases: list[tuple[int, int]] = []  # what the casebooks were built from
         self._entities: dict[int | None, Entity] = {}
         self._last_error = ""
 
     def run(self, database: Database, afresh: bool) -> None:
-        """Queue what it finds for the next commit. An incident that cannot be judged simply pages."""
+        """Queue excuses and diagnoses for the next commit. An incident that cannot be compared pages."""
         if afresh:
             self._progress, self._cases = {}, {}
         with database.read() as connection:
@@ -148,7 +148,7 @@ class Comparer:
     def _excuse(
         self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
     ) -> int | None:
-        """The feedback by which it should not page."""
+        """The id of the feedback that keeps the incident from paging, if any."""
         entity = self._entities.get(incident.entity_id)
         if incident.told != "nothing" or entity is None or incident.number in entity.feedback.real:
             return None
@@ -164,7 +164,7 @@ class Comparer:
     def _repeated(
         self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress
     ) -> int | None:
-        """The false alarm that each of its rows so far repeats."""
+        """The id of a false alarm that every row of the incident so far repeats, if any."""
         # A false alarm that has hidden a real fault is not trusted again.
         mistaken = {given.excused_by for given in standing if given.kind == "real"}
         own = (g for g in standing if g.kind == "false_alarm" and g.entity_id == incident.entity_id)
@@ -199,7 +199,7 @@ class Comparer:
             return False
         if start:
             return repeats(pattern.trace, case.trace[1:])
-        # Just after a false alarm, its moving averages can open an incident on a row that is calm.
+        # Just after a false alarm, the moving averages are still high and can open an incident on a calm row.
         echo = 0 <= incident.first_position - (given.end_position or 0) <= GRACE_ROWS
         return repeats(pattern.trace, case.trace, None if echo else next(iter(case.leads), None))
 
@@ -231,7 +231,7 @@ class Comparer:
             by_name.setdefault(given.name, []).append(given)
         chosen = [given for found in by_name.values() for given in found[-MOST_CASES:]]
         sizes = [min(self._age(given), MOST_ROWS) for given in chosen]
-        # One that is still open is learnt again only as it doubles.
+        # A named incident that is still open is learnt again only each time its length doubles.
         learnt = [
             (given.id, size if given.reason or size == MOST_ROWS else -size.bit_length())
             for given, size in zip(chosen, sizes, strict=True)
@@ -240,7 +240,7 @@ class Comparer:
             self._casebook_cases, self._casebooks = learnt, {}
         if features not in self._casebooks:
             cases = [(g.name, self._case(connection, g, size)) for g, size in zip(chosen, sizes, strict=True)]
-            self._casebooks[features] = Casebook(features, [])  # a fit that fails is not tried at every row
+            self._casebooks[features] = Casebook(features, [])  # stays if the fit below fails
             self._casebooks[features] = Casebook(features, [(name, c.trace) for name, c in cases if c])
         return self._casebooks[features]
 
@@ -250,7 +250,7 @@ class Comparer:
         return self._cases[given.id, rows]
 
     def _age(self, incident: Row[Any]) -> int:
-        """Its rows so far."""
+        """The incident's length in rows so far."""
         entity = self._entities.get(incident.entity_id)
         end = incident.end_position or (entity.stream.seen if entity else incident.first_position + MOST_ROWS)
         return max(1, int(end - incident.first_position))

@@ -1,4 +1,4 @@
-"""Fetches the heartbeat URL while work goes on, so that something else can notice when it does not."""
+"""Fetches the heartbeat URL while the daemon is healthy, so that an outside service notices when it stops."""
 
 import logging
 import ssl
@@ -18,7 +18,7 @@ class Heartbeat:
         self._problem: str | None = None
 
     def beat(self, wait: float = 0.0) -> None:
-        """It fetches on a thread that can be left behind: a slow answer must not hold up the exit."""
+        """Fetch the URL on a daemon thread, so that a slow answer cannot hold up the exit."""
         url = self._daemon.config.settings.heartbeat
         if url and not self._daemon.stalls():
             thread = threading.Thread(target=self._report, args=(url.get_secret_value(),), daemon=True)
@@ -35,12 +35,12 @@ class Heartbeat:
 
 
 def _fetch(url: str) -> str | None:
-    """What went wrong, in words that hold no part of the URL: it is the check's password."""
+    """Returns what went wrong, or None. The text never quotes the URL, which is a secret."""
     import httpx
 
     from oddwatch.proxies import http_client
 
-    verify = ssl.create_default_context()  # the system's authorities, as for sinks
+    verify = ssl.create_default_context()  # trusts the system's certificates, as sinks do
     try:
         with (
             http_client(verify, timeout=FETCH_SECONDS, follow_redirects=True) as client,

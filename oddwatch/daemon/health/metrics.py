@@ -1,4 +1,4 @@
-"""What /metrics says. Each daemon reports the monitors that it holds."""
+"""The Prometheus metrics at /metrics. Each daemon reports the monitors that it holds."""
 
 import threading
 from collections import defaultdict
@@ -18,14 +18,14 @@ from oddwatch.store.read.metrics import Figures, load_figures
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # which every Prometheus reads
 KINDS = "anomaly", "missing", "silence", "broken"
-STORE_SECONDS = 3.0  # Prometheus gives a scrape ten
+STORE_SECONDS = 3.0  # well under Prometheus's default scrape timeout of 10 s
 
 _readings: WeakKeyDictionary[Daemon, Future[Figures]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 def exposition(daemon: Daemon) -> tuple[bytes, str]:
-    """The body and its content type. Without the store, it has what the daemon knows by itself."""
+    """The body and its content type. If the store is away, only the in-memory metrics are included."""
     registry = CollectorRegistry()
     registry.register(_Scrape(daemon))
     ProcessCollector(registry=registry)
@@ -58,7 +58,7 @@ class _Scrape(Collector):
 
 
 def _ask_store(daemon: Daemon) -> Figures | None:
-    """On a thread, and one at a time: a store that hangs must hold up neither scrapes nor the exit."""
+    """Query the store on one shared thread, so that a hung store blocks neither scrapes nor the exit."""
 
     def read(reading: Future[Figures]) -> None:
         try:

@@ -18,12 +18,12 @@ class Systemd:
         self._address = "\0" + address[1:] if address.startswith("@") else address
         ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._watched = ours and allowed.isdecimal() and int(allowed) > 0
-        # A quarter, so that one late beat is not fatal.
+        # Ping four times per watchdog period, so that one late ping does not get the daemon killed.
         self.pause = min(int(allowed) / SECOND / 4, LONGEST_PAUSE) if self._watched else LONGEST_PAUSE
 
     @contextmanager
     def starting(self) -> Iterator[None]:
-        """A long migration, or a store that is away, is no reason to be killed."""
+        """Keep extending systemd's start timeout: a migration, or waiting for the store, may take long."""
         over = threading.Event()
 
         def extend_timeout() -> None:

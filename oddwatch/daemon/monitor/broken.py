@@ -18,7 +18,7 @@ class BrokenWatch:
         self._settings, self._state, self._clock, self._once = settings, state, clock, once
 
     def refused(self, batch: Tally, limit: PastLimit | None, taken: Collection[str]) -> None:
-        """Note what became of a batch. `taken` are the entities that had rows stored."""
+        """Record a batch's refused rows. `taken` names the entities that had rows stored."""
         refusals = self._state.refusals
         refusals.count(batch, self._clock.now())
         if limit:
@@ -30,7 +30,7 @@ class BrokenWatch:
                 refusals.limit = None
 
     def check(self, error: str | None, seconds: float) -> None:
-        """`error` has kept the monitor from its rows for `seconds`."""
+        """Open or resolve the incident. `error`, if any, has stopped the monitor for `seconds`."""
         failing = list(self._state.refits.failing)
         refusal = self._state.refusals.limit or self._state.refusals.lasting_reason(self._once)
         if not error and not failing and not refusal:

@@ -1,4 +1,4 @@
-"""A monitor's three jobs, and how it gets over a failure of its source or of the store."""
+"""A monitor's scheduled jobs (poll, refit and watch), and its recovery when the source or store fails."""
 
 import logging
 import threading
@@ -32,7 +32,7 @@ class Held:
 
     batch: Batch
     mark: str
-    follows: str | None  # the mark of the batch before it
+    follows: str | None  # the mark of the previous batch; a mark is a batch's unique id
     since: float
     tally: Tally = field(default_factory=Tally)
 
@@ -45,7 +45,7 @@ class Trouble:
     message: str
     in_store: bool
     since: float
-    latest: float  # the last failure: the attempt after it may be working, only slowly
+    latest: float  # time of the last failure; the retry since then may be succeeding slowly
     failures: int
     retry_at: float
 
@@ -63,7 +63,7 @@ class Monitor:
         context = make_context(config, shared.clock, once=shared.once, wake=self.wake, screen=self._screen)
         self._source = RunningSource(config, context)
         self._pipeline: Pipeline | None = None
-        self.state_lock = threading.RLock()  # held while its entities are read or changed
+        self.state_lock = threading.RLock()  # held while the monitor's entities are read or changed
         self._poll_lock = threading.Lock()
         self._wanted = self._stopped = False
 
@@ -87,10 +87,10 @@ class Monitor:
                 self._release()
 
     def refit(self) -> None:
-        """Store the refits that have finished aside, and start those that are due."""
+        """Store the background refits that have finished, and start those that are due."""
         wake = partial(self._shared.wake, f"refit {self.config.name}")
         while self._between_batches(lambda pipeline: pipeline.step_refits(wake)):
-            sleep(0.001)  # a lock is not handed over, so a waiting batch needs this moment to take it
+            sleep(0.001)  # locks are not fair, so give a waiting batch time to take this one
 
     def watch(self) -> None:
         """Look for silence, store the monitor's status, and try again after trouble."""
@@ -108,7 +108,7 @@ class Monitor:
             self.wake()
 
     def stop(self) -> None:
-        """Start nothing new. The batch in hand is finished."""
+        """Start no new batch. The current one is finished."""
         self._stopped = True
         self._source.interrupt()
 
@@ -126,7 +126,7 @@ class Monitor:
             self.held = Held(self._read(cursor), uuid4().hex, follows, self._shared.clock.ticks())
         held = self.held
         with self._working() as pipeline:
-            # After a commit that went unanswered, the store knows whether it took the batch.
+            # If a commit got no answer, the stored mark tells whether the batch was stored.
             if pipeline.state.batch == held.follows:
                 pipeline.store(held.batch, held.mark, held.count)
             elif pipeline.state.batch != held.mark:
@@ -138,7 +138,7 @@ class Monitor:
             self.trouble = None
             self._log.info("is working again")
         if held.batch.more and not held.batch.rows:
-            self._shared.clock.sleep(0.01)  # a source that promises more and gives nothing must not spin
+            self._shared.clock.sleep(0.01)  # avoid a busy loop on empty batches that set `more`
         return held.batch.more or (self._wanted and not self._shared.once)
 
     def _read(self, cursor: Any) -> Batch:
@@ -161,11 +161,11 @@ class Monitor:
             try:
                 yield self._pipeline
             except BaseException:
-                self._pipeline = None  # memory may be ahead of the store
+                self._pipeline = None  # reload it: memory may hold changes that were not committed
                 raise
 
     def _between_batches(self, work: Callable[[Pipeline], bool | None]) -> bool:
-        """Skipped while the monitor is at rest, or a long batch has its state."""
+        """Run `work`, unless the monitor is stopped, the store is away, or a long batch holds the lock."""
         if not self.state_lock.acquire(timeout=1):
             return False
         try:

@@ -1,4 +1,4 @@
-"""What a monitor tells its operator in the log, each thing once."""
+"""A monitor's log messages for the operator, each sent once or at a limited rate."""
 
 import logging
 from collections.abc import Collection, Sequence
@@ -54,7 +54,7 @@ class LogMessages:
 
 
 def unknown_features(settings: MonitorSettings, intake: Intake) -> list[str]:
-    """A misspelt name would otherwise just do nothing."""
+    """Warnings for configured features that the rows lack, since a misspelt name would do nothing."""
     names = {name for piece in intake.pieces.values() for name in piece.rows.names}
     names |= {name.partition("{")[0] for name in names}  # a name also stands for name{tag=value}
     return [

@@ -1,4 +1,4 @@
-"""Takes a monitor's batches through the engine to a commit. A failure starts it afresh from the store."""
+"""Scores and commits a monitor's batches. After a failure, the pipeline is rebuilt from the store."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -39,12 +39,12 @@ class Pipeline:
         self._feedback = FeedbackApplier(config.policy, self.state, shared.database, shared.clock, log)
         self._feedback.review()
         self._caught_up = False
-        self._past_limit: PastLimit | None = None  # that screening has met since the last batch
+        self._past_limit: PastLimit | None = None  # a limit that `screen` hit since the last batch
         self._status: dict[str, Any] = {}
         self._committed = shared.clock.ticks()
 
     def screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
-        """The rows that would be refused, by their index. The entities of the others get their places."""
+        """The rows that would be refused, by index. New entities in the other rows are admitted."""
         intake = take_in(rows, self._settings, self.state.limit.admit, only_check=True)
         self._past_limit = intake.past_limit or self._past_limit
         return dict(zip(intake.bad_at, intake.bad, strict=True))
@@ -64,7 +64,7 @@ class Pipeline:
         self._messages.report_intake(intake)
         entities = state.entities_for(intake.pieces)
         work = list(zip(entities, intake.pieces.values(), strict=True))
-        self._feedback.update(entities)  # one may have come back
+        self._feedback.update(entities)  # a retired entity may have returned
         score_batch(work, state.refits, catching_up=self._shared.once or self._is_backlog(batch, intake))
         self._note_arrivals(work, was_caught_up)
         state.cursor, state.batch = cursor, mark
@@ -81,12 +81,12 @@ class Pipeline:
         self._apply_feedback(entities)
 
     def note_absent_source(self) -> None:
-        """The source does not exist yet, so whatever it brings later is not backlog."""
+        """The source does not exist yet, so rows that it gives later are not backlog."""
         if self.state.cursor is None:
             self.state.announcer.past_backlog = True
 
     def step_refits(self, when_done: Callable[[], None]) -> bool:
-        """Store one task of refits that has finished aside, and start one. Returns whether it did either."""
+        """Store one finished refit task, and start the next. Returns whether it did either."""
         finished = self.state.refits.finish_next()
         self.state.changed.update(dict.fromkeys(finished))
         if self.state.unsaved:
@@ -97,7 +97,7 @@ class Pipeline:
         return bool(finished or task)
 
     def check_health(self, error: str | None, seconds: float) -> None:
-        """`error` has kept the monitor from its rows for `seconds`."""
+        """Check for silence and failure. `error`, if any, has stopped the monitor for `seconds`."""
         if error:
             self._silence.pause()
         elif self._caught_up:
@@ -112,7 +112,7 @@ class Pipeline:
             self._commit()
 
     def _is_backlog(self, batch: Batch, intake: Intake) -> bool:
-        """More rows are waiting, and these are old. A large fleet's latest rows take several batches too."""
+        """Whether more rows wait and these are old. `more` is not enough: a large fleet sets it too."""
         cutoff = self._shared.clock.now() - BACKLOG_AGE
         return batch.more and any(piece.rows.times[0] < cutoff for piece in intake.pieces.values())
 
@@ -129,7 +129,7 @@ class Pipeline:
         self._feedback.review(changed)
         if self._feedback.news or self.state.changed:
             self._commit()
-        if self._shared.once and (due := self.state.refits.relearning):  # no job will refit these aside
+        if self._shared.once and (due := self.state.refits.relearning):  # `--once` has no refit job
             self.state.refits.wait_for(due)
             self.state.changed.update(dict.fromkeys(due))
             self._commit()
@@ -137,7 +137,7 @@ class Pipeline:
 
     def _commit(self, bad: Sequence[BadRow] = ()) -> None:
         columns, changed = dict(self._status), list(self.state.changed)
-        if self._messages.had_rows:  # until then, what an earlier run found still stands
+        if self._messages.had_rows:  # until rows arrive, keep what an earlier run stored
             columns["text_columns"] = sorted(self._messages.text_columns)
         # Incidents are judged, and entities retired, only once their rows are stored.
         must_judge, departed = self._feedback.must_judge, self.state.departed()

@@ -1,4 +1,4 @@
-"""Tells rows being refused for a lasting reason from a stray bad row."""
+"""Counts refused rows, to tell a lasting problem from a stray bad row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,29 +7,29 @@ from oddwatch.clock import SECOND
 from oddwatch.engine.intake import Intake
 from oddwatch.plugins import BadRow
 
-LASTING_ROWS = 20  # by which refused rows must outnumber the others,
-LASTING = 300 * SECOND  # and for how long
+LASTING_ROWS = 20  # the problem is lasting once refused rows outnumber stored ones by this many
+LASTING = 300 * SECOND  # and have done so for this long
 
 
 @dataclass
 class Tally:
-    """What became of a run's rows."""
+    """How many rows were stored, and how many refused."""
 
     stored: int = 0
     refused: int = 0
-    reason: str = ""  # the latest
-    joined: int = 0  # records in the stored rows, beyond one in each
+    reason: str = ""  # why the latest row was refused
+    joined: int = 0  # records that were merged into another record's row
 
     @classmethod
     def of(cls, intake: Intake, unread: Sequence[BadRow] = (), joined: int = 0) -> "Tally":
-        """`unread` and `joined` are the batch's own."""
+        """`unread` and `joined` are the batch's `bad` and `joined`."""
         bad = [*unread, *intake.bad]
         taken = sum([len(piece.order) for piece in intake.pieces.values()])
         return cls(taken, len(bad), bad[-1].reason if bad else "", joined)
 
     @property
     def excess(self) -> int:
-        """Of refused records over good ones."""
+        """Refused records minus good ones."""
         return self.refused - self.stored - self.joined
 
     @property
@@ -38,7 +38,7 @@ class Tally:
 
     @property
     def mostly_refused(self) -> str | None:
-        """What a command fails with, if so."""
+        """An error message if most rows were refused, else None."""
         if self.excess <= 0:
             return None
         return f"{self.refused:,} of {self.rows + self.joined:,} rows were refused; the latest: {self.reason}"
@@ -50,15 +50,15 @@ class Tally:
 
 @dataclass
 class Refusals:
-    """It is stored with the monitor, so that it carries over from one `--once` to the next."""
+    """A monitor's recent refusals. They are stored, so that they carry over between runs of `--once`."""
 
-    excess: int = 0  # of refused rows over stored ones, up to LASTING_ROWS
-    since: int | None = None  # when it reached that; cleared when it is back at 0
-    latest: int = 0  # when the latest row was refused,
-    reason: str = ""  # and why
-    limit: str | None = None  # a limit that rows are past: that does not mend itself
-    crowded_out: str | None = None  # the entity that found no room, if that is the limit
-    limit_time: int = 0  # the rows' clock at that refusal
+    excess: int = 0  # refused rows minus stored ones, kept between 0 and LASTING_ROWS
+    since: int | None = None  # when `excess` reached LASTING_ROWS; cleared when it is back at 0
+    latest: int = 0  # when the latest row was refused
+    reason: str = ""  # why it was refused
+    limit: str | None = None  # the limit that rows exceed, such as `max_entities`
+    crowded_out: str | None = None  # the entity that was refused, if the limit is `max_entities`
+    limit_time: int = 0  # the time of the newest row when the limit was last hit
 
     def count(self, batch: Tally, now: int) -> None:
         self.excess = max(0, min(self.excess + batch.excess, LASTING_ROWS))
@@ -70,6 +70,6 @@ class Refusals:
             self.since = None
 
     def lasting_reason(self, once: bool) -> str | None:
-        """Why most rows keep being refused, if they do. A run of `--once` cannot wait and see."""
+        """Why most rows keep being refused, if they do. `--once` does not wait for LASTING to pass."""
         lasting = self.since is not None and (once or self.latest - self.since >= LASTING)
         return self.reason if lasting else None

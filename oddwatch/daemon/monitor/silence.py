@@ -13,7 +13,7 @@ from oddwatch.engine.entity import Entity
 from oddwatch.engine.gaps import SHORTEST_SILENCE
 
 GONE_SECONDS = 86_400.0
-RECHECK_SECONDS = 60.0  # between looks at an entity that is past its limit
+RECHECK_SECONDS = 60.0  # between checks of an entity that is already silent
 
 
 def silence_limit(entity: Entity, settings: MonitorSettings) -> float:
@@ -21,7 +21,7 @@ def silence_limit(entity: Entity, settings: MonitorSettings) -> float:
 
 
 class SilenceWatch:
-    """Counts only the time in which the daemon was listening, on a clock that cannot jump."""
+    """Counts only time in which the source was being read, on the monotonic clock."""
 
     def __init__(self, config: MonitorConfig, state: MonitorState, clock: Clock, once: bool) -> None:
         self._once = once
@@ -30,12 +30,12 @@ class SilenceWatch:
         self._state = state
         self._clock = clock
         self._read_at: float | None = None  # ticks at the last read, if it left nothing waiting
-        self._listened = 0.0  # seconds, up to that read: rows may have come since
-        self._heard = 0.0  # `_listened` at the last row,
-        self._each_heard = dict.fromkeys(state.entities, 0.0)  # and at each entity's
+        self._listened = 0.0  # seconds spent listening, up to that read
+        self._heard = 0.0  # `_listened` at the monitor's last row
+        self._each_heard = dict.fromkeys(state.entities, 0.0)  # `_listened` at each entity's last row
         silence = config.settings.silence
         self._shortest = silence.total_seconds() if silence else SHORTEST_SILENCE
-        self._checks = sorted((self._shortest, name) for name in state.entities)  # a heap: when to look next
+        self._checks = sorted((self._shortest, name) for name in state.entities)  # a heap of due times
         self._usual: float | None = None  # the entities' median limit, once it is needed
 
     def read(self, caught_up: bool) -> None:
@@ -46,17 +46,17 @@ class SilenceWatch:
         self._read_at = ticks if caught_up else None
 
     def pause(self) -> None:
-        """The source is failing. The count only pauses, or a failure now and then would hide a silence."""
+        """The source is failing. Pause the count: a reset would let occasional errors hide a silence."""
         if self._read_at is not None:
             self._listened += min(self._clock.ticks() - self._read_at, self._poll)
         self._read_at = None
 
     def heard(self, entities: Sequence[Entity]) -> None:
-        """These have had rows with values."""
+        """Record that these entities have had rows with values."""
         if not entities:
             return
         state, self._heard, self._usual = self._state, self._listened, None
-        if state.is_open(None, "silence"):  # the entities get their usual time to come back too
+        if state.is_open(None, "silence"):  # restart every entity's count, to give it time to return
             self._each_heard = dict.fromkeys(self._each_heard, self._heard)
             for entity in state.emptied:
                 entity.gaps.empty = None
@@ -75,7 +75,7 @@ class SilenceWatch:
             self._look_for_absence()
 
     def _look_for_empty_rows(self) -> None:
-        """Rows without values carry their own clock, so `--once` can tell how long that has lasted."""
+        """Find entities whose rows have no values. Those rows have times, so this works in `--once`."""
         state = self._state
         emptied = {entity: span for entity in state.emptied if (span := entity.gaps.empty)}
         if not emptied or state.is_open(None, "silence"):
@@ -84,7 +84,7 @@ class SilenceWatch:
         others = any(e not in emptied and (e.gaps.last_time or 0) > lately for e in state.entities.values())
         for entity, (first, last) in emptied.items():
             if others and entity.gaps.last_time is None:
-                continue  # it never had values, like the remarks in a log
+                continue  # an entity that never had values, such as a log's remarks, is not silent
             if last > lately and (quiet := (last - first) / SECOND) > self._limit(entity):
                 self._silent(entity if others else None, quiet)
                 if not others:
@@ -97,7 +97,7 @@ class SilenceWatch:
                 self._usual = median_low(limits or [inf])
             if quiet > self._usual:
                 self._silent(None, quiet)
-        # Only while others are heard: a source that stops is one incident, not one for each entity.
+        # Entities count as silent only while others send, so a source that stops opens one incident.
         while self._settings.by and self._checks and self._checks[0][0] < self._heard:
             name = heappop(self._checks)[1]
             if (entity := self._state.entities.get(name)) and (wait := self._look_at(entity)) is not None:
@@ -106,7 +106,7 @@ class SilenceWatch:
                 del self._each_heard[name]
 
     def _look_at(self, entity: Entity) -> float | None:
-        """Returns the seconds until it may be silent, or None if it has gone."""
+        """Check one entity. Returns the seconds until its next check, or None if it was retired."""
         quiet, limit = self._heard - self._each_heard[entity.name], self._limit(entity)
         if quiet <= limit:
             return min(limit - quiet, self._shortest)  # its limit may shrink
@@ -118,7 +118,7 @@ class SilenceWatch:
         return min(RECHECK_SECONDS, self._shortest)
 
     def _expected(self, entity: Entity) -> bool:
-        """A single row does not tell when the next is due."""
+        """Whether more rows are expected. A single row gives no interval to go by."""
         return entity.gaps.live and (entity.stream.seen > 1 or self._settings.silence is not None)
 
     def _limit(self, entity: Entity) -> float:
@@ -126,7 +126,7 @@ class SilenceWatch:
 
     def _silent(self, entity: Entity | None, quiet: float) -> None:
         state = self._state
-        explained = entity is None and state.refusals.lasting_reason(self._once)  # as `broken`
+        explained = entity is None and state.refusals.lasting_reason(self._once)  # opens `broken`
         if self._settings.alert_on_silence and not explained and not state.is_open(entity, "silence"):
             empty = entity.gaps.empty if entity else state.emptied
             detail = f"{'rows have had no values' if empty else 'no rows'} for {format_duration(quiet)}"

@@ -1,4 +1,4 @@
-"""A monitor's source, as the daemon calls it."""
+"""Calls a monitor's source on its own thread, and checks what it returns."""
 
 import logging
 from collections.abc import Callable
@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 
 class SourceFailed(Exception):
-    """The source failed, whatever it raised."""
+    """Wraps any exception from a source."""
 
     @property
     def absent(self) -> bool:
-        """Its file is not there."""
+        """Whether the cause is a file that does not exist."""
         raised = self.__cause__
         return isinstance(raised and (raised.__cause__ or raised), FileNotFoundError)
 
@@ -62,7 +62,7 @@ class RunningSource(PluginThread[Source]):
 
 
 def _checked(batch: Batch) -> Batch:
-    """Still on the source's thread, since its rows may be a generator that hangs."""
+    """Validate a batch. This runs on the source's thread, because `rows` may be a generator that hangs."""
     if not isinstance(batch, Batch):
         raise SourceError(f"read must return a Batch, not {type(batch).__name__}")
     bad = [BadRow(str(text), str(reason)) for text, reason in batch.bad]
@@ -71,7 +71,7 @@ def _checked(batch: Batch) -> Batch:
 
 
 def _as_stored(cursor: Any) -> Any:
-    """A copy, and just as the source would get it after a restart."""
+    """A copy of the cursor through JSON, so that the source gets the same value as after a restart."""
     try:
         return orjson.loads(orjson.dumps(cursor))
     except TypeError as error:

@@ -40,9 +40,9 @@ class MonitorState:
         self._clock = clock = shared.clock
         self._log = log
         self._queued: list[Callable[[Connection], object]] = []
-        self._opening: set[tuple[int | None, Kind]] = set()  # incidents among those
+        self._opening: set[tuple[int | None, Kind]] = set()  # incidents that `_queued` will open
         self._told_of_upgrade = False
-        self.changed: dict[Entity, None] = {}  # to be saved, in a steady order
+        self.changed: dict[Entity, None] = {}  # entities to save; a dict keeps their order
         with database.read() as connection:
             record = state.load_monitor(connection, config.name)
             self.id: int = record.id
@@ -55,11 +55,11 @@ class MonitorState:
         self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
         self.refits.note(self.entities.values())
         self.emptied = {entity: None for entity in self.entities.values() if entity.gaps.empty}
-        self.newest = 0  # the time of the latest row with a value,
-        self._newest: Entity | None = None  # and whose it is
+        self.newest = 0  # the time of the latest row with a value
+        self._newest: Entity | None = None  # the entity of that row
         self.heard([])
         self._commits: int = record.commits
-        # Until it has read something, a change to its source mends a mistake: the first run is yet to come.
+        # If the source was reconfigured before it gave any rows, this still counts as the first run.
         self._setup = _setup_digest(config)
         stored = record.cursor or {}
         fresh = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
@@ -81,7 +81,7 @@ class MonitorState:
         return bool(self._queued or self.changed)
 
     def entities_for(self, pieces: Mapping[str, Piece]) -> list[Entity]:
-        """The entity of each name: present, come back, or new."""
+        """The entity for each piece. Retired entities are loaded again, and unknown ones created."""
         if unknown := [name for name in pieces if name not in self.entities]:
             with self._database.read() as connection:
                 for found in state.load_entities(connection, self.id, unknown):
@@ -92,14 +92,14 @@ class MonitorState:
         return [self.entities[name] for name in pieces]
 
     def heard(self, entities: list[Entity]) -> None:
-        """These have had rows."""
+        """Record that these entities have had rows, and update `newest`."""
         self.changed.update(dict.fromkeys(entities))
         for entity in entities:
             if entity.gaps.empty:
                 self.emptied[entity] = None
             elif self.emptied:
                 self.emptied.pop(entity, None)
-        # The search is over all entities only if the one that was newest has gone back in time, or away.
+        # Search all entities only if the newest one has gone back in time, or was retired.
         holder = self._newest
         ahead = holder and self.entities.get(holder.name) is holder and _last_time(holder) >= self.newest
         among = [holder, *entities] if holder and ahead else self.entities.values()
@@ -111,7 +111,7 @@ class MonitorState:
         return key in self.open or key in self._opening
 
     def open_incident(self, entity: Entity | None, kind: Kind, start: int, detail: str) -> None:
-        """For the kinds that do not come from verdicts. It is stored with the next commit."""
+        """Queue a `silence` or `broken` incident for the next commit."""
         entity_id = entity.id if entity else None
         values = {
             "monitor_id": self.id,
@@ -137,7 +137,7 @@ class MonitorState:
         self._queued.append(lambda connection: incidents.update_incident(connection, incident_id, **values))
 
     def accept(self, entity: Entity, incident: Incident) -> None:
-        """End one of its open incidents at its last row."""
+        """End an open incident as accepted, at the entity's last row."""
         end = max(incident.start, _last_time(entity))
         incident_id = entity.incident_ids.pop(incident.number)
         self.amend(incident_id, end_time=end, reason="accepted", end_position=entity.stream.seen)
@@ -146,7 +146,7 @@ class MonitorState:
         self.changed[entity] = None
 
     def retire(self, entity: Entity) -> None:
-        """Free its place. Its history and its model stay, in case it comes back."""
+        """Free the entity's place under `max_entities`. Its history and model stay in case it returns."""
         self.resolve(entity, "silence", "gone")
         for incident_id in entity.incident_ids.values():
             self._end(incident_id, "gone", _last_time(entity))
@@ -157,13 +157,13 @@ class MonitorState:
         self.refits.forget(entity)
         self.heard([])
         self.limit.free(entity.name)
-        # A stream would go on with its incidents. Without any it is kept, so that no verdict changes.
+        # Drop the stored stream only if it has open incidents, which it would otherwise resume.
         self._queued.append(
             partial(state.retire_entity, entity_id=entity.id, forget_state=bool(entity.incident_ids))
         )
 
     def departed(self) -> list[Entity]:
-        """Those that have lost their places, and those that the backlog left in mid-incident long ago."""
+        """The entities to retire: evicted ones, and those whose backlog ends long ago in mid-incident."""
         entities, settings = self.entities.values(), self._config.settings
         crowded = len(entities) > settings.max_entities
         departed = [e for e in entities if e.name not in self.limit] if crowded else []
@@ -208,9 +208,9 @@ class MonitorState:
         self._queued.append(lambda connection: incidents.end_incident(connection, incident_id, time, reason))
 
     def _restore(self, record: Row[Any], ongoing: Mapping[int, Incident]) -> Entity:
-        """`ongoing` are its open incidents, by id.
+        """Rebuild an entity from its record. `ongoing` holds its open incidents, by id.
 
-        Damage or an upgrade costs a refit or the stream's short memory, and nothing that is stored.
+        A damaged or outdated model is refitted, and such a stream starts afresh. No stored row is lost.
         """
         subject = f" of {record.name}" if record.name else ""
         model = stream = None
@@ -252,6 +252,6 @@ def _last_time(entity: Entity) -> int:
 
 
 def _setup_digest(config: MonitorConfig) -> str:
-    """Of the settings in which a mistake keeps a source from being read."""
+    """A hash of the settings that, if wrong, keep the source from being read."""
     setup = config.source.options, config.settings.by, config.settings.label
     return sha256(repr(setup).encode()).hexdigest()[:16]

@@ -11,17 +11,17 @@ from oddwatch.records import DETECTED
 from oddwatch.store.write import outbox
 from oddwatch.store.write.incidents import update_incident
 
-LONG_OVER = 86_400 * SECOND  # behind the monitor's newest row
-HISTORY_SPAN = 600 * SECOND  # a batch that spans more may be one part of a history,
-NEXT_PART_SECONDS = 5.0  # whose next part gets this long to arrive
-# A source may never catch up, so neither a page nor a summary waits for that without end.
+LONG_OVER = 86_400 * SECOND  # an incident that ended this long before the newest row is only summarised
+HISTORY_SPAN = 600 * SECOND  # a batch that spans more time than this may be one part of a backfill
+NEXT_PART_SECONDS = 5.0  # how long to wait for the next part of a backfill
+# Pages and summaries wait for the source to catch up, but only this long, since it may never do so.
 LONGEST_PAGE_WAIT, LONGEST_SUMMARY_WAIT = 300 * SECOND, 3_600 * SECOND
 
 Decision = Literal["tell", "summarise", "wait", "skip"]
 
 
 class Announcer:
-    """The backlog is the rows that were waiting when the monitor first ran. Its incidents are not news."""
+    """Skips incidents that ended in the backlog: the rows that were waiting when the monitor first ran."""
 
     def __init__(self, config: MonitorConfig, clock: Clock, first_run_at: int, past_backlog: bool) -> None:
         self._sinks = config.sinks
@@ -41,7 +41,7 @@ class Announcer:
 
     @property
     def due(self) -> bool:
-        """What was held back while rows were arriving can be decided now."""
+        """Whether incidents were held back while rows arrived, and can be decided now."""
         return self._holding and self._settled
 
     @property
@@ -52,7 +52,7 @@ class Announcer:
         self._caught_up, self._read_at = caught_up, self._clock.now()
 
     def scored(self, span: int) -> None:
-        """A batch's times lay this far apart. A sender that pushes cannot say that more is waiting."""
+        """Note a batch's time span. A long one hints at a backfill, as pushed rows cannot set `more`."""
         if span > HISTORY_SPAN and self.past_backlog:
             self._next_part_by = self._clock.ticks() + NEXT_PART_SECONDS
 
@@ -61,7 +61,7 @@ class Announcer:
 
         `newest` is the time of the monitor's latest row.
         """
-        self._newest = max(self._newest, newest)  # a backfill takes the latest row back in time
+        self._newest = max(self._newest, newest)  # a backfill can move `newest` back
         untold = outbox.untold(connection, monitor_id, now)
         decisions = {found.id: self._decide(found, now) for found in untold if found.told == "nothing"}
         long_over = [found for found in untold if decisions.get(found.id) == "summarise"]
@@ -91,14 +91,14 @@ class Announcer:
         if incident.kind not in DETECTED or self._tell_all:
             return "tell"
         time = incident.end_time if ended else incident.last_time
-        # Rows went on arriving while the backlog was read. Only a length of time is taken from the
-        # daemon's clock, so it does not matter how far the rows' clock is off.
+        # Rows that arrived while the backlog was being read are not backlog. Only a duration is taken from
+        # the daemon's clock, so it does not matter how far the rows' clock is off.
         reading = max(0, self._read_at - self._first_run_at)
         if ended and not self.past_backlog and time <= self._newest - reading:
             return "skip"
         if ended and time < min(self._newest, now) - LONG_OVER:
             return "summarise"
-        # Rows that are still waiting may yet show that it is long over.
+        # Wait if rows that are still unread could show that the incident is long over.
         current = self.past_backlog and time >= now - LONG_OVER
         overdue = self._waited(incident, now) >= LONGEST_PAGE_WAIT and time >= self._newest - LONG_OVER
         return "tell" if current or overdue or self._settled else "wait"

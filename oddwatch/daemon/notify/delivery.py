@@ -43,12 +43,12 @@ class Delivery:
         self._sending = threading.Lock()
 
     def deliver(self) -> None:
-        """Send what is due. A failure ends the round: the sink gets a rest."""
+        """Send what is due. After a failure, stop and back off."""
         self._try_plugin()
         while self._clock.ticks() >= self._rest_until and not self._stopped:
             now = self._clock.now()
             due = [group for group in self._groups(self._waiting(0)) if self._due(group, now)]
-            # The least tried first, so that one which the sink keeps turning down holds up no other.
+            # Send the least tried first, so that one which keeps failing does not block the others.
             for group in sorted(due, key=lambda group: group[0].attempts):
                 if not self._attempt(group) or self._kind.pause or self._stopped:
                     break
@@ -75,7 +75,7 @@ class Delivery:
         self._stopped = True
 
     def close(self) -> None:
-        """An attempt under way gets a moment to be recorded, or it would be sent again."""
+        """Wait briefly for a running attempt to be recorded, or it would be sent again after a restart."""
         self.stop()
         if self._sending.acquire(timeout=CLOSE_SECONDS):
             self._sending.release()
@@ -83,7 +83,7 @@ class Delivery:
         self._sink.close()
 
     def _try_plugin(self) -> None:
-        """A missing package should come to light at the start, and not with the first incident."""
+        """Create the sink now, so that a missing package is reported before the first incident."""
         if not self._tried_plugin:
             self._tried_plugin = True
             try:
@@ -98,7 +98,7 @@ class Delivery:
             return outbox.waiting(connection, self.name, self._owner, after, PAGE)
 
     def _groups(self, entries: Entries) -> Iterable[Entries]:
-        """The entries that go out as one notification each."""
+        """Group the entries. Each group is sent as one notification."""
         groups: dict[object, list[Row[Any]]] = {}
         lanes: dict[object, list[float]] = {}
         for entry in entries:
@@ -154,7 +154,7 @@ class Delivery:
         return state != "waiting"
 
     def _notification(self, connection: Connection, name: str, key: str) -> Notification | None:
-        """None if there is nothing to say, or another daemon has sealed these entries differently."""
+        """None if there is nothing to send, or another daemon has grouped these entries differently."""
         related = outbox.sealed(connection, self.name, key)
         entries = [entry for entry in related if entry.notification == name]
         if not entries:
@@ -189,9 +189,9 @@ class Delivery:
 
 
 def _lane(ends: list[float], entry: Row[Any]) -> int:
-    """An entity's incidents that overlap get different lanes, so that each is an alert of its own.
+    """Number an entity's overlapping incidents differently, so that they are never grouped together.
 
-    `ends` has the end of the last one in each lane.
+    `ends` holds the end of the last incident with each number, and is updated.
     """
     lane = next((i for i, end in enumerate(ends) if end <= entry.start_time), len(ends))
     ends[lane : lane + 1] = [inf if entry.end_time is None else entry.end_time]

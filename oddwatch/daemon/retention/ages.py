@@ -1,4 +1,4 @@
-"""Tells how old a stored thing is, by a clock that may have jumped since."""
+"""Works out the age of stored data, allowing for jumps of the wall clock."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,13 +10,13 @@ LONGEST_TRUSTED_GAP = 86_400 * SECOND
 
 @dataclass(frozen=True)
 class Ages:
-    """What a monitor's last sweep knew. Times and spans are in microseconds."""
+    """The settings and clock readings at a monitor's last sweep, all in microseconds."""
 
     retention: int
     window: int
     now: int
     ticks: int
-    jumps: tuple[tuple[int, int], ...] = ()  # stretches of the wall clock that may never have passed
+    jumps: tuple[tuple[int, int], ...] = ()  # ranges of wall-clock time that may have been skipped
 
     @classmethod
     def first(cls, retention: int, window: int, clock: Clock) -> Self:
@@ -27,9 +27,10 @@ class Ages:
         return cls(**{**stored, "jumps": tuple(map(tuple, stored["jumps"]))})
 
     def advance(self, clock: Clock) -> Self:
-        """The monotonic clock vouches for the time that has passed, also from one process to the next.
+        """Move to the present. Wall-clock time that the monotonic clock does not confirm is a jump.
 
-        Past a reboot or a sleep it cannot, so a little is taken on trust. The rest counts as a jump.
+        The monotonic clock carries over between processes, but not over a reboot or sleep, so a short
+        unconfirmed gap is trusted.
         """
         now, ticks = clock.now(), round(clock.ticks() * SECOND)
         trusted = self.now + max(ticks - self.ticks, 0) + min(self.retention // 10, LONGEST_TRUSTED_GAP)
@@ -54,5 +55,5 @@ class Ages:
 
     @property
     def entity_expiry(self) -> int:
-        """An entity that is out of use, and last stored a row before this, needs its window no more."""
+        """A retired entity whose last row was stored before this time can be removed entirely."""
         return self.before(self.now, max(self.retention, self.window))

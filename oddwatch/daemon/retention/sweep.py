@@ -17,7 +17,7 @@ from oddwatch.detect.tuning import WINDOW_ROWS
 from oddwatch.store.maintenance import pruning, retention
 
 LONGEST_PAUSE = 3_600 * SECOND  # between a monitor's sweeps
-SENT_LATELY = 600 * SECOND  # some sinks are told a resolution again for a while
+SENT_LATELY = 600 * SECOND  # recent outbox entries stay, because some sinks repeat resolutions
 
 
 class Retention:
@@ -30,7 +30,7 @@ class Retention:
         self._stopped.set()
 
     def sweep(self) -> None:
-        """Sweep the monitors that are due. Each step is a short transaction, with as long a rest after it."""
+        """Sweep the monitors that are due, in short transactions with equally long pauses between."""
         clock = Clock()
         began = clock.ticks()
         for _ in self.steps():
@@ -65,7 +65,7 @@ class Retention:
         for entity in retention.entities_to_sweep(self._database, monitor.id):
             if (entity.gone or not running) and entity.stored_at < ages.entity_expiry:
                 yield from self._prune(entity.id, entity.row_count)
-                # Not during a batch, which may have loaded the entity because it has come back.
+                # Wait for the current batch, in which the entity may have returned.
                 with running.state_lock if running else nullcontext():
                     retention.forget_entity(self._database, entity, self._daemon.id if running else None)
             elif entity.oldest is None or ages.expiry <= entity.oldest <= ages.now:
@@ -86,7 +86,7 @@ class Retention:
             if not (end := pruning.expired_rows_end(connection, entity_id, ages.expiry, ages.now)):
                 return 0
             positions, times = retention.latest_rows(connection, entity_id, WINDOW_ROWS)
-            # The median, so that rows dated years ahead do not move the window. It errs on the long side.
+            # The median ignores rows dated years ahead. It errs towards keeping more rows.
             middle = int(np.median(times))
             span = max(ages.window, WINDOW_ROWS * usual_step(np.array(times)))
             first = retention.window_first(connection, entity_id, ages.before(middle, span), middle)

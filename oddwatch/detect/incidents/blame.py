@@ -9,9 +9,10 @@ from oddwatch.detect.scoring.scorer import weigh
 
 
 def shares(scored: Scored, parts: Floats, rows: Ints | slice) -> Floats:
-    """Each feature's share in the oddness of `rows`, whose `parts` these are. One with no part has none.
+    """Each feature's share of the blame at `rows`. `parts` are the parts of the distance at those rows.
 
-    One that is far outside its band, or has just been, shares the blame even if it often goes that far.
+    A feature that is far outside its band, or just was, gets a share even if it often goes that far. A
+    feature whose part is 0 gets none.
     """
     lately = np.abs(scored.lately[:, rows]) * (tuning.FLOORS[0] / tuning.FLOORS[1])
     off = robust.fill(np.maximum(np.abs(scored.spreads[:, rows]), lately), 0)

@@ -12,11 +12,11 @@ from oddwatch.detect.incidents.trace import SPAN, Trace
 from oddwatch.detect.methods.wlda.solve import solve
 from oddwatch.detect.rows import Floats, Ints
 
-MOST_ROWS = 200  # of an incident; later rows change nothing
+MOST_ROWS = 200  # only an incident's first rows are compared
 SHARED = 0.8  # the share of their features that two incidents need in common
-MOST_COLUMNS = 128  # that WLDA is given
-RIDGE = 0.1  # a name may rest on a few rows
-ALIKE = 0.2  # names that differ by under this share are one class to WLDA, or they would decide all of it
+MOST_COLUMNS = 128  # WLDA gets at most this many columns of the signatures
+RIDGE = 0.1  # large, because a name may have only a few rows
+ALIKE = 0.2  # names closer than this share are merged, or that pair would dominate WLDA's projection
 MARGIN = 1.2  # the next name must be this many times further away
 AGREEMENT = 0.8  # the least cosine between two signatures
 KNEE = 3.0
@@ -29,7 +29,7 @@ def worst_case(rows: Floats, classes: Ints) -> Floats:
 
 
 class Casebook:
-    """The named incidents that bear on incidents with these features."""
+    """The named incidents that share enough of these features to be compared."""
 
     def __init__(
         self, features: Sequence[str], cases: Sequence[tuple[str, Trace]], projector: Projector = worst_case
@@ -90,7 +90,7 @@ def signatures(trace: Trace, features: Sequence[str]) -> Floats:
         count = np.maximum((~np.isnan(span)).sum(axis=0), 1)
         level = np.nansum(span, axis=0) / count
         squares = np.nansum(((span - level) / jitter) ** 2, axis=0)
-        # Two calm rows are counted in, so that the first few rows claim little about the spread.
+        # Add two calm rows as a prior, so that a few rows cannot give an extreme spread.
         calm = np.where(trace.jitter[theirs] > 0, 2, count + 1)
         found[row, 0, ours] = KNEE * np.arcsinh(level / spread / KNEE)
         found[row, 1, ours] = 1.5 * np.log((squares + calm) / (count + 1))
@@ -98,7 +98,7 @@ def signatures(trace: Trace, features: Sequence[str]) -> Floats:
 
 
 def _fault_length(scores: Floats) -> int:
-    """An incident outlasts its fault by a few rows, which would read as a sudden fall."""
+    """The rows until the fault ended. The incident lasts a few more, which would look like a fall."""
     sizes = np.abs(np.nan_to_num(scores)).max(axis=1, initial=0)
     last = np.flatnonzero(sizes >= sizes[-2 * SPAN :].max() / 3)[-1]
     return max(int(last) + 1, len(sizes) - SPAN)
@@ -116,7 +116,7 @@ def _merge_alike(means: Floats) -> Ints:
 
 
 def _beyond_noise(signature: Floats, rows: int) -> Floats:
-    """What is left of a signature without the part that calm rows could have given."""
+    """The signature, shrunk towards 0 by as much as noise could explain."""
     return np.asarray(np.sign(signature) * (np.abs(signature) - 1 - 1.5 / rows**0.5).clip(0))
 
 

@@ -13,12 +13,12 @@ from oddwatch.detect.score import Scored
 
 @dataclass
 class Absences:
-    open: tuple[Open, ...] = ()  # each one's features are those that are still away
-    told: tuple[str, ...] = ()  # features that have had their incident, and have not come back
+    open: tuple[Open, ...] = ()  # each incident lists the features that are still missing
+    told: tuple[str, ...] = ()  # missing features that have already had an incident
 
 
 class AbsenceRun:
-    """Takes an entity's absences through one run of scored rows."""
+    """Opens and ends an entity's `missing` incidents over one run of scored rows."""
 
     def __init__(
         self, absences: Absences, pager: Pager, scored: Scored, position: int, real: set[int]
@@ -29,13 +29,13 @@ class AbsenceRun:
         self._names = np.array(scored.model.names, dtype=object)
         told = np.isin(self._names, absences.told) if absences.told else np.zeros(len(self._names), bool)
         self._overdue = scored.absent >= scored.absence
-        if told.any():  # until it comes back
+        if told.any():  # a reported feature opens no new incident until it has come back
             self._overdue &= ~(told[:, None] & np.logical_and.accumulate(scored.absent > 0, axis=1))
         self._overdue[:, 1:] &= ~self._overdue[:, :-1].copy()
 
     @property
     def rows(self) -> Ints:
-        """Those at which an incident may open."""
+        """The rows at which an incident may open."""
         return np.flatnonzero(self._overdue.any(axis=0))
 
     def step(self, row: int) -> None:
@@ -58,7 +58,7 @@ class AbsenceRun:
         self.absences.told = tuple(sorted({*away, *waiting, *set(self.absences.told).intersection(kept)}))
 
     def _open(self, row: int) -> None:
-        """One incident for all that went at about the same time."""
+        """Open one incident for all the features that stopped at about the same time."""
         scored, taken = self.scored, [name for one in self.absences.open for name in one.features]
         free = np.isfinite(scored.absence[:, 0]) & ~np.isin(self._names, taken)
         if not (due := self._overdue[:, row] & free).any():

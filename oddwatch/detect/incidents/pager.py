@@ -16,12 +16,12 @@ class Open:
     """An open incident."""
 
     incident: Incident
-    features: tuple[str, ...]  # its own: they keep it open, and open no other
-    others: tuple[str, ...] = ()  # those of incidents that were open beside it
+    features: tuple[str, ...]  # the features that keep it open; they cannot open another incident
+    others: tuple[str, ...] = ()  # the features of incidents that overlapped it
     needed: int = tuning.CALM_ROWS
-    calm: int = 0  # rows since it was last borne out
-    oddest: float = 0.0  # how odd the row of its blame is
-    tried: int = 0  # the position at which a refit last weighed accepting it
+    calm: int = 0  # rows since its features were last outside the envelope
+    oddest: float = 0.0  # the deviation, in spreads, at the row that its blame describes
+    tried: int = 0  # the position at which a refit last considered accepting it
     spread: int = 0  # its age in rows when a feature last joined it
 
 
@@ -29,17 +29,17 @@ class Open:
 class Pager:
     count: int = 0  # incidents so far, of any kind
     open: tuple[Open, ...] = ()  # oldest first
-    outside: int = 0  # rows on end outside the envelope that no incident explains,
-    since: int = 0  # and the time of the first
-    ended: int | None = None  # the position at which the last incident was resolved,
-    needed: int = 0  # after this many calm rows
+    outside: int = 0  # consecutive rows outside the envelope that no incident explains
+    since: int = 0  # the time of the first of those rows
+    ended: int | None = None  # the position at which the last incident was resolved
+    needed: int = 0  # the calm rows that the last incident needed to end
 
 
 class AnomalyRun:
-    """Takes a pager through one run of scored rows."""
+    """Opens and ends an entity's `anomaly` incidents over one run of scored rows."""
 
     def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
-        """`parts` are the scored ones, less those that the operator's settings excuse."""
+        """`parts` is `scored.parts` without the changes that the monitor's feature rules excuse."""
         self.pager, self.scored, self.parts = pager, scored, parts
         self.position, self.by_row = position, by_row
         self.model = model = scored.model
@@ -57,7 +57,7 @@ class AnomalyRun:
 
     def step(self, row: int) -> None:
         pager = self.pager
-        if not self.filled[row]:  # no sign of trouble, nor of recovery
+        if not self.filled[row]:  # an empty row shows neither trouble nor recovery
             return
         chi2 = self.chi2[row]
         if pager.open:
@@ -76,7 +76,7 @@ class AnomalyRun:
             self._describe(one)
 
     def _score(self, row: int, features: Bools) -> float:
-        """The row's chi2, were only these features odd."""
+        """The chi2 that the row would have if all other features were normal."""
         parts, envelope = self.parts[:, row], self.scored.envelope
         usual = np.minimum(parts, envelope.usual / len(parts))
         return float(envelope.chi2(np.where(features, parts, usual).sum()))
@@ -100,12 +100,12 @@ class AnomalyRun:
                     self._own(one, row, ~taken)
                     one.spread = age
                     rest = 0.0
-                # What is odd, but too slight for an incident of its own, counts for the newest.
+                # Odd features that are too slight for their own incident count towards the newest one.
                 if rest < self.page_at:
                     own = own | ~taken
             chi2 = self.chi2[row] if own.all() or not odd else self._score(row, own)
             if chi2 > limit:
-                # A fault that comes and goes must stay away for longer than it has yet.
+                # A fault that comes back must then stay away for twice its last pause.
                 if chi2 >= self.page_at:
                     one.needed = min(max(one.needed, 2 * one.calm), self.most_calm)
                 one.calm = 0
@@ -117,11 +117,11 @@ class AnomalyRun:
         return rest
 
     def _joins(self, one: Open, age: int) -> bool:
-        """A fault takes time to reach all of its features, and more if it has been slow to spread so far."""
+        """Whether newly odd features still join this incident. A spreading fault extends the time."""
         return self.by_row or age < self.joining + tuning.SPREADING * one.spread
 
     def _own(self, one: Open, row: int, free: Bools) -> None:
-        """Give it the oddest of the free features, until the others are inside the envelope."""
+        """Add the oddest `free` features to the incident, until the rest are inside the envelope."""
         parts, envelope = self.parts[:, row] * free, self.scored.envelope
         order = np.argsort(-parts)
         excess = (parts[order] - envelope.usual / len(parts)).clip(0)
@@ -156,7 +156,7 @@ class AnomalyRun:
             one.incident = replace(
                 one.incident, chi2=float(chi2), p_value=float(p_value(chi2, len(self.parts)))
             )
-        # Evidence builds up over rows, so the highest chi2 is often not at the most telling reading.
+        # Blame the row with the largest deviation. chi2 builds up over rows, so it often peaks later.
         parts = self.parts[:, row] * own
         oddest = float(np.fmax.reduce(np.abs(self.scored.spreads[parts >= parts.max() / 2, row]), initial=0))
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):

@@ -19,7 +19,7 @@ def without_excused(scored: Scored, policy: Policy) -> Floats:
     for i, rule in rules:
         change, sign = seen[i] - expected[i], SIGNS[rule.direction]
         matters = (sign * change if sign else np.abs(change)) >= rule.min_change
-        # After a move the harmless way, its average lingers, and a value within the band is mere noise.
+        # After a move in the harmless direction the average stays high, so ignore values inside the band.
         matters &= (sign * scored.lately[i] >= 0) | (seen[i] < low[i]) | (seen[i] > high[i])
         parts[i] *= matters | scored.frozen[i]
     return parts

@@ -1,4 +1,4 @@
-"""An incident's rows, set against the calm rows before it. It needs no model, so it outlasts refits."""
+"""An incident's rows as deviations from the calm rows before it. It uses no model, so it outlasts refits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ from oddwatch.detect import clock
 from oddwatch.detect.expected import readings
 from oddwatch.detect.rows import Floats, Rows
 
-CALM_ROWS = 200  # before an incident, to set it against
+CALM_ROWS = 200  # the rows before an incident that serve as its baseline
 SPAN = 20  # rows over which a level and a spread are taken
 FEWEST_VALUES = 10
 
-NOISE = 5.0  # spreads by which any feature may stray from a pattern,
-TOLERANCE = 1 / 3  # and the share of its deviation there that it may stray besides
-GROWTH = 1.5  # how far a pattern may be scaled up; with TOLERANCE, to twice its size
+NOISE = 5.0  # a repeat may differ from its pattern by this many spreads
+TOLERANCE = 1 / 3  # plus this share of the pattern's deviation
+GROWTH = 1.5  # a pattern may be scaled up by this; with TOLERANCE, that is twice its size
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,8 @@ from oddwatch.detect.score import Scored
 
 
 class Tracked(NamedTuple):
-    numbers: Ints  # of the newest incident open at each row, or 0
-    features: dict[int, tuple[str, ...]]  # those that each odd row names
+    numbers: Ints  # the number of the newest incident open at each row, or 0
+    features: dict[int, tuple[str, ...]]  # the blamed features, by row
     changes: list[Change]
 
 
@@ -29,7 +29,7 @@ class Tracker:
 
     @classmethod
     def resume(cls, count: int, incidents: Sequence[Incident]) -> "Tracker":
-        """After `count` incidents, of which these are still open."""
+        """A tracker for an entity that has had `count` incidents, of which these are still open."""
         going = [
             Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in incidents
         ]
@@ -51,7 +51,7 @@ class Tracker:
 
     @property
     def idle(self) -> bool:
-        """Only an anomaly or an empty cell can change anything."""
+        """Whether nothing is pending, so that only an anomaly or an empty cell can change the state."""
         return not (self._busy or self.absences.told)
 
     @property
@@ -83,7 +83,7 @@ class Tracker:
         anomaly_run.finish()
         absence_run.finish()
 
-        # A page names what it is about. A row that is merely odd names what is odd.
+        # Rows in an incident blame only features that may page. Other odd rows blame any feature.
         named = np.flatnonzero(anomaly | (numbers > 0))
         blamed = np.where(numbers[named] > 0, parts[:, named], scored.parts[:, named])
         features = dict(zip(named.tolist(), blame.named(scored, blamed, named), strict=True))

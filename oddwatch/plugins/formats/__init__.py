@@ -1,1 +1,1 @@
-"""From bytes and records to rows: what the file source reads, and what other sources share with it."""
+"""Parsers that turn files and messages into rows."""

@@ -15,21 +15,21 @@ from oddwatch.plugins.formats.chunk import Cells, as_list
 from oddwatch.plugins.formats.numbers import as_text, to_number
 
 PROOF = 10
-"""By how many a column's numbers must outnumber its words to make it numeric for good."""
+"""A column is numeric for good once it has had this many more numbers than words."""
 
 Numbers = NDArray[np.float64]
 
 
 @dataclass
 class Column:
-    """What a column's cells have shown so far."""
+    """What is known of a column from its cells so far."""
 
     decimal: str | None = None
-    lead: int = 0  # how many more numbers than words it has had, up to PROOF either way
+    lead: int = 0  # numbers minus words so far, kept between -PROOF and PROOF
     numeric: bool = False
 
     def read(self, column: Cells) -> tuple[Numbers | list[str | None], list[int]]:
-        """Its numbers or else its text, and the indexes of the odd cells that make their rows bad."""
+        """The column as numbers or as text, and the indexes of words that make their rows bad."""
         if (plain := _plain(column, self.decimal)) is not None:
             lead = self.lead + int(np.count_nonzero(~np.isnan(plain)))
             if self.numeric or lead >= 0:
@@ -54,7 +54,7 @@ class Column:
             return [as_text(cell) if isinstance(value, float) else value for value, cell in texts], []
         for index, _ in words:
             values[index] = None
-        # A sensor that goes on saying ERR must not blind the others: its cells then count as empty.
+        # If a sensor keeps sending ERR, its cells count as empty, so that the other columns stay watched.
         return np.array(values, float), [index for index, lead in words if lead > -PROOF]
 
 
@@ -80,7 +80,7 @@ def _plain(cells: Cells, decimal: str | None) -> Numbers | None:
 
 
 def holds(cells: Any, mark: str) -> bool:
-    """Whether any cell of an Arrow array does."""
+    """Whether any cell of an Arrow array contains `mark`."""
     return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, mark)).as_py())
 
 

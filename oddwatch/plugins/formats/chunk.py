@@ -1,4 +1,4 @@
-"""What every format yields: cells that are not yet numbers or times, and the place after them."""
+"""What every file format returns: unparsed cells, and the place in the file after them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +20,8 @@ class Place:
     encoding: str = "ascii"
     delimiter: str = ","
     header: list[str] = field(default_factory=list)
-    former: list[str] = field(default_factory=list)  # the header before, until a row confirms the new one
-    begun: bool = False  # a record has come: until then, a line of words holds units rather than new names
+    former: list[str] = field(default_factory=list)  # the previous header, until a row fits the new one
+    begun: bool = False  # a record has been read; before that, a line of words is units, not a header
     row_names: bool = False  # rows begin with a cell that the header leaves out, as R writes them
 
 
@@ -43,7 +43,7 @@ class Table:
 
     @classmethod
     def of(cls, names: Sequence[str], records: Mapping[int, Sequence[Any]]) -> "Table":
-        """From the records at each line."""
+        """Build a table from records keyed by line number."""
         return cls(names, list(records), list(zip(*records.values(), strict=True)) or [()] * len(names))
 
     def only(self, indexes: Sequence[int]) -> "Table":
@@ -72,7 +72,7 @@ class Chunk:
 
 
 def distinct_names(cells: Sequence[str]) -> list[str]:
-    """A header's cells as names: a repeated one is numbered, and pandas' stand-in for none is blank."""
+    """A header's cells as names. Repeats are numbered, and pandas' "Unnamed: 0" becomes blank."""
     if len(cells) > MAX_COLUMNS:
         raise SourceError(f"it has {len(cells):,} columns, and the limit is {MAX_COLUMNS:,}")
     names, counts = [], dict[str, int]()

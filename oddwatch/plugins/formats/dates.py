@@ -47,7 +47,7 @@ def is_clock(text: str) -> bool:
 
 
 def as_clock(text: str, name: str) -> str:
-    """A cell of a column beside the dates, respelled with colons where it can only be a time of day."""
+    """Respell a time of day with colons. The column's `name` decides if 14 or 143000 is one."""
     text = text.strip()
     if ":" in text:
         return text
@@ -73,7 +73,7 @@ def is_time(text: str) -> bool:
 
 
 def parse(text: str, dayfirst: bool | None, zone: tzinfo | None) -> datetime:
-    """The time in a cell; naive unless the cell says otherwise. `zone` explains a name such as CET."""
+    """The time in a cell, naive unless it has an offset or a zone. A name like CET must be `zone`'s."""
     text = text.strip()
     if len(text) > 100:
         raise ValueError
@@ -158,7 +158,7 @@ def _month(text: str) -> int:
 
 
 def from_excel(text: str) -> datetime:
-    """A spreadsheet's count of days. Its digits rarely hit the second, so one that is near is taken."""
+    """The time of a spreadsheet's day number, rounded to the second if its digits allow that."""
     if not _COUNT.fullmatch(text := text.strip().replace(",", ".")) or not 366 < float(text) < 1e6:
         raise ValueError
     seconds, error = float(text) * 86_400, 86_400 / 10 ** len(text.partition(".")[2])

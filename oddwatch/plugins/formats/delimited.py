@@ -1,4 +1,4 @@
-"""Records of CSV, TSV and their kin."""
+"""Reads records from CSV, TSV and other delimited text."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
     columns, records = [""] * place.row_names + place.header, dict[int, list[str]]()
     chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
     width, least, used = len(columns), filled(columns), 0
-    # A row can be told from a header at a time_index, by the digit that begins its time.
+    # A quick way to tell a row from a header: its time cell starts with a digit.
     time_index = next((at for at, name in enumerate(columns) if names_time([name], options)), 0)
     if not place.former and (regular := _regular(lines, place.delimiter, width, time_index)):
         chunk.tables = [Table(columns, range(lines.first, lines.first + len(lines.texts)), regular)]
@@ -72,7 +72,7 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
 
 
 def _regular(lines: Lines, delimiter: str, width: int, time: int) -> list[Cells] | None:
-    """The columns, if each line is a whole row. Arrow is far quicker, but one odd line fails all of them."""
+    """The fast path: parse with Arrow. None unless every line is a complete, regular row."""
     text = "".join(lines.texts)
     if not text or lines.unended or delimiter == " " or not delimiter.isascii() or "\0" in text:
         return None
@@ -113,7 +113,7 @@ def _is_header(cells: list[str], place: Place, options: FileOptions) -> bool:
 
 
 def _cut_short(cells: Sequence[str], before: Sequence[Sequence[str]], time: int) -> bool:
-    """Whether a last line has all its cells, and yet visibly stops early."""
+    """Whether a last line without a newline has all its cells, but its last cell looks cut off."""
     last = cells[-1].strip()
     if last in ("", "-"):
         return not any(record[-1].strip() == last for record in before)
@@ -126,7 +126,7 @@ def _records(
     """Each record's first line, the line after its last, and its cells or else what is wrong with it."""
     texts = [text.strip(" \r\n") + "\n" for text in lines.texts] if delimiter == " " else lines.texts
     try:
-        # The added line is swallowed if the last real one leaves a quote open.
+        # An unclosed quote swallows the extra line, which shows in the count of records.
         records = list(csv.reader([*texts, "\n"], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         records = []
@@ -136,7 +136,7 @@ def _records(
     start = 0
     while start < len(texts):
         end, cells = _record(texts, start, delimiter, width, options)
-        if cells is None:  # its end may be yet to come, unless a whole block was too little for it
+        if cells is None:  # the quote is still open: wait for more, unless it fills a whole block
             if (start > 0) if lines.more else not final:
                 return
             cells = _OPEN_QUOTE
@@ -147,7 +147,7 @@ def _records(
 def _record(
     texts: Sequence[str], start: int, delimiter: str, width: int, options: FileOptions
 ) -> tuple[int, list[str] | str | None]:
-    """A record that may span lines. A stray quote costs its own line only, never the rows after it."""
+    """Parse a record that may span lines. A stray quote spoils only its own line."""
     reader = csv.reader([texts[start], "\n"], delimiter=delimiter, skipinitialspace=True)
     try:
         cells = next(reader)

@@ -41,9 +41,9 @@ def names_time(cells: Sequence[str], options: FileOptions) -> bool:
 
 
 def _delimiter(texts: Sequence[str]) -> str:
-    if stated := re.fullmatch(r'"?sep=(.)"?\W*', texts[0], re.I):  # a note to Excel
+    if stated := re.fullmatch(r'"?sep=(.)"?\W*', texts[0], re.I):  # Excel's way to state the delimiter
         return stated[1]
-    # From the end, where no title is. The header counts too, if the file is short.
+    # Sample the last lines, which hold no title. In a short file they include the header.
     recent = [text.rstrip("\r\n")[:2000] + "\n" for text in reversed(texts) if text.strip()][:40]
     count = sum(size <= 10_000 for size in accumulate(map(len, recent)))
     sample = "".join(reversed(recent[:count])).replace("\0", "")
@@ -77,7 +77,7 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
             return True
     if timed:
         _refuse_misfit(records, rows[0], options)
-        if len(rows) > 1 or not any(map(filled, records[: rows[0]])):  # one could still be a title
+        if len(rows) > 1 or not any(map(filled, records[: rows[0]])):  # a single line may be a title
             if not filled(place.header) <= len(records[rows[0]]) - place.row_names <= len(place.header):
                 place.header, place.row_names = distinct_names([""] * len(records[rows[0]])), False
             place.delimiter = delimiter
@@ -105,7 +105,7 @@ def _likely_rows(records: list[list[str]], former: list[str], options: FileOptio
     )
     if rows := [at for at in numeric if has_time(records[at], options) and measures(records[at], options)]:
         return rows, True
-    # A table that lacks times or numbers is still found: a message can name its columns, or values may come.
+    # Accept a table without times or numbers: an error can then name its columns, or values may follow.
     headers = [
         at
         for at, cells in enumerate(records)
@@ -116,13 +116,13 @@ def _likely_rows(records: list[list[str]], former: list[str], options: FileOptio
 
 
 def measures(cells: Sequence[str], options: FileOptions) -> bool:
-    """Whether a line has more than "Serial number,1700000000" has."""
+    """Whether a line has two numbers or times. A title like "Serial number,1700000000" has only one."""
     found = (cell for cell in cells if is_number(cell) or reads_as_time(cell, options.time_format))
     return len(list(islice(found, 2))) == 2
 
 
 def _header_above(records: list[list[str]], row: int, rows: list[int], options: FileOptions) -> int | None:
-    """Of the lines that fit a row, the likeliest header: not a title, nor a line of groups or units."""
+    """The likeliest header among the lines above `row`, passing over titles, group names and units."""
 
     def merit(at: int) -> tuple[bool, int, int]:
         names = {cell.strip() for cell in records[at] if cell.strip()[:1] not in "([0123456789"}

@@ -12,7 +12,7 @@ from oddwatch.plugins.formats.stream import BLOCK, Stream
 
 TOO_LONG = f"it is longer than the limit of {BLOCK >> 20} MiB"
 
-# A few accents among many digits are too little to tell one code page from another.
+# Only one code page is tried: a few accents among many digits cannot tell code pages apart.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
@@ -22,7 +22,7 @@ def encoding_of(block: bytes, given: str | None) -> str | None:
     if name is None:
         return None
     codec = codecs.lookup(name).name.removesuffix("-sig")
-    if codec in ("utf-16", "utf-32"):  # only the file's first bytes tell their order
+    if codec in ("utf-16", "utf-32"):  # only the file's start has the byte-order mark
         return f"{codec}-be" if block.startswith("\ufeff".encode(f"{codec}-be")) else f"{codec}-le"
     return codec
 
@@ -33,7 +33,7 @@ class Lines:
 
     raw: list[bytes]
     texts: list[str]
-    first: int  # the number of the first
+    first: int  # the line number of the first line
     more: bool  # the file goes on after them
 
     @property
@@ -52,14 +52,14 @@ class Lines:
 
 
 def read_lines(stream: Stream, place: Place, final: bool, batches: int = 1) -> Lines:
-    """At most so many batches of lines. The last may lack its newline only if `final` or `place.overlong`."""
+    """Up to `batches` batches of lines. The last lacks its newline only if `final` or `place.overlong`."""
     size, most = batches * BLOCK, batches * BATCH_ROWS
     block = stream.read(place.offset, size)
     if place.encoding == "ascii" and not block.isascii():
         place.encoding = encoding_of(block, None) or "ascii"
     newline, carriage = "\n".encode(place.encoding), "\r".encode(place.encoding)
     before = stream.before(place.offset, len(newline))
-    if before == carriage and block.startswith(newline):  # the last read fell between the two
+    if before == carriage and block.startswith(newline):  # the last read ended between CR and LF
         place.offset += len(newline)
         block = stream.read(place.offset, size)
     if len(newline) == 1:

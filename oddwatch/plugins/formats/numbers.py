@@ -8,7 +8,7 @@ from decimal import Decimal
 
 Value = float | str | None
 
-CLEAR_VOTES = 10  # for one decimal mark over the other, after which no more cells are looked at
+CLEAR_VOTES = 10  # counting stops once one decimal mark leads by this many cells
 
 MISSING = frozenset(
     {"", "-", "--", "?", ".", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n"}
@@ -38,7 +38,7 @@ def tidy(cell: str) -> str:
 def to_number(cell: object, decimal: str | None = None) -> Value:
     """A number, None for an empty cell, or else the cell as text.
 
-    `decimal` settles the likes of 1,234. Without it, that is text, and a point is a decimal point.
+    `decimal` decides an ambiguous cell. Without it, 1,234 is text and 1.234 has a decimal point.
     """
     if isinstance(cell, int | float | Decimal):
         try:
@@ -46,7 +46,7 @@ def to_number(cell: object, decimal: str | None = None) -> Value:
         except (OverflowError, ValueError):
             return None
     if not isinstance(cell, str):
-        # A list is no feature. As text it is reported, rather than dropped in silence.
+        # A list or other object becomes text, so that it is reported rather than silently dropped.
         return None if cell is None else f"({type(cell).__name__})"
     text = tidy(cell)
     if (word := text.lower()) in _EMPTY or word in BOOLEANS:
@@ -69,7 +69,7 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[object]) -> str | None:
-    """The decimal mark that most cells show beyond doubt, if any does."""
+    """The decimal mark of most of the unambiguous cells, or None if they are tied."""
     votes = {".": 0, ",": 0}
     for cell in cells:
         if not isinstance(cell, str) or ("." not in cell and "," not in cell):

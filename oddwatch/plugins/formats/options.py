@@ -1,4 +1,4 @@
-"""What a user can say about a file, where the file itself leaves room for doubt."""
+"""The file source's options, for what cannot be detected from the file itself."""
 
 from datetime import UTC, datetime
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Records of Parquet."""
+"""Reads records from Parquet files."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ _BATCH_CELLS = 250_000
 
 
 class Parquet:
-    """Reads on from where it stopped, because a row group can only be entered at its start."""
+    """Keeps its iterator between reads, because Parquet cannot seek into the middle of a row group."""
 
     def __init__(self, stream: Stream, ignore: frozenset[str]) -> None:
         self._stream, self._ignore = stream, ignore
@@ -32,10 +32,10 @@ class Parquet:
             table = pa.Table.from_batches([batch])
             while any(map(pa.types.is_struct, table.schema.types)):
                 for at, name in enumerate(table.column_names):
-                    if name in self._ignore:  # its members would come out under other names
+                    if name in self._ignore:  # flattening would rename its fields past `ignore`
                         table = table.set_column(at, name, pa.nulls(len(table)))
                 table = table.flatten()
-            # pandas stores its index last, but an index is known by standing first.
+            # pandas stores its index last. Move it first, where an unnamed column counts as an index.
             index = [at for at, name in enumerate(table.column_names) if name.startswith("__index_level_")]
             table = table.select(index + [at for at in range(table.num_columns) if at not in index])
             columns = [_cells(column.combine_chunks()) for column in table.columns]
@@ -74,7 +74,7 @@ def _cells(column: Any) -> Cells:
         return [None if tick is None else tick / 1e6 for tick in ticks]
     if pa.types.is_temporal(kind):
         return column.cast(pa.string())
-    if pa.types.is_binary(kind):  # older writers store text so
+    if pa.types.is_binary(kind):  # older writers store text as binary
         return [cell.decode(errors="replace") if cell else None for cell in column.to_pylist()]
     if pa.types.is_decimal(kind):
         return column.cast(pa.float64())

@@ -27,16 +27,16 @@ from oddwatch.plugins.formats.values import Features, Values
 from oddwatch.plugins.formats.wallclock import WallClock
 from oddwatch.plugins.source import WITHHELD
 
-FLEET_BATCHES = 5  # read as one, since each batch stores the state of every entity in it
+FLEET_BATCHES = 5  # with `by`, batches are this much larger, since each commit saves every entity's state
 
 
 @dataclass
 class Progress:
-    """All that reading has learnt of a file."""
+    """The place in a file, and what has been detected about its columns so far."""
 
     place: Place = field(default_factory=Place)
     time: TimeColumn | None = None
-    time_options: str = ""  # under which `time` was found
+    time_options: str = ""  # the options that were set when `time` was found
     dayfirst: bool | None = None  # in the file before this one
     clock: WallClock = field(default_factory=WallClock)
     features: Features = field(default_factory=Features)
@@ -46,7 +46,7 @@ class Progress:
         return replace(self, place=replace(self.place), time=time, clock=clock, features=self.features.copy())
 
     def for_next_file(self) -> "Progress":
-        """What a rotated file may be too young to show, or may never show, carries over."""
+        """A start for the next file. It keeps the header and formats, which that file may not show."""
         place = Place(header=self.place.former or self.place.header, row_names=self.place.row_names)
         dayfirst = self.dayfirst if self.time is None or self.time.dayfirst is None else self.time.dayfirst
         return Progress(place, None, "", dayfirst, deepcopy(self.clock), self.features.for_next_file())
@@ -60,7 +60,7 @@ class Portion(NamedTuple):
 
 
 class Reader:
-    """Reads one state of one file. It holds no place itself: each read starts from a `Progress`."""
+    """Reads one version of one file. It keeps no position: each read starts from a `Progress`."""
 
     def __init__(self, stream: Stream, options: FileOptions, context: Context, said: set[str]) -> None:
         self.stream = stream
@@ -68,12 +68,15 @@ class Reader:
         self._parquet: Parquet | None = None
 
     def fingerprint(self, place: Place) -> str:
-        """Equal for two files that hold the same just before the place."""
+        """A hash of the bytes just before `place`, by which the file is recognised after a rename."""
         end = self.stream.status.st_size if place.format == "parquet" else place.offset
         return sha256(self.stream.before(end)).hexdigest()[:32]
 
     def read(self, progress: Progress, final: bool, keep_cut: bool = False) -> Portion:
-        """The next rows. If `final`, a last line needs no newline; one cut off waits, unless `keep_cut`."""
+        """The next rows.
+
+        If `final`, the last line needs no newline. If it looks cut off, it is left unread unless `keep_cut`.
+        """
         final = final or self.stream.compressed
         portion, unended = self._read(progress, final)
         if unended in portion.bad and not (keep_cut or self.stream.compressed):
@@ -119,14 +122,14 @@ class Reader:
         return Portion(rows, bad, progress, chunk.more), chunk.unended
 
     def _without_ignored(self, chunk: Chunk, progress: Progress) -> Callable[[int], str]:
-        """The text of the bad lines, where it is certain which of their cells are ignored."""
+        """A function that gives a bad line's text without its ignored cells, or WITHHELD if unsure."""
         place, time, texts = progress.place, progress.time, {}
         for table in chunk.tables:
             for index, line in enumerate(table.lines):
                 if line not in chunk.bad:
                     continue
                 one = table.record(index)
-                # Only its time shows that a line's cells stand in their columns.
+                # If the time is unreadable the cells may be shifted, so the ignored ones are unknown.
                 if place.format == "delimited" and (not time or time.read(time.cells(one), UTC)[1]):
                     chunk.bad[line] = "its time cannot be read"
                 else:
@@ -172,7 +175,7 @@ class Reader:
     def _time_column(self, tables: list[Table], progress: Progress, chunk: Chunk) -> TimeColumn | None:
         options, time = self._options, progress.time
         stated = repr((options.time, options.time_format, options.dayfirst))
-        keyed = progress.place.format == "jsonl"  # where any object may lack any key
+        keyed = progress.place.format == "jsonl"  # in JSON Lines, any object may lack any key
         if time is None or not keyed:
             self._check_names({name: None for table in tables for name in table.names}, keyed)
         if time and stated == progress.time_options and (keyed or time.among(tables[0].names)):
@@ -198,7 +201,7 @@ class Reader:
         for name in sorted(context.text_columns - names.keys()):
             raise SourceError(f"{'by' if name in context.by else 'label'}: {no_column(name, names)}")
         for name in sorted(context.ignore - names.keys()):
-            if not keyed or "did you mean" in no_column(name, names):  # ignored objects are gone by now
+            if not keyed or "did you mean" in no_column(name, names):  # JSON has dropped ignored keys already
                 self._say(f"ignore: {no_column(name, names)}")
 
     def _settle_order(
@@ -224,7 +227,7 @@ class Reader:
         parts: list[Columns] = []
         for table in tables:
             own, faults = time.read(time.cells(table), self._context.timezone)
-            if faults:  # first, so that a line of units or totals says nothing about its columns
+            if faults:  # drop these first, so that units or totals do not affect the columns' types
                 bad.update((table.lines[index], reason) for index, reason in faults.items())
                 table = table.only([index for index in range(len(table.lines)) if index not in faults])
             if own:

@@ -13,11 +13,11 @@ BLOCK = 1 << 20
 """Bytes read at a time, and so the limit on a line's length."""
 
 TAIL = 1 << 14
-"""Bytes before an offset by which a file is recognised."""
+"""A file is recognised by this many bytes before the cursor's offset."""
 
 Signature = tuple[int, int, int, int]
 
-# By module. Each is imported when needed, since Python can be built without any of them.
+# Magic bytes by module. Modules are imported on demand, since Python can be built without them.
 _MAGIC = {"gzip": rb"\x1f\x8b", "lzma": rb"\xfd7zXZ\x00", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)"}
 
 
@@ -31,7 +31,7 @@ def signature(status: os.stat_result) -> Signature:
 
 
 class Stream:
-    """Keeps the bytes around the last read: a compressed file can only step back by starting again."""
+    """Caches the bytes around the last read, because seeking back restarts decompression."""
 
     def __init__(self, path: Path) -> None:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for its writer
@@ -55,7 +55,7 @@ class Stream:
         if not self._start <= offset <= end:
             self._start, self._window, self._ended, end = offset, b"", False, offset
         if offset + size > end and not self._ended:
-            # A block ahead, so that what is recognised and what is read next come from one read.
+            # Read a block ahead, so that the fingerprint and the next rows come from the same read.
             wanted = offset + size + BLOCK - end
             try:
                 self._bytes.seek(end)

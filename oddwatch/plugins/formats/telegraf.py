@@ -11,14 +11,14 @@ _KEYS = {"name", "tags", "fields", "timestamp"}
 
 
 def unbatched(records: Iterable[object]) -> Iterator[object]:
-    """With each batch, `{"metrics": [...]}`, replaced by its metrics."""
+    """The records, with each `{"metrics": [...]}` batch replaced by its metrics."""
     for record in records:
         metrics = record.get("metrics") if isinstance(record, dict) and len(record) == 1 else None
         yield from metrics if isinstance(metrics, list) else [record]
 
 
 def point(record: object, context: Context) -> Point | None:
-    """The line that a metric stands for, less its ignored fields. None for any other record."""
+    """A Telegraf metric as a line-protocol point without its ignored fields. None for other records."""
     if not isinstance(record, dict) or record.keys() != _KEYS:
         return None
     name, tags, fields = record["name"], record["tags"], record["fields"]

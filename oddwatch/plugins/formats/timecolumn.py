@@ -22,13 +22,13 @@ _SAMPLE = 25
 
 @dataclass
 class TimeColumn:
-    indexes: list[int]  # where a column has no name; else unused
+    indexes: list[int]  # the columns' positions, used only for those without a name
     names: list[str]  # the time's column, or the date's and the time of day's
-    format: str  # a `time_format`; "numeric" for dates like 03/04/2024; "plain" for what explains itself
+    format: str  # a `time_format`; or "numeric" for dates like 03/04/2024; or "plain" for unambiguous ones
     dayfirst: bool | None = None
 
     def among(self, names: Sequence[str]) -> list[int]:
-        """Its columns' places under a header; none if the header lacks one."""
+        """The positions of the time columns in this header, or [] if one is missing."""
         if not all(name in names for name in self.names):
             return []
         return [names.index(name) if name else at for name, at in zip(self.names, self.indexes, strict=True)]
@@ -122,7 +122,7 @@ def find_time(table: Table, options: FileOptions, ignore: frozenset[str]) -> Tim
         for indexes in _with_clock(table, index, options.time):
             column = TimeColumn(indexes, [names[at] for at in indexes], options.time_format or "plain")
             cells = _sample(Table([""], table.lines, [column.cells(table)]), 0)
-            # A number is a time only by its name or its place: a count of bytes can look just the same.
+            # Numbers count as times only in a first or time-named column: a byte count looks the same.
             counts = names[index] == named or index == 0 or bool(_TIMELY.search(names[index]))
             if form := _format(cells, names[index], counts, options.time_format):
                 column.format = form
@@ -131,7 +131,7 @@ def find_time(table: Table, options: FileOptions, ignore: frozenset[str]) -> Tim
 
 
 def _with_clock(table: Table, index: int, chosen: str | None) -> Iterator[list[int]]:
-    """The column together with a column of times of day, where it holds bare dates; then by itself."""
+    """Candidate columns: this one with each time-of-day column if it holds dates, then alone."""
 
     def is_date(cell: str) -> bool:
         cell = dates.bare_date(cell)

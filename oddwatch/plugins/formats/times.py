@@ -1,4 +1,4 @@
-"""Times that describe themselves, and the names under which records usually carry them."""
+"""Parses ISO 8601 and epoch times, and knows the usual names of time columns."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from numbers import Real
 from oddwatch.clock import EPOCH, from_iso, in_utc
 
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-"""Ticks in a second."""
+"""How many of each unit make a second."""
 
 # In order of preference, and without case or punctuation: `@timestamp`, `_time` and `Date Time` all match.
 _TIME_NAMES = (
@@ -57,7 +57,7 @@ def parse_time(value: object, timezone: tzinfo) -> datetime:
     raise ValueError(f"{value!r:.60} is not a time: expected ISO 8601 or a count of seconds since 1970")
 
 
-@lru_cache(64)  # and a fleet's the same time
+@lru_cache(64)  # a fleet's rows mostly share their times
 def _from_text(text: str) -> datetime:
     if COMPACT.fullmatch(text):  # 20240301 is a date far more often than a second of 1970
         with suppress(ValueError):

@@ -16,7 +16,7 @@ class WallClock:
 
     last: datetime | None = None
     step: timedelta = _ZERO  # between the last two times that differed
-    entities: list[str] = field(default_factory=list)  # that have had a row at `last`, if it is repeated
+    entities: list[str] = field(default_factory=list)  # those with a row at `last`, if that time is ambiguous
 
     def place(self, moments: Sequence[datetime], zone: tzinfo, entity: Callable[[int], str]) -> list[int]:
         """The moments in microseconds since 1970. `entity` names the entity of the row at an index."""
@@ -47,7 +47,7 @@ class WallClock:
             return early
         shift = late - early
         if self.last in (early, late) and not (again and abs(self.step) >= shift):
-            return self.last  # only in hourly rows does one entity's same time mean the other hour
+            return self.last  # a repeated time means the other hour only for hourly rows of one entity
         if self.step >= _ZERO and early > self.last:
             return early
         if self.step < _ZERO and late < self.last:  # the newest row comes first

@@ -54,7 +54,7 @@ def reveal(headers: Headers) -> dict[str, str]:
 
 class Reply(NamedTuple):
     status: int
-    text: str  # not for error messages as it is: error pages quote the request
+    text: str  # may quote the request and its secrets, so never log it unchecked
     after: float
 
     @property
@@ -80,7 +80,7 @@ def post(url: str, body: bytes, timeout: float, headers: Mapping[str, str] | Non
     sent.update(headers)
     target = httpx.URL(url)
     verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if target.scheme == "https":  # the system's authorities, as for mail; they are slow to load
+    if target.scheme == "https":  # loading the system's certificates is slow
         verify.load_default_certs()
     deadline = time.monotonic() + timeout
     try:
@@ -90,7 +90,7 @@ def post(url: str, body: bytes, timeout: float, headers: Mapping[str, str] | Non
             client.stream("POST", target, content=body, headers=sent) as response,
         ):
             start = b""
-            with suppress(httpx.TransportError):  # the status has already said how it went
+            with suppress(httpx.TransportError):  # the status code is enough
                 for chunk in response.iter_raw():
                     start += chunk
                     if len(start) >= MAX_REPLY or time.monotonic() > deadline:

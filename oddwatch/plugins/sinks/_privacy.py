@@ -1,4 +1,4 @@
-"""Keeping secrets out of other libraries' logs."""
+"""Keeps secrets out of other libraries' logs."""
 
 import logging
 from collections.abc import Iterator

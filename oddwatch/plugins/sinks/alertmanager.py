@@ -71,14 +71,14 @@ class AlertmanagerSink(Sink):
         body = orjson.dumps([self._alert(notification) for notification in notifications])
         reply = post(url, body, self.options.timeout.total_seconds(), reveal(self.options.headers))
         if not reply.ok:
-            # The alerts are valid as built, so even a 400 comes from a clock, a proxy or a wrong URL.
+            # Retry even a 400: the alerts are valid, so the cause is a clock, a proxy or a wrong URL.
             early = "start time must be before end time" in reply.text
             raise reply.error("this machine's clock is ahead of Alertmanager's" if early else "")
 
     def _alert(self, notification: Notification) -> dict[str, Any]:
         incident, message = notification.incident, compose(notification)
-        # Labels are the identity. With the id among them, repeating an old resolution cannot end
-        # the entity's next incident.
+        # Alertmanager identifies an alert by its labels. They include the incident's id, so that repeating an
+        # old resolution cannot end the entity's next incident.
         own = ("oddwatch", incident.monitor, incident.kind, str(incident.id))
         labels = dict(zip(_OWN_LABELS, own, strict=True)) | self.options.labels
         for column, value in sorted(incident.entity.items()):
@@ -98,8 +98,8 @@ class AlertmanagerSink(Sink):
         alert: dict[str, Any] = {
             "labels": labels,
             "annotations": {name: text for name, text in annotations.items() if text},
-            # Not the rows' time: if that is older than group_wait, a group's first alert goes out alone.
-            # Of two starts for one alert, Alertmanager keeps the earlier.
+            # Use the present time: an alert that started over group_wait ago is sent without its group.
+            # Repeats do not move the start, because Alertmanager keeps the earliest.
             "startsAt": iso(_now()),
         }
         if message.link:

@@ -64,7 +64,7 @@ def _without_mentions(text: str) -> str:
 
 
 def _cause(records: list[logging.LogRecord]) -> str:
-    """Apprise gives the cause only in its log, among secrets, so no words are taken from there."""
+    """The cause of a failure, in fixed words. Only Apprise's log has it, and that may hold secrets."""
     text = " ".join(record.getMessage() for record in records if record.levelno >= logging.WARNING)
     if status := re.search(r"\berror=(\d{3})\b", text):
         return f"answered {status[1]}"

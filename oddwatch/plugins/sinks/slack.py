@@ -32,7 +32,7 @@ class SlackSink(Sink):
         url = self.options.url.get_secret_value()
         reply = post(url, orjson.dumps(_payload(notification)), self.options.timeout.total_seconds())
         if not reply.ok:
-            # Slack names its errors; anything else is some other server's page.
+            # Show the body only if it is one of Slack's error codes, and not another server's error page.
             name = reply.text if re.fullmatch("[a-z_]{1,60}", reply.text) and reply.text not in url else ""
             raise reply.error(name, retry=name not in _FINAL)
         if reply.text != "ok":

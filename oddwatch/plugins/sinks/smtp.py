@@ -75,7 +75,7 @@ class SmtpSink(Sink):
         super().__init__(options)
         self._tls = options.tls or ("implicit" if options.port == 465 else "starttls")
         self._port = options.port or {"starttls": 587, "implicit": 465, "none": 25}[self._tls]
-        self._pending: dict[str, list[str]] = {}  # by notification: so a retry spares those who have it
+        self._pending: dict[str, list[str]] = {}  # by notification id: the recipients left for the retry
 
     def send(self, notification: Notification) -> None:
         recipients = self._pending.get(notification.id) or [_bare(to) for to in self.options.to]
@@ -84,7 +84,7 @@ class SmtpSink(Sink):
         except smtplib.SMTPRecipientsRefused as error:
             refused = error.recipients
             if notification.id not in self._pending or any(code == 421 for code, _ in refused.values()):
-                # Nobody has had it, or the server hung up: relaying rules and typos get mended.
+                # Nobody got the mail, or the server hung up. Retry, since the set-up may get fixed.
                 raise SinkError(_refusals(refused)) from None
         except smtplib.SMTPAuthenticationError as error:  # its text may quote the credentials
             raise SinkError(f"the server refused the username or password ({error.smtp_code})") from None
@@ -121,7 +121,7 @@ class SmtpSink(Sink):
             if options.username is not None and options.password is not None:
                 server.login(options.username, options.password.get_secret_value())
             refused = server.send_message(mail, _bare(options.sender), recipients)
-            with suppress(OSError):  # the mail is accepted, however the goodbye goes
+            with suppress(OSError):  # the mail is already accepted, even if QUIT fails
                 server.quit()
             return refused
 

@@ -50,7 +50,7 @@ class WebhookSink(Sink):
             reveal(self.options.headers) | headers,
         )
         if not reply.ok:
-            # Receivers answer 400 to a stale secret and 404 in mid-deployment; both get mended.
+            # Retry most 4xx too: a stale secret gives 400 and a deployment 404, and both get fixed.
             raise reply.error(retry=reply.status not in (410, 413))
 
 

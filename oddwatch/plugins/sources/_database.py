@@ -20,7 +20,7 @@ class Unrepresentable(str):
 
 
 class _Recovering(SourceError):
-    """A SQLite database's owner is just rebuilding the -shm file, which this user may not do for it."""
+    """SQLite's -shm file needs rebuilding, which only the database's owner is allowed to do."""
 
 
 def parse_url(text: str, folder: Path) -> sa.URL:
@@ -61,7 +61,7 @@ class Database:
             arguments["prepare_threshold"] = None  # behind PgBouncer, others would inherit the statements
         arguments = {name: value for name, value in arguments.items() if name not in url_.query}
         try:
-            # A connection for each read: none goes stale, and none holds a file or a snapshot meanwhile.
+            # Connect for each read, so that no connection goes stale or holds a file or a snapshot.
             self._engine = sa.create_engine(url_, poolclass=sa.NullPool, connect_args=arguments)
             if self._backend == "sqlite":
                 plain = url_.update_query_dict({"immutable": "1"})
@@ -79,7 +79,7 @@ class Database:
                 raise SourceError(f"there is no database file {self._url.database}")
             with pinned(file, self._timeout) as wal:
                 if wal and at_rest(file):
-                    # If its owner has come meanwhile, neither a result nor an error can be trusted.
+                    # If a writer opened the database meanwhile, discard the result or error and read again.
                     try:
                         result = self._read(self._plain_file, work)
                         if at_rest(file):
@@ -117,7 +117,7 @@ class Database:
             sqlite: Any = connection.connection.driver_connection
             deadline = time.monotonic() + self._timeout
             sqlite.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
-            # Else one cell of broken text would fail every query that meets it.
+            # Replace invalid UTF-8, or one such cell would fail every query that reads it.
             sqlite.text_factory = lambda data: data.decode(errors="replace")
         elif self._backend == "postgresql":
             if connection.dialect.driver == "psycopg":
@@ -135,7 +135,7 @@ class Database:
 
 
 def _load_any_time(connection: Any) -> None:
-    """Else one such cell would fail every query that meets it."""
+    """Load times that Python cannot represent as text, or one such cell would fail the whole query."""
     for name in ("timestamptz", "timestamp", "date", "time", "timetz", "interval"):
         connection.adapters.register_loader(name, _lenient_loader())
 

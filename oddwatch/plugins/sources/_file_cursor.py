@@ -17,14 +17,14 @@ _MAX_OPEN = 4
 
 @dataclass
 class Cursor:
-    """Names a file by what it holds, not by its inode, which editors change and file systems reuse."""
+    """Identifies a file by its content. Inodes will not do: editors change them, file systems reuse them."""
 
     progress: Progress = field(default_factory=Progress)
     fingerprint: str = ""
-    inode: str = "0"  # these two only narrow the search for a rotated file; as text, for JSON's sake
+    inode: str = "0"  # `inode` and `modified` only speed the search; as text, since JSON limits integers
     modified: str = "0"
     seen: Seen | None = None
-    repeats: Seen | None = None  # rows of the file before, which this one holds again
+    repeats: Seen | None = None  # rows of the previous file that this one repeats
     left: "Cursor | None" = None  # the end of the last rotated file, to which a writer may still add
     left_path: str = ""
     followed: str = ""  # the inode that the path had when it was last read
@@ -47,7 +47,7 @@ class OpenFiles:
             self._readers.popitem()[1].stream.close()
 
     def reader(self, path: Path) -> Reader:
-        """A reader of the file as it is now. It stays open, so that a compressed file is unpacked once."""
+        """A reader of the file's current version. It stays open, so a compressed file is unpacked once."""
         reader = self._readers.pop(path, None)
         if reader and signature(reader.stream.status) != signature_of(path):
             reader.stream.close()

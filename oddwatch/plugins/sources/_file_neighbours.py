@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 MAX_DEPTH = 4  # as in old/2024/03/13
 MAX_ENTRIES = 20_000
-"""Names that are looked at in subfolders."""
+"""The most directory entries that are searched in subfolders."""
 
 PACKED = re.compile(r"\.(gz|xz|bz2|zst|lz4|lz|lzma|lzo|br|Z|zip|7z)$")
 
@@ -41,7 +41,7 @@ class Neighbours:
         self._files = [Neighbour(*item) for item in found.items() if item[0] not in current]
 
     def former(self, modified: int) -> list[Path]:
-        """The files that may be what the path held, renamed or copied; the likeliest first."""
+        """The files that may be the old file, renamed or copied, likeliest first."""
         found = [
             (status.st_ino != self._inode, status.st_mtime_ns, path)
             for path, status in self._files
@@ -50,7 +50,7 @@ class Neighbours:
         paths = {file.path for file in self._files}
 
         def doubt(other_inode: bool, written: int, path: Path) -> tuple[bool, bool, bool, int]:
-            # A backup may hold just the start of it, and so may a file that is being compressed.
+            # Rank backups and half-compressed files last, since they may hold only the file's start.
             return other_inode, _being_packed(path, paths), path.parent != self._path.parent, -written
 
         return [path for *_, path in sorted(sorted(found)[:_MAX_TRIES], key=lambda each: doubt(*each))]
@@ -77,13 +77,13 @@ class Neighbours:
         return ours and former.name.startswith(self._path.stem) and name(file) == name(former)
 
     def _looks_rotated(self, file: Path, paths: set[Path]) -> bool:
-        """Stricter than `_alike`, since nothing but its name says that the file is of this log."""
+        """Whether the name is a usual one for a rotated file. Strict, as there is no example to compare."""
         path, name = self._path, _unpacked(file).name
         if name == path.name:
             return re.search(f"(^|/){_DATE}$", os.path.relpath(file.parent, path.parent)) is not None
         whole, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
         usual = re.fullmatch(rf"{whole}[-_.]\d[-_.T\d]*|{stem}([-_.]{_DATE}|\.\d+){suffix}", name)
-        return usual is not None and file.with_name(path.name) not in paths  # else that log's own
+        return usual is not None and file.with_name(path.name) not in paths  # else it belongs to that log
 
 
 def _unpacked(file: Path) -> Path:

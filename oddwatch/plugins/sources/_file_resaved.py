@@ -1,4 +1,4 @@
-"""When the path holds another file than before: which of the old rows the new one repeats."""
+"""Recognises the rows that were already read, when a file is saved or exported anew."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ def _digest(row: Row) -> str:
 
 @dataclass
 class Seen:
-    """Enough of a file's rows to know them again in a file that was saved anew."""
+    """A summary of the rows read from a file, enough to recognise them in a new version of it."""
 
     first: datetime
     first_digest: str
@@ -71,7 +71,7 @@ class Seen:
         return next((gained for gained, row in ends if _digest(row) == self.last_digest), 0)
 
     def drop_from(self, rows: Sequence[Row]) -> list[Row]:
-        """The rows that are new. Counts the others off, so that no more are dropped than were seen."""
+        """The rows that are new. Dropped rows are counted down, so no more are dropped than were seen."""
         fresh = []
         for row in rows:
             if self.rows and (row.time < self.newest or (row.time == self.newest and self.ties)):

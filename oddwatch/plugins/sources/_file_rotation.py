@@ -27,7 +27,7 @@ class Rotation:
         self._starts.clear()
 
     def read_late_rows(self, cursor: Cursor) -> Batch | None:
-        """What a writer has added to the last rotated file since reading left it."""
+        """Rows that a writer has added to the last rotated file since it was finished."""
         if (left := cursor.left) is None:
             return None
         with suppress(OSError, SourceError):
@@ -115,7 +115,7 @@ class Rotation:
             with suppress(Damaged) if rotated else nullcontext():
                 yield from _all_rows(reader, portion, final)
 
-        # If the last file was caught half rewritten, the one before it is the fuller record.
+        # If the last file was read while half rewritten, the one before it knows more of the old rows.
         known = old.repeats or old.seen
         if old.repeats and old.seen and old.seen.newest >= old.repeats.newest:
             known = old.seen
@@ -134,7 +134,7 @@ class Rotation:
         elif skipped or (lost and not (known and known.continued_by(portion.rows))):
             after = known.newest.isoformat() if known else f"line {old.progress.place.line}"
             gap = f"rows after {after} may be lost: {'; '.join(skipped) or lost:.1000}"
-        # A writer stays only with a file that was renamed. A copy that grows is an archive.
+        # Keep following only a renamed file, which a writer may have open. A growing copy is an archive.
         if self.former and not (lost or cursor.repeats) and str(self.former.stat().st_ino) == old.followed:
             cursor.left, cursor.left_path = replace(old, left=None, left_path=""), str(self.former)
         batch = self._files.batch(reader, cursor, portion, more=rotated)

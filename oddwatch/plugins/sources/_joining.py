@@ -17,10 +17,10 @@ from oddwatch.plugins import Context, Row
 from oddwatch.plugins.formats.messages import MessageOptions, Part
 
 MEMORY = 30
-"""A feature is usual if it was in one of the entity's last so many rows. No more than these wait."""
+"""A feature is expected if it was in one of this many latest rows. Also the most rows that may wait."""
 
 MAX_HELD = 50_000
-"""Values that may wait in all, since each batch writes them again."""
+"""The most values that may wait in all. They are in the cursor, which every batch writes again."""
 
 MAX_ENTITIES = 50_000
 
@@ -40,7 +40,7 @@ class _Open:
 class _Entity:
     waiting: list[_Open] = field(default_factory=list)  # in time order
     opened: int = 0
-    usual: dict[str, tuple[int, int]] = field(default_factory=dict)  # `opened` and time when last seen
+    usual: dict[str, tuple[int, int]] = field(default_factory=dict)  # each feature's last row number and time
 
 
 class Joiner:
@@ -51,7 +51,7 @@ class Joiner:
         self._join = options.join // timedelta(microseconds=1)
         self._wait = options.wait // timedelta(microseconds=1)
         self._entities: OrderedDict[Key, _Entity] = OrderedDict()
-        self._active: dict[Key, _Entity] = {}  # those that may have rows waiting, the latest last
+        self._active: dict[Key, _Entity] = {}  # entities that may have rows waiting, most recent last
         self._ready: list[Row] = []
         self._joined = 0
         for time, since, reach, values in held:
@@ -128,11 +128,11 @@ class Joiner:
     def _place(self, entity: _Entity, time: int, values: Values, timed: bool) -> None:
         reach = self._join
         if timed:
-            # Never as far as the next tick, or one missing value would shift a feature for good.
+            # Stay under half the feature's interval, or one missing value would shift it a row for good.
             before = (entity.usual[name][1] for name in values if name in entity.usual)
             reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for earlier in before)])
         near = [row for row in entity.waiting if abs(row.time - time) <= min(reach, row.reach)]
-        # Without a sender's time, order is all there is: a part belongs to the newest row or to none.
+        # A part without a time of its own can join only the newest row.
         near = [row for row in (near if timed else near[-1:]) if self._fits(row.values, values)]
         if near:
             min(near, key=lambda row: abs(row.time - time)).values.update(values)
@@ -152,7 +152,7 @@ class Joiner:
 
     def _release_complete(self, entity: _Entity) -> None:
         if entity.opened < 2:
-            return  # until a second row begins, nothing tells what the first should hold
+            return  # the expected features are not known until a second row begins
         usual = entity.usual.keys()
         complete = [count for count, row in enumerate(entity.waiting, 1) if row.values.keys() >= usual]
         self._release(entity, max(complete, default=0))

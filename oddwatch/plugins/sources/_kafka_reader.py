@@ -29,10 +29,10 @@ class _Partition:
 
 
 class Reader:
-    """Partitions are assigned, not subscribed to.
+    """Assigns itself all partitions instead of subscribing, since a monitor needs them all.
 
-    A monitor needs them all, so there is nothing to balance: no restart waits for a rebalance, a long wait
-    for the store forfeits nothing, and a second reader disturbs no one.
+    Without group rebalancing, restarts are quick, a long wait for the store loses no partition, and a second
+    reader does not disturb the first.
     """
 
     def __init__(self, settings: dict[str, Any], topic: str, timeout: float, follow: bool) -> None:
@@ -41,7 +41,7 @@ class Reader:
         self._partitions: dict[int, _Partition] = {}
         self._group = settings["group.id"]
         self._trouble: str | None = None
-        self._denied = False  # the use of the group
+        self._denied = False  # this user may not use the consumer group
         self._checked = self._moved = time.monotonic()
         self.offsets: dict[str, int] = {}
         settings = {
@@ -53,7 +53,7 @@ class Reader:
             "queued.max.messages.kbytes": BUFFER_BYTES // 1024,
             "fetch.queue.backoff.ms": 50,
             "error_cb": self._on_error,
-            "log_level": 0,  # it would write to standard error what `error_cb` hears anyway
+            "log_level": 0,  # `error_cb` gets the same errors that librdkafka would print
         }
         with self._explained():
             self._consumer = kafka.Consumer(settings)
@@ -73,7 +73,7 @@ class Reader:
         return self._assign(latest=False) if due and self._follow else []
 
     def messages(self) -> Iterator[Any]:
-        """What is at hand, oldest first. `offsets` moves past each message as it is yielded."""
+        """The messages available now, oldest first. `offsets` moves past each as it is yielded."""
         self._moved = time.monotonic()
         self._fetch(0)
         yielded = False
@@ -153,7 +153,7 @@ class Reader:
             raise KafkaException(error)
         partition = self._partitions[number]
         if error or (message.offset() >= partition.end and not self._follow):
-            partition.behind = False  # a transaction's marker takes an offset, yet is no message
+            partition.behind = False  # offsets cannot tell this: transaction markers use some up
             if not error:
                 self._pause(number, True)
             return
@@ -193,4 +193,4 @@ class Reader:
 
 
 def _size(message: Any) -> int:
-    return len(message) + 200  # the object itself counts, or empty messages would be free
+    return len(message) + 200  # add the object's overhead, so that empty messages count too

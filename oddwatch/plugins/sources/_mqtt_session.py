@@ -73,11 +73,11 @@ class MqttOptions(MessageOptions, TlsOptions):
 class Arrival(NamedTuple):
     message: Any
     time: datetime
-    queued: bool  # it came ahead of the answer to the subscription, so it had waited at the broker
+    queued: bool  # it arrived before the subscription was confirmed, so the broker had queued it
 
 
 class Session:
-    """It never reconnects: a message's id means something only on the connection that brought it."""
+    """One connection. It never reconnects, because message ids are valid only within a connection."""
 
     def __init__(
         self, options: MqttOptions, context: Context, client_id: str, on_gap: Callable[[str], None]
@@ -163,12 +163,12 @@ class Session:
         return arrivals
 
     def ack(self, arrivals: list[Arrival], receipt: int | None) -> None:
-        """Acknowledge messages. `confirmed` becomes `receipt` once the broker is known to have read that."""
+        """Acknowledge messages. `confirmed` is set to `receipt` once the broker has read the acks."""
         for arrival in arrivals:
             self._client.ack(arrival.message.mid, arrival.message.qos)
         if receipt is not None:
-            # An acknowledgement has no reply, and a broker drops those it has not read when a connection
-            # breaks. A request that changes nothing, sent behind them, does have one.
+            # Acks get no reply, and are lost if the connection breaks first. So send a harmless unsubscribe
+            # after them: its reply proves that the broker has read them.
             with self._changed:
                 self._receipts[self._client.unsubscribe("oddwatch/receipt")[1]] = receipt
 
@@ -233,7 +233,7 @@ class Session:
     def _on_message(self, _client: Any, _data: Any, message: Any) -> None:
         arrival = Arrival(message, self._context.now(), queued=not self._subscribed)
         with self._changed:
-            # Blocking this thread leaves the rest in the socket, and so with the broker.
+            # Blocking here gives backpressure: further messages stay with the broker.
             self._changed.wait_for(lambda: not self._full() or self.failure)
             if self.failure:
                 return

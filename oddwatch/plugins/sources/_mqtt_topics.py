@@ -40,9 +40,10 @@ def _overlap(one: list[str], other: list[str]) -> bool:
 
 
 def tags(patterns: Sequence[str], topic: str, whole: bool) -> dict[str, str] | None:
-    """A topic's named levels, and as `topic` what else tells it from others; None if no filter matches.
+    """The tags of a topic, or None if no filter matches it.
 
-    With `whole`, `topic` is always there, and complete.
+    They are its named levels, and `topic` if wildcards or several filters can match other topics too. With
+    `whole`, `topic` is always present and holds the full topic.
     """
     levels = topic.split("/")
     for pattern in patterns:

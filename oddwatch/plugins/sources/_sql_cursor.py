@@ -1,8 +1,8 @@
 """The SQL source's place in its table.
 
-The cursor is a floor in the ordering column, and a mark for each row at or above it that was delivered.
-Each read starts again at the floor, so a row that shares its value, or is committed a little late, is found.
-Rows that are committed below the floor cannot be told from the others there, but they are counted.
+The cursor holds a floor, which is a value of the ordering column, and a hash (a mark) of each row delivered
+from the floor up. Each read starts at the floor and skips marked rows, so it finds ties and slightly late
+commits. Rows committed below the floor are not read, only counted.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from oddwatch.plugins import BadRow, Row, SourceError
 from oddwatch.plugins.formats.times import parse_time
 
 RECOUNT_ROWS, RECOUNT_SPAN = 50_000, timedelta(hours=1)
-"""How far below the floor rows are counted: between once and twice the nearer of these."""
+"""Late rows are counted this far below the floor, by whichever limit comes first, or up to twice that."""
 
 _KINDS: dict[str, Callable[[str], Any]] = {
     "int": int,
@@ -37,7 +37,7 @@ class Record(NamedTuple):
 
 
 def undelivered(records: Sequence[Record], marks: Mapping[str, list[str]]) -> list[Record]:
-    """The records that are new. A group has only as many as it has grown by, so an update is not one."""
+    """The records not delivered yet. Only a group's growth counts, so an updated row is not new."""
     growth = Counter(record.group for record in records)
     growth.subtract({group: len(some) for group, some in marks.items()})
     unmatched = Counter((group, mark) for group, some in marks.items() for mark in some)
@@ -71,7 +71,7 @@ def decode_floor(floor: list[str] | None) -> Any:
 
 
 def advance_tallies(tallies: list[Any], passed: Sequence[Record], order: str) -> list[Any]:
-    """Each tally is an earlier floor, and how many rows lie from there to the floor, which ends `passed`."""
+    """Move the tallies to the new floor, the last of `passed`. Each is [earlier floor, rows since]."""
     if not tallies:
         start = next((record for record in passed if isinstance(record.row, Row)), passed[-1]).position
         passed = list(dropwhile(lambda record: record.position != start, passed))

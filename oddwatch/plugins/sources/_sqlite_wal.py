@@ -41,9 +41,9 @@ def at_rest(file: Path) -> bool:
 
 @contextmanager
 def pinned(file: Path, timeout: float) -> Iterator[bool]:
-    """Gives True for a WAL database, whose -wal and -shm files then cannot be deleted until the block ends.
+    """Yield whether this is a WAL database, and keep its -wal and -shm files from being deleted.
 
-    So one that is `at_rest` at the end has not been written meanwhile. Writers do not wait for this.
+    So if it is `at_rest` when the block ends, nothing wrote to it meanwhile. Writers are not blocked.
     """
     if sys.platform != "linux":
         yield False
@@ -75,7 +75,7 @@ def _open(file: Path) -> int:
 
 
 def _lock(descriptor: int, kind: int) -> bool:
-    """The lock belongs to the descriptor, so it neither merges with SQLite's own nor ends with them."""
+    """Use an open-file-description lock, which is independent of SQLite's own locks in this process."""
     try:
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, *_READERS, 0))
     except BlockingIOError:

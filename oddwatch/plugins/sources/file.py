@@ -28,7 +28,7 @@ class FileSource(Source):
         files = self._signatures(cursor)
         if self._idle and self._idle[:2] == (cursor, files):
             if self._idle[2]:
-                raise SourceError(self._idle[2])  # finding it out again may take a pass over the file
+                raise SourceError(self._idle[2])  # finding the error again may mean reading the whole file
             return Batch()
         self._idle, batch = None, Batch()
         try:

@@ -19,7 +19,7 @@ SYS = Path("/sys")
 
 
 class Counters(NamedTuple):
-    at: float  # on the monotonic clock, so that a jump of the wall clock bends no rate
+    at: float  # monotonic, so that a jump of the wall clock does not distort rates
     cpu: Mapping[str, float]
     totals: Mapping[str, Mapping[str, int]]  # by feature, then by device
 
@@ -33,7 +33,7 @@ class HostSource(Source):
 
     options: Options
     poll = 1.0
-    # On a quiet machine, opening a file is statistically extreme.
+    # Without these minimums, merely opening a file would page on a quiet machine.
     features: ClassVar = {
         "cpu_percent": {"min_change": 20},
         "cpu_iowait_percent": {"direction": "up", "min_change": 10},
@@ -100,7 +100,7 @@ def _counters() -> Counters:
 
 
 def _physical_disks(names: Collection[str]) -> list[str]:
-    """Linux counts a byte again on each partition, volume, array and loop device above its disk."""
+    """Only real disks: Linux counts the same bytes again for each partition, volume and array."""
     if not (SYS / "block").is_dir():
         return list(names)
     # With NVMe multipath, nvme0n1 stands for the paths nvme0c0n1, nvme0c1n1 and so on.
@@ -114,10 +114,10 @@ def _physical_disks(names: Collection[str]) -> list[str]:
 
 
 def _external_cards(names: Collection[str]) -> list[str]:
-    """Linux counts a byte again on each bond, bridge, VLAN, tunnel and veth that it passes."""
+    """Only outward cards: Linux counts the same bytes again for each bond, bridge, VLAN and tunnel."""
     # Loopback would count the dashboard's own traffic.
     folders = {name: SYS / "class/net" / name for name in names if name not in ("lo", "lo0")}
-    # A container has no hardware: its way out is a link to a card elsewhere.
+    # Prefer hardware cards. A container has none, so then take the links that lead out of it.
     for leads_out in (lambda card: (card / "device").exists(), _links_out, lambda card: True):
         if found := [
             name for name, card in folders.items() if leads_out(card) and not any(card.glob("lower_*"))
@@ -161,7 +161,7 @@ def _space_used(mount: Path) -> float | None:
     try:
         usage = psutil.disk_usage(str(mount))
     except OSError:
-        return None  # a disk that went away should not blind the other features
+        return None  # a missing disk must not stop the other features
     return _percent(usage.used, usage.used + usage.free)
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from oddwatch.plugins.sources._kafka_reader import Reader
 
 COMMIT_REST = timedelta(minutes=5)
-"""How long the group is left alone after a failed commit, since each may hold up reading for `timeout`."""
+"""The pause after a failed commit to the group, since each attempt can block reading for `timeout`."""
 
 
 class KafkaSource(Source):
@@ -148,7 +148,7 @@ class KafkaSource(Source):
         sent = to_datetime(millis * 1000) if 0 < millis < 10**14 else self.context.now()
         payload = self._decoder.message(message.value() or b"", sent, tags)
         where = f"at partition {message.partition()}, offset {message.offset()}"
-        # Its place is enough to find the message in Kafka.
+        # With `ignore`, withhold the text. The partition and offset are enough to find the message.
         hidden = self.context.ignore
         payload.bad = [
             BadRow(WITHHELD if hidden else text, f"{where}: {reason}") for text, reason in payload.bad

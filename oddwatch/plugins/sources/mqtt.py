@@ -33,18 +33,18 @@ class MqttSource(Source):
         self._decoder = Decoder(options, context)
         self._session: Session | None = None
         self._taken: list[Arrival] = []
-        self._gaps: list[BadRow] = []  # kept until they are stored, even if the connection ends first
+        self._gaps: list[BadRow] = []  # notes of lost messages, kept until they are stored
         self._gaps_taken = 0
         self._said: set[str] = set()
         self._joiner: Joiner | None = None
         self._cursor: Any = None
-        self._marked = 0  # marks that this connection found or made
+        self._marked = 0  # how many marks this connection has inherited or made
         self._patience, self._deadline = PATIENCE, 0.0
 
     def read(self, cursor: Any) -> Batch:
         filters = [_mqtt_topics.subscription(topic) for topic in self.options.topics]
         if cursor is None and not self.context.trial:
-            # The session's name is stored before it is used, or a kill could orphan its messages.
+            # Store the session's name first, or a kill could leave messages queued under a lost name.
             return Batch(cursor={"client": _made_up_name(), "filters": filters}, more=True)
         state = cursor or {}
         if self._joiner is None or cursor != self._cursor:
@@ -56,7 +56,7 @@ class MqttSource(Source):
             self.close()
             raise SourceError(session.failure)
 
-        # Each stored message has a mark until the broker is known to have its acknowledgement.
+        # A mark is a stored message's hash. It is kept, to skip a resend, until the broker has the ack.
         marks = state.get("marks", [])[-MAX_MARKS:]
         marks = marks[max(len(marks) - (self._marked - session.confirmed), 0) :]
         known = set(marks)
@@ -81,7 +81,7 @@ class MqttSource(Source):
 
     def ack(self) -> None:
         if self._session is not None:
-            # A broker repeats old messages before it sends new ones, so a new one settles all earlier marks.
+            # A broker resends old messages before new ones, so after a new one no earlier mark is needed.
             fresh = any(arrival.message.qos and not arrival.message.dup for arrival in self._taken)
             self._session.ack(self._taken, receipt=self._marked if fresh else None)
         del self._gaps[: self._gaps_taken]
@@ -104,7 +104,7 @@ class MqttSource(Source):
 
     def _on_gap(self, reason: str) -> None:
         self.context.log.warning("%s: %s", self.options.host, reason)
-        if not self.context.trial:  # where a bad row and no other would fail the check
+        if not self.context.trial:  # `oddwatch check` would fail if this were its only row
             self._gaps.append(BadRow(self.options.host, reason))
 
     def _say(self, notice: str) -> None:

@@ -11,14 +11,14 @@ from oddwatch.store.database import BUSY_SECONDS, OWNER_ONLY, Database, StoreErr
 
 
 def back_up(database: Database, target: Path) -> None:
-    """The file gets its name only once it is whole and checked."""
+    """The backup is written under a temporary name, and renamed once it has passed SQLite's check."""
     if database.path is None:
         raise StoreError(f"{database} is PostgreSQL; back it up with pg_dump")
     if database.revision() is None:
         raise StoreError(f"nothing is stored yet in {database}; name its --config")
     if target.is_dir():
         raise StoreError(f"{target} is a folder; name a new file in it")
-    # SQLite would apply a leftover log to the new file, and clear one that has the new file's name.
+    # SQLite would apply a leftover -wal file to the backup, or delete a backup that is named like one.
     stem = target.with_name(target.name.removesuffix("-wal").removesuffix("-shm").removesuffix("-journal"))
     for taken in (target, stem, Path(f"{target}-wal"), Path(f"{target}-journal")):
         if os.path.lexists(taken):
@@ -38,7 +38,7 @@ def back_up(database: Database, target: Path) -> None:
 def _snapshot(path: Path, partial: Path) -> None:
     with closing(sqlite3.connect(path, BUSY_SECONDS)) as source, closing(sqlite3.connect(partial)) as copy:
         copy.execute("PRAGMA synchronous = FULL")
-        source.backup(copy)  # in one step, which is one read: in several, each commit would restart it
+        source.backup(copy)  # in a single step: a stepwise backup restarts at each commit
         if (found := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise StoreError(f"{path} is damaged, and no backup was made: {' '.join(found.split())}")
         # A restored store gives out incident ids again. Under the old uuid, receivers would take

@@ -24,8 +24,8 @@ from oddwatch.store.write.rows import PEAK_WIDTHS
 STEP_ROWS = 1_000
 STEP_MODELS = 20
 STEP_PAGES = 500
-AROUND, FIRST = 60, 240  # rows kept on each side of an incident's start and end, and from its start
-FEEDBACK_BEFORE, FEEDBACK_FIRST = 200, 1_000  # what feedback learns from
+AROUND, FIRST = 60, 240  # rows kept around an incident's start and end, and after its start
+FEEDBACK_BEFORE, FEEDBACK_FIRST = 200, 1_000  # rows kept before and after the start, if it has feedback
 
 
 def expired_rows_end(connection: Connection, entity_id: int, expiry: int, now: int) -> int:
@@ -35,10 +35,10 @@ def expired_rows_end(connection: Connection, entity_id: int, expiry: int, now: i
 def _expired_end(
     connection: Connection, key: Column[int], ours: ColumnElement[bool], expiry: int, now: int
 ) -> int:
-    """The key before which all has expired.
+    """The key before which every record has expired.
 
-    Order of arrival outranks the stamps, which a wrong clock may have given: one in the far past
-    does not expire before those that came earlier, and one in the future goes with those after it.
+    A wrong clock may have set `stored_at`, so order of arrival decides: a record stamped far in the past
+    waits for those before it, and one stamped in the future expires with those after it.
     """
     stored_at = key.table.c.stored_at
     young = connection.scalar(select(key).where(ours, stored_at.between(expiry, now)).order_by(key).limit(1))
@@ -48,7 +48,7 @@ def _expired_end(
 
 
 def prune_rows(database: Database, entity_id: int, end: int) -> Iterator[None]:
-    """The rows before position `end`, except those round incidents."""
+    """Delete the rows before position `end`, except those around incidents."""
     row, start = rows.c, 0
     page = select(row.position, row.time).where(row.entity_id == entity_id).order_by(row.position)
     while start < end:
@@ -69,7 +69,7 @@ def prune_rows(database: Database, entity_id: int, end: int) -> Iterator[None]:
 
 
 def _kept(connection: Connection, entity_id: int, low: int, high: int) -> Iterator[tuple[int, int]]:
-    """Half-open ranges of positions. The middle of a long incident goes, or an endless one would keep all."""
+    """The [start, end) positions to keep. A long incident's middle is not kept, as it may never end."""
     incident = incidents.c
     query = select(
         incident.first_position, incident.end_position, exists().where(feedback.c.incident_id == incident.id)
@@ -95,7 +95,7 @@ def _unwanted(found: Sequence[Any], kept: Iterator[tuple[int, int]]) -> list[Seq
 
 
 def _prune_names(connection: Connection, entity_id: int, low: int, high: int) -> None:
-    """Feature names go with their last row. The latest stay, since further rows may use them."""
+    """Delete the lists of feature names that no row uses. The latest stays for rows to come."""
     own, other = feature_names.c, feature_names.alias().c
     following = select(func.min(other.first_position)).where(
         other.entity_id == entity_id, other.first_position > own.first_position
@@ -107,7 +107,7 @@ def _prune_names(connection: Connection, entity_id: int, low: int, high: int) ->
 
 
 def _prune_peaks(connection: Connection, entity_id: int, times: Sequence[int]) -> None:
-    """A peak goes with the last row of its stretch of time."""
+    """Delete the peaks whose stretch of time has no rows left."""
     peak = peaks.c
     start = peak.bucket * peak.width
     left = exists().where(
@@ -120,12 +120,12 @@ def _prune_peaks(connection: Connection, entity_id: int, times: Sequence[int]) -
 
 
 def prune_models(database: Database, entity_id: int, end: int) -> Iterator[None]:
-    """The models that nothing names any more, once the rows before `end` have been pruned."""
+    """Delete the models that nothing refers to, once the rows before `end` have been pruned."""
     row = rows.c
     scored = select(row.model_id).where(row.entity_id == entity_id, row.model_id.is_not(None))
     with database.read() as connection:
-        # Later rows name this model or newer ones, or else a rollback's, which its feedback keeps.
-        # That spares reading them all.
+        # Rows from `end` on use this model or a newer one, so only the first need be read. The exception is a
+        # rollback's model, which is kept because its feedback refers to it.
         following = connection.scalar(scored.where(row.position >= end).order_by(row.position).limit(1))
         current = connection.scalar(select(entities.c.model_id).where(entities.c.id == entity_id))
         oldest = min(filter(None, (following, current)), default=0)
@@ -145,7 +145,7 @@ def prune_models(database: Database, entity_id: int, end: int) -> Iterator[None]
     for start in range(0, len(unnamed), STEP_MODELS):
         with database.write() as connection:
             some = models.c.id.in_(unnamed[start : start + STEP_MODELS])
-            connection.execute(models.delete().where(some, ~rolled_back))  # one may have come meanwhile
+            connection.execute(models.delete().where(some, ~rolled_back))  # a rollback may be new
         yield
 
 
@@ -162,7 +162,7 @@ def prune_bad_rows(database: Database, monitor_id: int, expiry: int, now: int) -
 
 
 def prune_outbox(database: Database, monitor_id: int, expiry: int) -> Iterator[None]:
-    """An incident's entries go together, when all are done: a resolution is built from its opening."""
+    """Delete an incident's entries only together, because its resolution is built from its opening."""
     entry = outbox.c
     live = or_(entry.state == "waiting", func.coalesce(entry.tried_at, entry.stored_at) >= expiry)
     query = (
@@ -192,7 +192,7 @@ def shrink(database: Database) -> Iterator[None]:
             return
         with database.write() as connection:
             cursor = connection.connection.cursor()
-            for _ in range(min(free, STEP_PAGES)):  # the driver steps this pragma once, which frees one page
+            for _ in range(min(free, STEP_PAGES)):  # through sqlite3, each call frees only one page
                 cursor.execute("PRAGMA incremental_vacuum(1)")
             cursor.close()
         yield

@@ -1,4 +1,4 @@
-"""Winds up what a monitor or a sink leaves behind when it is taken out of the config."""
+"""Cleans up the incidents and notifications of a monitor or sink that was taken out of the config."""
 
 from collections.abc import Collection
 
@@ -12,14 +12,14 @@ from oddwatch.store.write.incidents import end_incident, update_incident
 from oddwatch.store.write.leases import listed_monitors
 from oddwatch.store.write.outbox import WAITING, add_resolution
 
-UNCLAIMED = 7 * 86_400 * SECOND  # by then its config has moved or gone, or its machine has
+UNCLAIMED = 7 * 86_400 * SECOND  # any daemon may clean up a monitor that has not run for this long
 SINK_GRACE = 86_400 * SECOND  # a sink may be put back, or be in another daemon's newer config
 
 
 def end_removed_monitors(database: Database, home: str, now: int) -> list[str]:
-    """Resolve their open incidents, and return their names.
+    """Resolve the open incidents of removed monitors, and return those monitors' names.
 
-    Configs may share a store, so a monitor whose daemon is only stopped is left to its own config.
+    Configs may share a store, so a monitor of another config is left alone until it is UNCLAIMED.
     """
     monitor = monitors.c
     ours = or_(monitor.home == home, func.coalesce(monitor.polled_at, monitor.first_run_at) < now - UNCLAIMED)
@@ -49,12 +49,12 @@ def _end_incidents(connection: Connection, monitor_id: int, now: int) -> None:
         add_resolution(connection, incident.id, now)
         end_position = incident.row_count if detected else None
         update_incident(connection, incident.id, told="all", end_position=end_position)
-        if detected:  # the stream would go on with this incident, if the monitor came back
+        if detected:  # else the stream would resume this incident if the monitor came back
             connection.execute(entities.update().where(entities.c.id == incident.entity_id), {"state": None})
 
 
 def give_up_removed_sinks(database: Database, me: str, home: str, sinks: Collection[str], now: int) -> None:
-    """Their notifications would wait, and show as undelivered, for ever."""
+    """Mark removed sinks' notifications as refused. They would otherwise wait for ever."""
     ours = or_(monitors.c.owner == me, monitors.c.owner.is_(None) & (monitors.c.home == home))
     stranded = (
         WAITING,

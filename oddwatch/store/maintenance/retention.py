@@ -1,4 +1,4 @@
-"""What retention looks at: monitors, their entities, and where an entity's window begins."""
+"""The queries of a retention sweep: monitors, their entities, and where an entity's window begins."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ EDGE_ROWS = 1_000  # many more than a refit looks at to find its window's first 
 
 
 def monitors_to_sweep(database: Database, me: str) -> list[Row[Any]]:
-    """Those that this daemon holds, and those that are in no running daemon's config."""
+    """The monitors that this daemon holds, and those that are in no running daemon's config."""
     with database.read() as connection:
         listed = listed_monitors(connection)
         found = connection.execute(select(monitors.c.id, monitors.c.name, monitors.c.owner, monitors.c.swept))
@@ -26,7 +26,7 @@ def record_sweep(database: Database, monitor_id: int, swept: Mapping[str, Any]) 
 
 
 def entities_to_sweep(database: Database, monitor_id: int) -> Sequence[Any]:
-    """Each with `oldest`, which is when its first row was stored."""
+    """The monitor's entities, each with `oldest`: when its first remaining row was stored."""
     entity = entities.c
     first = select(rows.c.stored_at).where(rows.c.entity_id == entity.id).order_by(rows.c.position).limit(1)
     query = select(*entity["id", "monitor_id", "gone", "stored_at", "row_count"], first.label("oldest"))
@@ -37,14 +37,14 @@ def entities_to_sweep(database: Database, monitor_id: int) -> Sequence[Any]:
 
 
 def latest_rows(connection: Connection, entity_id: int, count: int) -> tuple[list[int], list[int]]:
-    """Their positions and their times, in order of arrival."""
+    """The positions and times of the entity's latest rows, in order of arrival."""
     query = select(rows.c.position, rows.c.time).where(rows.c.entity_id == entity_id)
     found = connection.execute(query.order_by(rows.c.position.desc()).limit(count)).all()[::-1]
     return [row.position for row in found], [row.time for row in found]
 
 
 def window_first(connection: Connection, entity_id: int, start: int, end: int) -> int:
-    """The position of the first to arrive, among the earliest rows between these times."""
+    """The lowest position among the EDGE_ROWS earliest rows between these times."""
     inside = select(rows.c.position).where(rows.c.entity_id == entity_id, rows.c.time.between(start, end))
     edge = inside.order_by(rows.c.time, rows.c.position).limit(EDGE_ROWS).subquery()
     return connection.scalar(select(func.min(edge.c.position))) or 0

@@ -28,7 +28,7 @@ def copy_store(source: Database, target: Database, progress: Callable[[int], Non
             if reading.scalar(select(func.count()).where(daemons.c.expires_at > store_time(reading))):
                 raise StoreError(_running(source))
         if target.revision() is not None:
-            target.check()  # an older release's store is not ours to upgrade
+            target.check()  # refuses an older release's store rather than migrate it
             with target.read() as connection:
                 _require_unused(connection, target)
         target.migrate()
@@ -36,7 +36,7 @@ def copy_store(source: Database, target: Database, progress: Callable[[int], Non
             names = ", ".join(f'"{table.name}"' for table in metadata.sorted_tables)
             writing.execute(text(f"LOCK TABLE {names} IN EXCLUSIVE MODE"))  # a daemon may be starting there
             _require_unused(writing, target)
-            writing.execute(identity.delete())  # the source's keeps notification ids the same
+            writing.execute(identity.delete())  # copying the source's identity keeps notification ids
             return {
                 table.name: _copy_table(
                     table, _explained(source, _records(reading, table)), writing, progress
@@ -56,13 +56,13 @@ def _require_unused(connection: Connection, target: Database) -> None:
 
 
 def _explained(source: Database, records: Iterator[Record]) -> Iterator[Record]:
-    """Or a fault in reading would be put down to the target."""
+    """Attribute read errors to the source. They occur inside the target's transaction."""
     with source._explained():
         yield from records
 
 
 def _records(connection: Connection, table: Table) -> Iterator[Record]:
-    """JSON stays the text that it is."""
+    """The table's rows. JSON is read as text, so that it is copied unchanged."""
     columns = [cast(column, Text) if isinstance(column.type, JSON) else column for column in table.columns]
     page = 16 if any(isinstance(column.type, LargeBinary) for column in table.columns) else 500
     with connection.execute(select(*columns).execution_options(yield_per=page)) as found:

@@ -1,4 +1,4 @@
-"""What operators tell oddwatch: giving, undoing and listing it. Any process may; the daemon follows."""
+"""Gives, undoes and lists feedback. Any process may write it, and the daemon picks it up from the store."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -62,7 +62,7 @@ def real(database: Database, incident: int, name: str, *, clock: Clock = _CLOCK)
     name = " ".join(name.split())
     if not 0 < len(name) <= NAME_CHARACTERS or not name.isprintable():
         raise OddwatchError(f'a name is 1 to {NAME_CHARACTERS} printable characters, such as "disk full"')
-    if name.casefold() == FALSE_ALARM:  # it would be listed as one, and have the opposite effect
+    if name.casefold() == FALSE_ALARM:  # history would list it as a false alarm, which it is not
         raise OddwatchError("that is not the name of a fault; mark the incident as a false alarm instead")
     with database.write() as connection:
         found = _detected(connection, incident)
@@ -128,7 +128,7 @@ def rollback(
 
 
 def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feedback:
-    """Take its effect away, and bring back the judgement that it replaced.
+    """Undo feedback, and restore the judgement that it replaced.
 
     The record stays, and undoing it again changes nothing.
     """
@@ -190,7 +190,7 @@ def _detected(connection: Connection, incident: int) -> Row[Any]:
 
 
 def _check_format(database: Database, model: int) -> None:
-    from oddwatch.detect.model import Model  # it brings scipy
+    from oddwatch.detect.model import Model  # imports scipy, which is slow
     from oddwatch.detect.packing import OldFormat
 
     with database.read() as connection:
@@ -220,7 +220,7 @@ def _until(now: int, seconds: float) -> int:
 def _judge(
     connection: Connection, incident: Row[Any], kind: FeedbackKind, name: str | None, now: int
 ) -> Feedback:
-    """An incident has one judgement at a time."""
+    """Store a `false_alarm` or `real` judgement. It replaces any earlier one on the incident."""
     _lock_incident(connection, incident.id)
     its = feedback.c.incident_id == incident.id
     earlier = next(iter(_records(connection, now, its, _STANDS)), None)
@@ -236,7 +236,7 @@ def _judge(
 
 
 def _lock_incident(connection: Connection, incident_id: int) -> None:
-    """Two operators may press at once. This lock, unlike a plain FOR UPDATE, lets foreign keys be checked."""
+    """Serialise concurrent feedback. Unlike a plain FOR UPDATE, this lock allows foreign-key checks."""
     connection.execute(select(incidents).where(incidents.c.id == incident_id).with_for_update(key_share=True))
 
 
@@ -249,7 +249,7 @@ def _bring_back(connection: Connection, feedback_id: int, alike: list[int]) -> N
 
 
 def _unlink_replaced(connection: Connection, undone: Row[Any]) -> None:
-    """It was replaced and is now undone as well, so undoing its successor must not bring it back."""
+    """Make sure that undoing the feedback that replaced `undone` does not restore `undone`."""
     later = select(feedback).where(feedback.c.incident_id == undone.incident_id, feedback.c.id > undone.id)
     for row in connection.execute(later).all():
         if row.replaced and row.replaced["feedback"] == undone.id:
@@ -259,7 +259,7 @@ def _unlink_replaced(connection: Connection, undone: Row[Any]) -> None:
 
 
 def _forget_names(connection: Connection, monitor_id: int) -> list[int]:
-    """No incident goes on looking like a name that was withdrawn. Returns those that did."""
+    """Clear `looks_like` wherever its name was withdrawn. Returns the ids of those incidents."""
     standing = _names(connection, feedback.c.monitor_id == monitor_id)
     stale = incidents.c.looks_like.is_not(None), incidents.c.looks_like.not_in(standing)
     ours = incidents.c.monitor_id == monitor_id

@@ -23,20 +23,23 @@ def new_daemon_id() -> str:
 
 
 def home_of(database: Database, config: Path | None) -> str:
-    """Tells apart the configs that share a store. SQLite has one machine, whatever a container calls it."""
+    """Identifies a config among those that share a store.
+
+    SQLite leaves out the host name: there is only one machine, and a container's name may change.
+    """
     path = "" if config is None else str(config.absolute())
     return storable(path if database.path else f"{socket.gethostname()}:{path}")
 
 
 def store_time(connection: Connection) -> int:
-    """One clock for all daemons, whose own may differ."""
+    """The database's time, which all daemons share even if their own clocks differ."""
     if connection.dialect.name == "sqlite":
         return Clock().now()
     return int(connection.execute(text("SELECT extract(epoch FROM clock_timestamp()) * 1e6")).scalar_one())
 
 
 def listed_monitors(connection: Connection) -> set[str]:
-    """Those in the config of any daemon that is signed in."""
+    """The monitors in the config of any running daemon."""
     return {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
 
 
@@ -100,7 +103,7 @@ def _live_and_lapsed(connection: Connection, me: str) -> tuple[dict[str, Sequenc
 
 def _remove_lapsed(connection: Connection, lapsed: Sequence[str]) -> None:
     if connection.dialect.name != "sqlite":
-        # One that froze inside a transaction would otherwise keep its locks for ever.
+        # End their connections: a daemon frozen inside a transaction would keep its locks for ever.
         connection.execute(
             text(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
@@ -112,7 +115,7 @@ def _remove_lapsed(connection: Connection, lapsed: Sequence[str]) -> None:
 
 
 def _divide(configured: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Each monitor's daemon: the least loaded of those that list it. All daemons work out the same."""
+    """Give each monitor to the least loaded daemon that lists it. Every daemon gets the same result."""
     candidates: dict[str, list[str]] = {}
     for daemon in sorted(configured):
         for name in configured[daemon]:

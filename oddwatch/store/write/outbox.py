@@ -9,7 +9,7 @@ from oddwatch.clock import SECOND
 from oddwatch.store.tables import entities, feedback, identity, incidents, monitors, outbox
 from oddwatch.store.write.incidents import chunks
 
-# Spelt out, because a bound value does not match a partial index.
+# These are literal SQL, because a bound parameter does not match a partial index.
 WAITING = text("outbox.state = 'waiting'")
 REFUSED = text("outbox.state = 'refused'")
 UNTOLD = text("incidents.told <> 'all'")
@@ -18,7 +18,7 @@ REFUSALS_SHOWN = 7 * 86_400 * SECOND
 
 
 def untold(connection: Connection, monitor_id: int, now: int) -> Sequence[Row[Any]]:
-    """The monitor's incidents with an opening or a resolution that the outbox has not had."""
+    """The monitor's incidents whose opening or resolution is not in the outbox yet."""
     silenced = exists().where(
         feedback.c.monitor_id == monitor_id,
         feedback.c.kind == "silence",
@@ -42,7 +42,7 @@ def add_opening(
 
 
 def add_resolution(connection: Connection, incident_id: int, now: int) -> None:
-    """It goes to the sinks that had the opening, whatever the config says by now."""
+    """Add the resolution for the sinks that got the opening, even if the config has changed since."""
     openings = select(outbox.c.sink, outbox.c.summary).where(outbox.c.incident_id == incident_id)
     _add(connection, incident_id, "resolved", connection.execute(openings).all(), now)
 

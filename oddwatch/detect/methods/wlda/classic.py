@@ -1,4 +1,4 @@
-"""The average-case criteria. They start the search, and weighted, they bound the worst case."""
+"""Fisher's LDA and trace-ratio LDA. They give starting points, and with weights an upper bound on J."""
 
 import numpy as np
 

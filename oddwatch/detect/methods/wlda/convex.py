@@ -16,7 +16,7 @@ CLARABEL_UP_TO = 60  # dimensions; its cost grows as their sixth power
 
 
 def relax(problem: Problem, rank: int, start: Floats) -> Relaxation:
-    """By SCS, which is the quicker; where that fails on a small problem, by Clarabel."""
+    """Solve the relaxation with SCS, which is quicker. If that fails on a small problem, use Clarabel."""
     if len(problem.pairs[0]) * problem.dimensions**2 > MAX_COEFFICIENTS:
         raise ValueError(
             f"{problem.classes} classes in {problem.dimensions} dimensions are too many for solver='sdp'. "

@@ -25,8 +25,8 @@ class Mixer:
     def __init__(self, problem: Problem, scale: float, first_pair: int) -> None:
         self.problem, self.scale = problem, scale
         self.roots: list[Floats] = []
-        self.gaps: list[Floats] = []  # of every pair, for each root
-        self.pairs: list[int] = []  # those that have a row
+        self.gaps: list[Floats] = []  # for each root, the gap of every pair
+        self.pairs: list[int] = []  # the pairs that have a row in the linear program
         self.highs = highspy.Highs()  # type: ignore[no-untyped-call]
         self.highs.setOptionValue("output_flag", False)
         self.highs.setOptionValue("presolve", "off")

@@ -8,7 +8,7 @@ from oddwatch.detect.methods.wlda.problem import GAP, Problem, Relaxation, ortho
 from oddwatch.detect.rows import Floats
 
 DRAWS = 200  # random roundings of the relaxation
-CLIMBS = 6  # how many of the best of them are improved
+CLIMBS = 6  # how many of the best roundings are improved by local search
 
 
 def refine(problem: Problem, relaxation: Relaxation, starts: Sequence[Floats]) -> Floats:
