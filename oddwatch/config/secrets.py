@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from urllib.parse import quote, quote_plus, unquote
 
 from pydantic import BaseModel, SecretStr
@@ -28,8 +28,13 @@ class Secrets:
 
     def add_from(self, options: object) -> None:
         """Add every `SecretStr` in these options, however deeply nested."""
-        for secret in _secrets(options):
-            self.add(secret)
+        if isinstance(options, SecretStr):
+            self.add(options.get_secret_value())
+        elif isinstance(options, BaseModel | Mapping):
+            self.add_from(list(dict(options).values()))
+        elif isinstance(options, list | tuple | set | frozenset):
+            for item in options:
+                self.add_from(item)
 
     def hide(self, text: str) -> str:
         if found := sorted((secret for secret in self._masks if secret in text), key=len, reverse=True):
@@ -40,13 +45,3 @@ class Secrets:
 def _pattern(secret: str) -> str:
     is_word = secret.isalnum() and len(secret) <= _LONGEST_WORD
     return rf"{_WORD_START}{secret}(?![^\W_])" if is_word else re.escape(secret)
-
-
-def _secrets(value: object) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, BaseModel | Mapping):
-        yield from _secrets(list(dict(value).values()))
-    elif isinstance(value, list | tuple | set | frozenset):
-        for item in value:
-            yield from _secrets(item)

@@ -27,11 +27,10 @@ class Heartbeat:
 
     def _report(self, url: str) -> None:
         before, self._problem = self._problem, _fetch(url)
-        if self._problem != before:
-            if self._problem:
-                log.warning("the heartbeat URL %s", self._problem)
-            else:
-                log.info("the heartbeat URL answers again")
+        if self._problem and self._problem != before:
+            log.warning("the heartbeat URL %s", self._problem)
+        elif before and not self._problem:
+            log.info("the heartbeat URL answers again")
 
 
 def _fetch(url: str) -> str | None:

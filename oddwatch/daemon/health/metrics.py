@@ -43,15 +43,15 @@ class _Scrape(Collector):
         yield GaugeMetricFamily("oddwatch_healthy", "1 unless work has stalled.", not daemon.stalls())
         store_up = bool(figures) and daemon.can_write
         yield GaugeMetricFamily("oddwatch_store_up", "1 if the store can be read and written.", store_up)
-        yield _gauge("monitor_held", "1 if this daemon runs it.", {name: name in held for name in monitors})
+        yield _metric("monitor_held", "1 if this daemon runs it.", {name: name in held for name in monitors})
         broken = {name for name, kind in figures.open_incidents if kind == "broken"} if figures else set()
-        yield _gauge(
+        yield _metric(
             "monitor_up",
             "0 while its source, the store or its refits keep failing, or it refuses rows.",
             {name: not (monitor.trouble or name in broken) for name, monitor in held.items()},
         )
         stored = {name: monitor.tally.stored for name, monitor in monitors.items()}
-        yield _counter("rows_stored", "Rows that this daemon has stored.", stored)
+        yield _metric("rows_stored_total", "Rows that this daemon has stored.", stored)
         if figures:
             yield from _backlog(figures, list(held), list(daemon.deliveries))
             yield from _entities(figures, daemon.clock.now())
@@ -79,13 +79,13 @@ def _ask_store(daemon: Daemon) -> Figures | None:
 
 def _backlog(figures: Figures, monitors: list[str], sinks: list[str]) -> Iterator[Metric]:
     bad = {name: figures.bad_rows.get(name, 0) for name in monitors}
-    yield _counter("bad_rows", "Rows that could not be used.", bad)
+    yield _metric("bad_rows_total", "Rows that could not be used.", bad)
     counts = {(name, kind): 0 for name in monitors for kind in KINDS} | figures.open_incidents
-    yield _gauge("open_incidents", "Incidents that have not ended.", counts, ("monitor", "kind"))
+    yield _metric("open_incidents", "Incidents that have not ended.", counts, ("monitor", "kind"))
     waiting = dict.fromkeys(sinks, 0) | figures.waiting
-    yield _gauge("outbox_depth", "Entries that wait for the sink, in the whole store.", waiting, ("sink",))
+    yield _metric("outbox_depth", "Entries that wait for the sink, in the whole store.", waiting, ("sink",))
     refused = dict.fromkeys(sinks, 0) | figures.refused
-    yield _gauge("outbox_refused", "Entries given up in the last week, never delivered.", refused, ("sink",))
+    yield _metric("outbox_refused", "Entries given up in the last week, never delivered.", refused, ("sink",))
 
 
 def _entities(figures: Figures, now: int) -> Iterator[Metric]:
@@ -100,32 +100,26 @@ def _entities(figures: Figures, now: int) -> Iterator[Metric]:
             limit[monitor, name] = chi2_limit
         if last_chi2 is not None:
             chi2[monitor, name] = last_chi2
-    yield _gauge("entities", "Entities that are present.", {m: len(names) for m, names in present.items()})
+    yield _metric("entities", "Entities that are present.", {m: len(names) for m, names in present.items()})
     warming = {m: len(names) - len(fitted.get(m, ())) for m, names in present.items()}
-    yield _gauge("entities_warming_up", "Entities without a model yet.", warming)
+    yield _metric("entities_warming_up", "Entities without a model yet.", warming)
     lag = {m: (now - max(rows)[1]) / SECOND for m, rows in heard.items()}
-    yield _gauge("lag_seconds", "How far the time of the row stored last is behind now.", lag)
+    yield _metric("lag_seconds", "How far the time of the row stored last is behind now.", lag)
     latest = {m: max(fits) for m, fits in fitted.items()}
-    yield _gauge("refit_seconds", "How long the latest refit took.", {m: s for m, (_, s) in latest.items()})
+    yield _metric("refit_seconds", "How long the latest refit took.", {m: s for m, (_, s) in latest.items()})
     longest = {m: max(seconds for _, seconds in fits) for m, fits in fitted.items()}
-    yield _gauge("refit_longest_seconds", "The longest refit among the current models.", longest)
+    yield _metric("refit_longest_seconds", "The longest refit among the current models.", longest)
     when = {m: at / SECOND for m, (at, _) in latest.items()}
-    yield _gauge("refit_timestamp_seconds", "When the latest model was stored.", when)
-    yield _gauge("chi2", "The score of the entity's latest row.", chi2, ("monitor", "entity"))
-    yield _gauge("chi2_limit", "The score above which a row is anomalous.", limit, ("monitor", "entity"))
+    yield _metric("refit_timestamp_seconds", "When the latest model was stored.", when)
+    yield _metric("chi2", "The score of the entity's latest row.", chi2, ("monitor", "entity"))
+    yield _metric("chi2_limit", "The score above which a row is anomalous.", limit, ("monitor", "entity"))
 
 
-def _gauge(
+def _metric(
     name: str, meaning: str, values: Mapping[Any, float], by: tuple[str, ...] = ("monitor",)
 ) -> Metric:
-    family = GaugeMetricFamily(f"oddwatch_{name}", meaning, labels=by)
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"oddwatch_{name}", meaning, labels=by)
     for key, value in values.items():
         family.add_metric(key if len(by) > 1 else [key], value)
-    return family
-
-
-def _counter(name: str, meaning: str, by_monitor: Mapping[str, int]) -> Metric:
-    family = CounterMetricFamily(f"oddwatch_{name}", meaning, labels=["monitor"])
-    for monitor, value in by_monitor.items():
-        family.add_metric([monitor], value)
     return family
