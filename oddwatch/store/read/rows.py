@@ -9,6 +9,7 @@ import orjson
 from sqlalchemy import Connection, Select, Text, bindparam, cast, func, select
 
 from oddwatch.detect.rows import Ints, Rows, Window
+from oddwatch.store.read.filters import ids
 from oddwatch.store.tables import feature_names, incidents, rows
 
 _ITS = rows.c.entity_id == bindparam("entity")
@@ -18,7 +19,6 @@ _WINDOW = (
     .where(_ITS)
 )
 _RUN = _WINDOW.where(rows.c.position >= bindparam("first"), rows.c.position < bindparam("end"))
-_SCATTERED = _WINDOW.where(rows.c.position.in_(bindparam("positions", expanding=True)))
 _CALM = _WINDOW.where(rows.c.position < bindparam("end"), rows.c.incident_id.is_(None))
 _EARLIEST = select(rows.c.time, rows.c.position).where(_ITS, rows.c.time >= bindparam("time"))
 _FIRST, _ITS_NAMES = feature_names.c.first_position, feature_names.c.entity_id == bindparam("entity")
@@ -51,7 +51,7 @@ def at_positions(connection: Connection, entity_id: int, positions: Ints) -> lis
 
 
 def scattered_rows(connection: Connection, entity_id: int, positions: Sequence[int]) -> list[Window]:
-    return _parts(connection, _SCATTERED, entity=entity_id, positions=positions)
+    return _parts(connection, _WINDOW.where(rows.c.position.in_(ids(positions))), entity=entity_id)
 
 
 def calm_before(connection: Connection, entity_id: int, end: int, count: int) -> list[Window]:

@@ -97,5 +97,12 @@ def insert_models(connection: Connection, fits: Sequence[tuple[int | None, Fit]]
 
 
 def _insert(connection: Connection, table: Table, records: Sequence[Mapping[str, Any]]) -> Sequence[int]:
-    statement = table.insert().returning(table.c.id, sort_by_parameter_order=True)
-    return connection.scalars(statement, records).all() if records else []
+    if not records:
+        return []
+    if connection.dialect.name != "sqlite":
+        statement = table.insert().returning(table.c.id, sort_by_parameter_order=True)
+        return connection.scalars(statement, records).all()
+    # RETURNING needs SQLite 3.35. There is only one writer, so the ids are consecutive.
+    connection.execute(table.insert(), records)
+    last: int = connection.scalar(select(func.last_insert_rowid()))
+    return range(last - len(records) + 1, last + 1)
