@@ -12,11 +12,12 @@ from oddwatch.config.file import parse_store_url, store_url
 from oddwatch.errors import OddwatchError
 from oddwatch.records import StoredIncident, Verdict
 from oddwatch.store.database import Database
-from oddwatch.store.read import history, status
-from oddwatch.store.read import models as catalogue
+from oddwatch.store.read import paging, status
 from oddwatch.store.read.filters import Filters, When, moment, span
-from oddwatch.store.read.models import ModelVersion
+from oddwatch.store.read.incidents import find_incident, find_incidents, find_similar
+from oddwatch.store.read.models import ModelVersion, find_model, find_models
 from oddwatch.store.read.status import Status
+from oddwatch.store.read.verdicts import find_verdicts
 from oddwatch.store.write import feedback
 from oddwatch.store.write.feedback import Feedback
 
@@ -53,22 +54,22 @@ class History:
         self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
     ) -> Iterator[StoredIncident]:
         """By their start, read as they are needed."""
-        found = history.incidents(self._database, filters, newest_first, page=_page(limit))
+        found = find_incidents(self._database, filters, newest_first, page=_page(limit))
         return (incident for _, incident in islice(found, limit))
 
     def verdicts(
         self, *, newest_first: bool = False, limit: int | None = None, **filters: Unpack[Filters]
     ) -> Iterator[Verdict]:
         """One for each stored row, in time order, read as they are needed."""
-        found = history.verdicts(self._database, filters, newest_first, page=_page(limit))
+        found = find_verdicts(self._database, filters, newest_first, page=_page(limit))
         return (verdict for _, verdict in islice(found, limit))
 
     def incident(self, incident: int) -> StoredIncident:
-        return history.incident(self._database, incident)
+        return find_incident(self._database, incident)
 
     def similar(self, incident: int) -> list[StoredIncident]:
         """Up to five earlier incidents of its monitor, the most alike first."""
-        return history.similar(self._database, self.incident(incident))
+        return find_similar(self._database, self.incident(incident))
 
     def timeline(
         self,
@@ -91,10 +92,10 @@ class History:
         self, monitor: str | None = None, entity: str | None = None, *, limit: int | None = None
     ) -> Iterator[ModelVersion]:
         """Newest first."""
-        return (model for _, model in islice(catalogue.versions(self._database, monitor, entity), limit))
+        return (model for _, model in islice(find_models(self._database, monitor, entity), limit))
 
     def model(self, model: int) -> ModelVersion:
-        return catalogue.version(self._database, model)
+        return find_model(self._database, model)
 
     def feedback(
         self, monitor: str | None = None, incident: int | None = None, *, everything: bool = False
@@ -146,7 +147,7 @@ def _open(source: str | os.PathLike[str] | None) -> Database:
 
 
 def _page(limit: int | None) -> int:
-    return min(limit or history.PAGE, history.PAGE)
+    return min(limit or paging.PAGE, paging.PAGE)
 
 
 def _seconds(duration: timedelta | str) -> float:

@@ -9,12 +9,13 @@ from starlette.responses import Response, StreamingResponse
 
 from oddwatch.display import export
 from oddwatch.records import StoredIncident, Verdict
-from oddwatch.store.read import history
-from oddwatch.store.read import models as catalogue
-from oddwatch.store.read.history import Place
-from oddwatch.store.read.models import ModelVersion
+from oddwatch.store.read import paging
+from oddwatch.store.read.incidents import find_incidents
+from oddwatch.store.read.models import ModelVersion, find_models
+from oddwatch.store.read.paging import Place
 from oddwatch.store.read.status import Status
 from oddwatch.store.read.timeline import Timeline
+from oddwatch.store.read.verdicts import find_verdicts
 from oddwatch.store.write.feedback import Feedback
 from oddwatch.web.queries import Asked, IncidentQuery, Listing, Store, Stored, VerdictQuery, one_page
 
@@ -42,7 +43,7 @@ def _list_of(record: Any) -> dict[str, Any]:
 @router.get("/incidents", tags=["history"], **_list_of(StoredIncident))
 def list_incidents(request: Request, database: Store, query: Annotated[IncidentQuery, Query()]) -> Response:
     """By their start. An incident lies in a time range if any part of it does."""
-    found = history.incidents(
+    found = find_incidents(
         database, query.filters(), query.order == "newest", query.place(2), _reading(query)
     )
     return _listed(request, query, found, export.incidents_csv)
@@ -62,9 +63,7 @@ def list_similar_incidents(stored: Stored, incident: int) -> list[StoredIncident
 @router.get("/verdicts", tags=["history"], **_list_of(_VerdictObject))
 def list_verdicts(request: Request, database: Store, query: Annotated[VerdictQuery, Query()]) -> Response:
     """One for each stored row, by its time."""
-    found = history.verdicts(
-        database, query.filters(), query.order == "newest", query.place(3), _reading(query)
-    )
+    found = find_verdicts(database, query.filters(), query.order == "newest", query.place(3), _reading(query))
     return _listed(request, query, found, export.verdicts_csv)
 
 
@@ -97,7 +96,7 @@ def get_status(stored: Stored, query: Annotated[StatusQuery, Query()]) -> Status
 @router.get("/models", tags=["health"], **_list_of(ModelVersion))
 def list_models(request: Request, database: Store, query: Annotated[Listing, Query()]) -> Response:
     """Newest first."""
-    found = catalogue.versions(database, query.monitor, query.entity, query.place(1))
+    found = find_models(database, query.monitor, query.entity, query.place(1))
     return _listed(request, query, found, export.models_csv)
 
 
@@ -182,7 +181,7 @@ def _size(query: Listing) -> int | None:
 
 def _reading(query: Listing) -> int:
     """How many to read at once. One past the page tells whether another follows."""
-    return (_size(query) or history.PAGE) + 1
+    return (_size(query) or paging.PAGE) + 1
 
 
 def _listed(

@@ -11,9 +11,10 @@ from starlette.responses import HTMLResponse, Response
 from oddwatch.clock import Clock, iso, to_datetime, to_micros
 from oddwatch.history import History
 from oddwatch.records import DETECTED, Incident, entity_name
-from oddwatch.store.read import history
-from oddwatch.store.read import models as catalogue
 from oddwatch.store.read.filters import EARLIEST, LATEST, moment, span
+from oddwatch.store.read.incidents import find_incidents, find_similar
+from oddwatch.store.read.models import ModelVersion, find_models
+from oddwatch.store.read.status import status
 from oddwatch.store.read.timeline import Timeline, around, last_time, timeline
 from oddwatch.store.write import feedback
 from oddwatch.web import charts
@@ -51,10 +52,10 @@ def _holds(stored: History, monitor: str, entity: str) -> list[feedback.Feedback
 
 @router.get("/")
 def overview(request: Request, stored: Stored) -> Response:
-    daemon, status = request.app.state.daemon, stored.status()
+    daemon, health = request.app.state.daemon, stored.status()
     # A monitor that was taken out of the config keeps its history, and is no cause for alarm.
-    retired = [each for each in status.monitors if not each.running and each.name not in daemon.monitors]
-    monitors = [each for each in status.monitors if each not in retired]
+    retired = [each for each in health.monitors if not each.running and each.name not in daemon.monitors]
+    monitors = [each for each in health.monitors if each not in retired]
     opened = stored.incidents(state="open", newest_first=True, limit=OPEN)
     watched = [each for each in opened if each.monitor not in {gone.name for gone in retired}]
     return _page(
@@ -63,7 +64,7 @@ def overview(request: Request, stored: Stored) -> Response:
         monitors=monitors,
         retired=retired,
         states=Counter(each.state for each in monitors),
-        undelivered=status.undelivered,
+        undelivered=health.undelivered,
         stalls=daemon.stalls(),
         going=[each for each in watched if not each.excused],
         excused=[each for each in watched if each.excused],
@@ -92,7 +93,7 @@ def monitor(
 
 @router.get("/incidents")
 def incidents(request: Request, database: Store, query: Annotated[_Search, Query()]) -> Response:
-    found = history.incidents(database, query.filters(), True, query.place(2), LISTED + 1)
+    found = find_incidents(database, query.filters(), True, query.place(2), LISTED + 1)
     listed, following = one_page(request, found, LISTED)
     monitors = sorted({*request.app.state.daemon.monitors, *filter(None, [query.monitor])})
     return _page(
@@ -128,7 +129,7 @@ def incident(request: Request, database: Store, stored: Stored, incident_id: int
         features=features,
         thinned=thinned,
         models=models,
-        similar=history.similar(database, found),
+        similar=find_similar(database, found),
         given=stored.feedback(incident=found.id) + _holds(stored, found.monitor, entity),
         names=feedback.names(database, found.monitor),
     )
@@ -164,9 +165,7 @@ def entity_timeline(
         limit=MARKED,
     )
     marked = [each for each in found if entity_name(each.entity) in ("", line.entity)]
-    own = next(
-        (each for each in stored.status(monitor).monitors[0].entities if each.name == line.entity), None
-    )
+    own = next(iter(status(database, monitor, line.entity).monitors[0].entities), None)
     return _page(
         request,
         "timeline.html",
@@ -207,9 +206,9 @@ def _moves(line: Timeline, start: int, end: int) -> dict[str, dict[str, str] | N
 def model(request: Request, database: Store, stored: Stored, model_id: int) -> Response:
     found = stored.model(model_id)
     # The newest few, then this one and those before it: each click goes further back.
-    versions: dict[int, catalogue.ModelVersion] = {}
+    versions: dict[int, ModelVersion] = {}
     for after, count in ((None, 3), ((found.id + 1,), VERSIONS)):
-        kin = (each for _, each in catalogue.versions(database, found.monitor, found.entity, after))
+        kin = (each for _, each in find_models(database, found.monitor, found.entity, after))
         versions |= {each.id: each for each in islice((k for k in kin if k.entity == found.entity), count)}
     return _page(
         request,

@@ -13,7 +13,7 @@ from oddwatch.errors import OddwatchError
 from oddwatch.history import History
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Filters, IncidentKind, IncidentState, VerdictState
-from oddwatch.store.read.history import Place
+from oddwatch.store.read.paging import Place
 
 T = TypeVar("T")
 

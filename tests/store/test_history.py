@@ -7,7 +7,9 @@ import pytest
 
 from oddwatch import History
 from oddwatch.errors import OddwatchError
-from oddwatch.store.read import history as stored
+from oddwatch.store.read import verdicts
+from oddwatch.store.read.incidents import find_incidents
+from oddwatch.store.read.verdicts import find_verdicts
 from tests.past import CONFIG, HOSTILE, Past, minute, usual_past
 
 
@@ -107,7 +109,7 @@ def test_pages_give_every_record_once_whatever_the_ties(any_project, newest_firs
             past.entity(
                 "shop", {"host": host}, rng.uniform(1, 9, 30), np.sort(rng.integers(0, 9, 30)), faults
             )
-        for read in (stored.incidents, stored.verdicts):
+        for read in (find_incidents, find_verdicts):
             for filters in ({}, {"since": minute(0) + timedelta(seconds=4)}):
                 whole = list(read(past.database, filters, newest_first))
                 assert list(read(past.database, filters, newest_first, page=2)) == whole
@@ -117,9 +119,26 @@ def test_pages_give_every_record_once_whatever_the_ties(any_project, newest_firs
                 places = [place for place, _ in paged]
                 assert paged == whole != []
                 assert places == sorted(set(places), reverse=newest_first)
-        assert Counter(v.entity for _, v in stored.verdicts(past.database, {}, True)) == {
+        assert Counter(v.entity for _, v in find_verdicts(past.database, {}, True)) == {
             f"host={h}": 30 for h in "abc"
         }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_verdicts_come_in_order_however_unevenly_entities_report(any_project, monkeypatch, seed):
+    monkeypatch.setattr(verdicts, "PAGE", 8)
+    monkeypatch.setattr(verdicts, "SEEK_ROWS", 1)
+    any_project.configure(CONFIG)
+    rng = np.random.default_rng(seed)
+    with Past(any_project) as past:
+        for host in "abcde":
+            gaps = rng.choice([0, 1, 60, 10**7], 60, p=rng.dirichlet([0.5] * 4))
+            past.entity("shop", {"host": host}, rng.uniform(1, 9, 60), gaps.cumsum(), [])
+        stored = any_project.sql("SELECT time, entity_id, position FROM rows ORDER BY 1, 2, 3")
+        assert len(stored) == 300
+        for newest_first in (False, True):
+            found = [place for place, _ in find_verdicts(past.database, {}, newest_first, page=3)]
+            assert found == (stored[::-1] if newest_first else stored)
 
 
 def test_similar_incidents_are_earlier_and_move_the_same_way_or_share_a_name(history):

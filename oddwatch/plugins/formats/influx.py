@@ -32,8 +32,8 @@ _LINE = re.compile(
 )
 _NEXT = re.compile(r"(?:\s++|#[^\n]*+)*+([^\n]++)")
 _TAG = re.compile(f",({_NAME})=({_MEASUREMENT})")
-_FIELD = re.compile(f"({_NAME})=({_VALUE}),?")
-_NUMBER = re.compile(r"-?[0-9]++i|[0-9]++u|[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+_NUMBER = r"-?[0-9]++(?=i)|[0-9]++(?=u)|[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?(?![iu])"
+_FIELD = re.compile(rf"({_NAME})=(?:({_NUMBER})[iu]?|({_VALUE}))(?:,|\Z)")  # a name, and a number or a word
 _BOOLEANS = {
     **dict.fromkeys(("t", "T", "true", "True", "TRUE"), 1.0),
     **dict.fromkeys(("f", "F", "false", "False", "FALSE"), 0.0),
@@ -52,7 +52,7 @@ def lines(text: str) -> Iterator[str]:
     end = 0
     while found := _NEXT.match(text, end):
         start = found.start(1)
-        end = (_LINE.match(text, start) or found).end()
+        end = (('"' in found[1] and _LINE.match(text, start)) or found).end()
         yield text[start:end].rstrip(" \t\r")
 
 
@@ -64,11 +64,17 @@ def parse(line: str, precision: str = "ns", ignore: Collection[str] = ()) -> Poi
         raise ValueError("expected line protocol, such as: cpu,host=a idle=93.5,user=4 1709294400000000000")
     measurement, tags, fields, stamp = match.groups()
     measurement = _unescape(measurement, ", ")
-    named = ((_unescape(key, ",= "), value) for key, value in _FIELD.findall(fields))
+    named = _FIELD.findall(fields)
+    if ignore or "\\" in fields:
+        named = [(_unescape(key, ",= "), number, word) for key, number, word in named]
+        named = [field for field in named if not ignored(measurement, field[0], ignore)]
+    values = {key: float(number) if number else _word(word) for key, number, word in named}
+    if math.inf in values.values() or -math.inf in values.values():
+        raise ValueError("a value is not a finite number")
     return Point(
         measurement,
         {_unescape(key, ",= "): _unescape(value, ",= ") for key, value in _TAG.findall(tags)},
-        {key: _value(value) for key, value in named if not ignored(measurement, key, ignore)},
+        values,
         None if stamp is None else _time(int(stamp), precision),
     )
 
@@ -83,13 +89,11 @@ def _unescape(text: str, special: str) -> str:
     return re.sub(r"\\(.)", lambda escape: escape[1] if escape[1] in special else escape[0], text)
 
 
-def _value(text: str) -> float | str:
+def _word(text: str) -> float | str:
     if text.startswith('"'):
         return _unescape(text[1:-1], '"\\')
     if text in _BOOLEANS:
         return _BOOLEANS[text]
-    if _NUMBER.fullmatch(text) and math.isfinite(number := float(text.rstrip("iu"))):
-        return number
     raise ValueError(f"{text!r:.60} is not a finite number, a boolean or a quoted string")
 
 

@@ -142,8 +142,9 @@ class Decoder:
     def _nothing_in(self, part: Part) -> str | None:
         """Why it brings nothing to watch. An empty cell counts, and so does a piece with just the label."""
         values, text = part.row.values, self.context.text_columns
-        if any(not isinstance(value, str) and name not in text for name, value in values.items()):
-            return None
+        for name, value in values.items():
+            if not isinstance(value, str) and name not in text:
+                return None
         words = [name for name in values if name not in text]
         if not part.whole and (not words or self.context.label in values):
             return None
@@ -187,18 +188,11 @@ class Decoder:
             raise ValueError(f"the measurement's name is longer than {MAX_TAGS:,} characters")
         if len(point.fields) > MAX_COLUMNS:
             raise ValueError(f"more than {MAX_COLUMNS:,} values")
-        values: dict[str, float | str | None] = {}
-        text = self.context.text_columns
-        for key, value in point.fields.items():
-            name = f"{point.measurement}.{key}"
-            if key in text or name in text:
-                values[key if key in text else name] = as_text(value)
-            else:
-                values[name] = value
-        part = self._tagged(
-            Row(point.time or arrival, values), {**tags, **point.tags}, point.time is not None
-        )
-        return part._replace(whole=False)
+        text, start = self.context.text_columns, f"{point.measurement}."
+        values = {key if key in text else start + key: value for key, value in point.fields.items()}
+        values.update({name: as_text(values[name]) for name in text if name in values})
+        row, timed = Row(point.time or arrival, values), point.time is not None
+        return Part(self._tagged(row, {**tags, **point.tags}, timed).row, whole=False, timed=timed)
 
     def _tagged(self, row: Row, tags: Mapping[str, str], timed: bool) -> Part:
         """Tags become text values where the monitor asks for them, and else part of each name."""
@@ -209,8 +203,9 @@ class Decoder:
         if len(ending) > MAX_TAGS:
             raise ValueError(f"the tags are longer than {MAX_TAGS:,} characters")
         values: dict[str, float | str | None] = {tag: tags[tag] for tag in text if tag in tags}
-        for name, value in row.values.items():
-            values[name if name in text else name + ending] = value
+        values.update(
+            {n if n in text else n + ending: v for n, v in row.values.items()} if ending else row.values
+        )
         return Part(Row(row.time, values), whole=not ending, timed=timed)
 
 

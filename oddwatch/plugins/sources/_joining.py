@@ -129,8 +129,8 @@ class Joiner:
         reach = self._join
         if timed:
             # Never as far as the next tick, or one missing value would shift a feature for good.
-            before = (entity.usual[name][1] for name in values if name in entity.usual)
-            reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for earlier in before)])
+            before = filter(None, set(map(entity.usual.get, values)))
+            reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for _, earlier in before)])
         near = [row for row in entity.waiting if abs(row.time - time) <= min(reach, row.reach)]
         # Without a sender's time, order is all there is: a part belongs to the newest row or to none.
         near = [row for row in (near if timed else near[-1:]) if self._fits(row.values, values)]

@@ -135,7 +135,8 @@ class SqlSource(Source):
             )
         limit = marked + BATCH_ROWS
         result = connection.execute(self._select(order, floor).limit(limit), {"cursor": floor})
-        records = [self._record(dict(cells), time, order) for cells in result.mappings()]
+        names = list(result.keys())
+        records = [self._record(dict(zip(names, cells, strict=True)), time, order) for cells in result.all()]
         if not records and floor is not None and order != time:
             self._refuse_restart(connection, order, floor)
         new, more = undelivered(records, marks), len(records) == limit

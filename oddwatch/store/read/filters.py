@@ -24,6 +24,8 @@ Found = Row[*tuple[Any, ...]]
 EARLIEST = to_micros(datetime.min.replace(tzinfo=UTC))
 LATEST = to_micros(datetime.max.replace(tzinfo=UTC))
 
+_ENTITIES = select(*entities.c["id", "name", "labels"], monitors.c.name.label("monitor")).join(monitors)
+
 
 class Filters(TypedDict, total=False):
     """A record must pass all that are given. None and "" count as not given."""
@@ -91,10 +93,8 @@ def find_monitor(connection: Connection, name: str) -> int:
 
 def find_entities(connection: Connection, monitor: str | None, entity: str | None) -> Sequence[Found]:
     """Id, name, labels and monitor of those that match. "host=web1" and "web1" match all of that host's."""
-    query = select(*entities.c["id", "name", "labels"], monitors.c.name.label("monitor"))
-    if monitor:
-        query = query.where(monitors.c.id == find_monitor(connection, monitor))
-    found = connection.execute(query.join_from(entities, monitors).order_by(entities.c.id)).all()
+    query = _ENTITIES.where(monitors.c.id == find_monitor(connection, monitor)) if monitor else _ENTITIES
+    found = connection.execute(query.order_by(entities.c.id)).all()
     if not entity:
         return found
     wanted = _parts(entity)
@@ -105,8 +105,8 @@ def find_entities(connection: Connection, monitor: str | None, entity: str | Non
 
 
 def one_entity(connection: Connection, monitor: str, entity: str | None) -> Found:
-    found = find_entities(connection, monitor, entity)
-    found = [row for row in found if row.name == (entity or "")][:1] or found
+    named = monitors.c.name == storable(monitor), entities.c.name == storable(entity or "")
+    found = connection.execute(_ENTITIES.where(*named)).all() or find_entities(connection, monitor, entity)
     if not found:
         raise NotFound(f"{monitor} has no rows yet")
     if len(found) > 1:

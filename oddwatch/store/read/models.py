@@ -11,7 +11,7 @@ from oddwatch.clock import to_datetime
 from oddwatch.errors import NotFound
 from oddwatch.store.database import Database, is_id
 from oddwatch.store.read.filters import Found, find_entities, find_monitor, ids
-from oddwatch.store.read.history import Place
+from oddwatch.store.read.paging import Place
 from oddwatch.store.tables import entities, models, monitors
 
 PAGE = 100
@@ -46,7 +46,7 @@ class ModelVersion(BaseModel):
     """What it found. Lists of models leave out the points of its plots."""
 
 
-def versions(
+def find_models(
     database: Database, monitor: str | None, entity: str | None, after: Place | None = None
 ) -> Iterator[tuple[Place, ModelVersion]]:
     """Newest first."""
@@ -71,7 +71,7 @@ def versions(
     return pages(after)
 
 
-def version(database: Database, model_id: int) -> ModelVersion:
+def find_model(database: Database, model_id: int) -> ModelVersion:
     with database.read() as connection:
         if is_id(model_id) and (row := connection.execute(_QUERY.where(models.c.id == model_id)).first()):
             return _record(row, row.summary)

@@ -91,7 +91,8 @@ class Status(_Record):
     undelivered: list[Undelivered]
 
 
-def status(database: Database, monitor: str | None = None) -> Status:
+def status(database: Database, monitor: str | None = None, entity: str | None = None) -> Status:
+    """With `entity`, the monitor's other entities are left out."""
     with database.read() as connection:
         now = store_time(connection)
         live = _running(database, connection, now)
@@ -105,7 +106,8 @@ def status(database: Database, monitor: str | None = None) -> Status:
             own = open_ids[monitor_id, entity_id]
             own[sign] = max(incident_id, own.get(sign, 0))
         members = defaultdict(list)
-        for row in connection.execute(_ENTITIES.where(*chosen)):
+        named = [] if entity is None else [entities.c.name == entity]
+        for row in connection.execute(_ENTITIES.where(*chosen, *named)):
             members[row.monitor_id].append(_entity(row, open_ids[row.monitor_id, row.id], now))
         found = [
             _monitor(row, live.get(row.owner), open_ids[row.id, None], members[row.id])

@@ -1,27 +1,20 @@
-"""Reads incidents and verdicts a page at a time, so that no read stays open for long."""
+"""Reads incidents."""
 
-import heapq
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import orjson
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
-    Select,
-    Text,
-    cast,
     exists,
     literal_column,
     or_,
     select,
-    tuple_,
 )
 
-from oddwatch.clock import Clock, to_datetime, to_micros
+from oddwatch.clock import Clock, to_micros
 from oddwatch.errors import NotFound
-from oddwatch.records import Incident, StoredIncident, Verdict
+from oddwatch.records import Incident, StoredIncident
 from oddwatch.store import tables
 from oddwatch.store.database import Database, is_id, storable
 from oddwatch.store.read.filters import (
@@ -30,32 +23,25 @@ from oddwatch.store.read.filters import (
     Filters,
     Found,
     IncidentState,
-    VerdictState,
     check_filters,
     find_entities,
     find_monitor,
     ids,
     span,
 )
+from oddwatch.store.read.paging import PAGE, Place, page_of
 from oddwatch.store.write.feedback import FALSE_ALARM
 from oddwatch.store.write.incidents import as_records, select_incidents
 
-PAGE = 5_000
-HELD_ROWS = 300_000  # that are read ahead, of all entities together
 CANDIDATES = 200  # the latest incidents that are compared with one
 LIKENESS = 0.5  # the blame that similar incidents have in common, at least
 
-Query = Select[*tuple[Any, ...]]
-Place = tuple[int, ...]
-"""Where a record stands in its order. A page goes on after the last one's."""
-Limits = dict[int | None, tuple[float | None, float | None]]  # envelope and page_at, by model
-
-_incident, _row, _feedback = tables.incidents.c, tables.rows.c, tables.feedback.c
+_incident, _feedback = tables.incidents.c, tables.feedback.c
 _JUDGED = _feedback.incident_id.is_not(None), _feedback.undone_at.is_(None)
 _ZERO = literal_column("0", BigInteger)  # added to a column, it keeps the database off that column's index
 
 
-def incidents(
+def find_incidents(
     database: Database, filters: Filters, newest_first: bool, after: Place | None = None, page: int = PAGE
 ) -> Iterator[tuple[Place, StoredIncident]]:
     """By their start. An incident lies in a time range if any part of it does."""
@@ -78,7 +64,7 @@ def incidents(
         for part, time, first, end in parts:
             place = after
             while True:
-                paged = _page(part, (time, _incident.id), (first, end), place, newest_first, page)
+                paged = page_of(part, (time, _incident.id), (first, end), place, newest_first, page)
                 with database.read() as connection:
                     found = connection.execute(paged).all()
                     records = _as_stored(connection, found)
@@ -90,7 +76,7 @@ def incidents(
     return pages()
 
 
-def incident(database: Database, incident_id: int) -> StoredIncident:
+def find_incident(database: Database, incident_id: int) -> StoredIncident:
     with database.read() as connection:
         query = select_incidents().where(_incident.id == incident_id)
         if is_id(incident_id) and (found := connection.execute(query).all()):
@@ -98,7 +84,7 @@ def incident(database: Database, incident_id: int) -> StoredIncident:
     raise NotFound(f"there is no incident {incident_id}")
 
 
-def similar(database: Database, one: StoredIncident, count: int = 5) -> list[StoredIncident]:
+def find_similar(database: Database, one: StoredIncident, count: int = 5) -> list[StoredIncident]:
     """The monitor's earlier incidents that are most like this one."""
     name, before = one.label or one.looks_like, (to_micros(one.start), one.id)
     with database.read() as connection:
@@ -107,7 +93,7 @@ def similar(database: Database, one: StoredIncident, count: int = 5) -> list[Sto
         if name and name != FALSE_ALARM:
             queries.append(kin.where(_labelled(connection, name)))
         key = _incident.start_time, _incident.id
-        pages = (_page(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
+        pages = (page_of(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
         found = {row.id: row for paged in pages for row in connection.execute(paged)}
         others = _as_stored(connection, list(found.values()))
 
@@ -177,84 +163,3 @@ def _as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredInc
         )
         for row, record in zip(found, as_records(connection, found), strict=True)
     ]
-
-
-def verdicts(
-    database: Database, filters: Filters, newest_first: bool, after: Place | None = None, page: int = PAGE
-) -> Iterator[tuple[Place, Verdict]]:
-    """In time order. Rows of one time go by entity, then by arrival."""
-    check_filters(filters, VerdictState, "verdicts")
-    since, until = span(filters.get("since"), filters.get("until"), Clock().now())
-    with database.read() as connection:
-        entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
-    query = (
-        select(*_row["time", "position", "chi2", "p_value", "anomaly", "incident_id", "model_id"])
-        .add_columns(cast(_row.blamed, Text), _incident.kind)
-        .outerjoin_from(tables.rows, tables.incidents, _incident.id == _row.incident_id)
-        .where(*_verdict_conditions(filters))
-    )
-    feature, share = filters.get("feature"), max(len(entities), 1)
-    most = min(PAGE, max(20, HELD_ROWS // share))
-
-    def of(entity: Found) -> Iterator[tuple[Place, Verdict]]:
-        own = query.where(_row.entity_id == entity.id)
-        entity_id, whose = entity.id, (entity.monitor, entity.name)
-        place: Place | None = None
-        if after:
-            place = after[0], after[2] if entity.id == after[1] else -1 if entity.id > after[1] else 2**62
-        # One page over thousands of entities needs only a few rows of each. A whole export needs them all.
-        size = most if page >= PAGE else page // share + 2
-        limits: Limits = {}
-        while True:
-            paged = _page(own, _row["time", "position"], (since, until), place, newest_first, size)
-            with database.read() as connection:
-                found = connection.execute(paged).all()
-                if not (models := {row[6] for row in found}) <= limits.keys():
-                    limits = _limits(connection, models)
-            for time, position, chi2, p_value, anomaly, incident_id, model_id, names, kind in found:
-                blamed = tuple(orjson.loads(names)) if names else ()
-                if not feature or feature in blamed:
-                    judged = to_datetime(time), chi2, p_value, anomaly, incident_id, blamed
-                    yield (time, entity_id, position), Verdict(*judged, *whose, *limits[model_id], kind)
-            if len(found) < size:
-                return
-            place, size = tuple(found[-1][:2]), min(4 * size, most)
-
-    return heapq.merge(*map(of, entities), reverse=newest_first)
-
-
-def _limits(connection: Connection, models: set[int | None]) -> Limits:
-    """Read once for each model, and not with each row: they lie behind its arrays."""
-    model = tables.models.c
-    query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(filter(None, models))))
-    found = {row.id: (row.chi2_limit, row.page_at) for row in connection.execute(query)}
-    return {model_id: found.get(model_id, (None, None)) for model_id in models}
-
-
-def _verdict_conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
-    if kind := filters.get("kind"):
-        yield _incident.kind == kind
-    if filters.get("feature"):
-        yield _row.blamed.is_not(None)
-    if label := filters.get("label"):
-        yield _row.label == storable(label)
-    if state := filters.get("state"):
-        yield {
-            "anomaly": _row.anomaly,
-            "normal": _row.chi2.is_not(None) & ~_row.anomaly & _row.incident_id.is_(None),
-            "incident": _row.incident_id.is_not(None),
-            "warm-up": _row.chi2.is_(None),
-        }[state]
-
-
-def _page(
-    query: Query, key: Any, times: tuple[int, int], after: Place | None, backwards: bool, size: int
-) -> Query:
-    """`key` is a time, which is to lie within `times`, and what breaks its ties."""
-    since, until = times
-    if after:
-        query = query.where(tuple_(*key) < after if backwards else tuple_(*key) > after)
-        # Given two bounds on one side, SQLite may seek by the looser, and read all the way to the page.
-        since, until = (since, min(until, after[0] + 1)) if backwards else (max(since, after[0]), until)
-    order = (column.desc() if backwards else column for column in key)
-    return query.where(key[0] >= since, key[0] < until).order_by(*order).limit(size)

@@ -1,0 +1,184 @@
+"""Each file format and source, from its first read to the arrays that the engine scores."""
+
+import sqlite3
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import httpx
+import pandas as pd
+from sqlalchemy import create_engine
+
+from benchmarks.speed.common import make_fleet, reported
+from benchmarks.speed.entities import as_json
+from oddwatch.config.settings import MonitorSettings
+from oddwatch.engine.intake import take_in
+from oddwatch.plugins import Context, Source
+from oddwatch.plugins.sources.file import FileSource
+from oddwatch.plugins.sources.http import HttpSource
+from oddwatch.plugins.sources.kafka import KafkaSource
+from oddwatch.plugins.sources.mqtt import MqttSource
+from oddwatch.plugins.sources.prometheus import PrometheusSource
+from oddwatch.plugins.sources.sql import SqlSource
+from tests.plugins.sources.test_kafka import Topic
+from tests.plugins.sources.test_mqtt import Broker
+from tests.postgres import postgres
+from tests.servers import free_port, program, running, wait_for
+
+HOSTS, SMALL, LARGE = 50, 100, 50_000
+PUSH = 1_000  # rows in a request
+SETTINGS = MonitorSettings(source={}, by=("host",))
+
+FILES = {
+    "CSV": lambda frame, path: frame.to_csv(path),
+    "CSV, gzipped": lambda frame, path: frame.to_csv(path, compression="gzip"),
+    "CSV with decimal commas and day-first dates": lambda frame, path: frame.to_csv(
+        path, sep=";", decimal=",", date_format="%d.%m.%Y %H:%M"
+    ),
+    "CSV in UTF-16 with every cell quoted": lambda frame, path: frame.to_csv(
+        path, encoding="utf-16", quoting=1
+    ),
+    "JSON Lines": lambda frame, path: path.write_text("\n".join(_objects(frame)) + "\n"),
+    "Parquet": lambda frame, path: frame.to_parquet(path),
+}
+
+
+def measure(folder: Path) -> Iterator[str]:
+    works = {name: _file(write) for name, write in FILES.items()} | {
+        "`http`, JSON": _pushed(as_json),
+        "`http`, line protocol": _pushed(_lines),
+        "`sql`, SQLite": _sqlite,
+        "`sql`, PostgreSQL": _postgresql,
+        "`prometheus`": _prometheus,
+        "`kafka`": _kafka,
+        "`mqtt`": _mqtt,
+    }
+    for number, (name, work) in enumerate(works.items()):
+        took = []
+        for size, rows in enumerate((SMALL, SMALL, LARGE)):  # the first run pays for imports
+            (own := folder / f"{number}-{size}").mkdir()
+            frame = make_fleet(HOSTS, rows // HOSTS).shift(20, "D")
+            took.append(work(frame, own))
+        yield reported(name, f"{took[1] * 1e3:,.0f} ms for {SMALL} rows; {LARGE / took[2]:,.0f} rows/s")
+
+
+def _make(kind: type[Source], options: dict, **context) -> Source:
+    return kind(kind.Options.model_validate(options), Context(by=("host",), **context))
+
+
+def _drain(source: Source, rows: int, cursor=None) -> float:
+    """The seconds until `rows` have been read and sorted by entity."""
+    began, count = time.perf_counter(), 0
+    while count < rows:
+        batch = source.read(cursor)
+        cursor = cursor if batch.cursor is None else batch.cursor
+        pieces = take_in(batch.rows, SETTINGS, lambda *_: True).pieces.values()
+        assert not batch.bad
+        assert all(len(piece.rows.names) == 20 for piece in pieces)
+        count += sum(len(piece.rows) for piece in pieces)
+        source.ack()
+        assert time.perf_counter() - began < 60, f"only {count} of {rows} rows came"
+    return time.perf_counter() - began
+
+
+def _read(kind: type[Source], options: dict, rows: int, cursor=None, **context) -> float:
+    with closing(_make(kind, options, once=True, **context)) as source:
+        return _drain(source, rows, cursor)
+
+
+def _objects(frame: pd.DataFrame) -> list[str]:
+    return frame.reset_index().to_json(orient="records", lines=True, date_format="iso").splitlines()
+
+
+def _lines(frame: pd.DataFrame) -> str:
+    names = frame.columns.drop("host")
+    return "\n".join(
+        f"pump,host={host} {','.join(map('{}={}'.format, names, values))} {moment.value}"
+        for moment, *values, host in frame.itertuples()
+    )
+
+
+def _file(write):
+    def work(frame: pd.DataFrame, folder: Path) -> float:
+        write(frame, folder / "rows")
+        return _read(FileSource, {"path": folder / "rows"}, len(frame))
+
+    return work
+
+
+def _pushed(encode):
+    def work(frame: pd.DataFrame, folder: Path) -> float:
+        bodies = [encode(frame[start : start + PUSH]).encode() for start in range(0, len(frame), PUSH)]
+        with closing(_make(HttpSource, {}, once=True)) as source:
+            began = time.perf_counter()
+            for body in bodies:
+                payload = source.decoder.decode(body, source.context.now(), {})
+                source.submit(payload)
+                _drain(source, len(payload))
+            return time.perf_counter() - began
+
+    return work
+
+
+def _sqlite(frame: pd.DataFrame, folder: Path) -> float:
+    with closing(sqlite3.connect(folder / "rows.db")) as connection:
+        frame.to_sql("readings", connection)
+    return _read(SqlSource, {"url": f"sqlite:///{folder}/rows.db", "table": "readings"}, len(frame))
+
+
+def _postgresql(frame: pd.DataFrame, folder: Path) -> float:
+    with postgres() as server:
+        url = server.database().replace("postgresql:", "postgresql+psycopg:")
+        frame.to_sql("readings", engine := create_engine(url))
+        engine.dispose()
+        return _read(SqlSource, {"url": url, "table": "readings"}, len(frame))
+
+
+def _prometheus(frame: pd.DataFrame, folder: Path) -> float:
+    names, end = frame.columns.drop("host"), frame.index[-1].to_pydatetime()
+    with _serving_history(frame, folder) as url:
+        options = {"url": url, "queries": {name: name for name in names}, "delay": "0s"}
+        options["backfill"] = f"{len(frame) // HOSTS - 1}m"
+        return _read(PrometheusSource, options, len(frame), now=lambda: end)
+
+
+@contextmanager
+def _serving_history(frame: pd.DataFrame, folder: Path) -> Iterator[str]:
+    seconds, port = [int(moment.timestamp()) for moment in frame.index], free_port()
+    with (folder / "samples").open("w") as samples:
+        for name in frame.columns.drop("host"):
+            cells = zip(frame["host"], frame[name], seconds, strict=True)
+            samples.writelines(f'{name}{{host="{host}"}} {value} {at}\n' for host, value, at in cells)
+        samples.write("# EOF\n")
+    (folder / "prometheus.yml").write_text("{}")
+    backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
+    subprocess.run([*backfill, "--max-block-duration=100h"], cwd=folder, check=True, capture_output=True)
+    command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command.append(f"--web.listen-address=127.0.0.1:{port}")
+    with running(command, port, cwd=folder, stderr=subprocess.DEVNULL):
+        wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/-/ready", trust_env=False).is_success)
+        yield f"http://127.0.0.1:{port}"
+
+
+def _kafka(frame: pd.DataFrame, folder: Path) -> float:
+    # The mock cluster keeps 5 MB of a partition, so the rows go in a few rounds.
+    took, messages = 0.0, _objects(frame)
+    for start in range(0, len(messages), 25_000):
+        topic = Topic()
+        for number, message in enumerate(some := messages[start : start + 25_000]):
+            topic.send(message, number, number % 4)
+        topic.flush()
+        took += _read(KafkaSource, {"brokers": topic.brokers, "topic": topic.name}, len(some))
+    return took
+
+
+def _mqtt(frame: pd.DataFrame, folder: Path) -> float:
+    with Broker(folder) as broker:
+        broker.start("allow_anonymous true", "max_queued_messages 0")
+        options = {"host": "127.0.0.1", "port": broker.port, "topics": ["plant"]}
+        with closing(_make(MqttSource, options)) as source:
+            cursor = source.read(source.read(None).cursor).cursor  # now the broker keeps messages for it
+        broker.publish([("plant", message) for message in _objects(frame)])
+        return _read(MqttSource, options, len(frame), cursor)

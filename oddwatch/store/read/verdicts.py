@@ -1,0 +1,126 @@
+"""Reads verdicts in time order.
+
+Rows are indexed by entity first. So the database sorts a short span of time at once, for all entities.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+
+from oddwatch.clock import SECOND, Clock, to_datetime
+from oddwatch.records import Verdict
+from oddwatch.store import tables
+from oddwatch.store.database import Database, storable
+from oddwatch.store.read.filters import Filters, VerdictState, check_filters, find_entities, ids, span
+from oddwatch.store.read.paging import PAGE, Place, narrowed, page_of
+
+SEEK_ROWS = 10  # for each entity, in a span of a long export: finding an entity's rows costs as much as that
+GROWTH = 16  # from one span to the next, at most
+
+Limits = dict[int | None, tuple[float | None, float | None]]  # envelope and page_at, by model
+
+_row = tables.rows.c
+_KEY = _row["time", "entity_id", "position"]
+_VERDICTS = (
+    select(*_KEY, *_row["chi2", "p_value", "anomaly", "incident_id", "model_id"])
+    .add_columns(cast(_row.blamed, Text), tables.incidents.c.kind)
+    .outerjoin_from(tables.rows, tables.incidents, tables.incidents.c.id == _row.incident_id)
+)
+
+
+def find_verdicts(
+    database: Database, filters: Filters, newest_first: bool, after: Place | None = None, page: int = PAGE
+) -> Iterator[tuple[Place, Verdict]]:
+    """Rows of one time go by entity, then by arrival. `page` is how many are likely to be wanted."""
+    check_filters(filters, VerdictState, "verdicts")
+    times = narrowed(span(filters.get("since"), filters.get("until"), Clock().now()), after, newest_first)
+    with database.read() as connection:
+        entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
+    whose = {entity.id: (entity.monitor, entity.name) for entity in entities}
+    query = _VERDICTS.where(_row.entity_id.in_(ids(whose)), *_conditions(filters))
+    feature, most = filters.get("feature"), PAGE + SEEK_ROWS * len(whose)
+
+    def pages(place: Place | None, size: int) -> Iterator[tuple[Place, Verdict]]:
+        limits: Limits = {}
+        for within in _spans(database, list(whose), times, newest_first, min(most, page + len(whose)), most):
+            while True:
+                with database.read() as connection:
+                    found = connection.execute(page_of(query, _KEY, within, place, newest_first, size)).all()
+                    limits = _limits(connection, {row[7] for row in found}, limits)
+                for time, entity, position, chi2, p_value, anomaly, incident, model, names, kind in found:
+                    place, blamed = (time, entity, position), tuple(orjson.loads(names)) if names else ()
+                    if not feature or feature in blamed:
+                        judged = to_datetime(time), chi2, p_value, anomaly, incident, blamed
+                        yield place, Verdict(*judged, *whose[entity], *limits[model], kind)
+                if len(found) < size:
+                    break
+                size = most
+
+    return pages(after, page)
+
+
+def _spans(
+    database: Database, entities: Sequence[int], times: tuple[int, int], backwards: bool, size: int, most: int
+) -> Iterator[tuple[int, int]]:
+    """Spans of time that cover the entities' rows. Each has under `size` rows, which grows to `most`.
+
+    Only rows that share one time can be more.
+    """
+    (since, until), width = times, SECOND
+    while True:
+        with database.read() as connection:
+            if (start := _next_time(connection, entities, since, until, backwards)) is None:
+                return
+            while True:
+                within = (start + 1 - width, start + 1) if backwards else (start, start + width)
+                within = max(since, within[0]), min(until, within[1])
+                if (count := _count(connection, entities, within, size)) < size or width == 1:
+                    break
+                width = max(1, width // GROWTH)
+        yield within
+        since, until = (since, within[0]) if backwards else (within[1], until)
+        size = min(2 * size, most)
+        width = max(1, min(GROWTH * width, width * size * 3 // (4 * max(count, 1))))
+
+
+def _next_time(
+    connection: Connection, entities: Sequence[int], since: int, until: int, backwards: bool
+) -> int | None:
+    entity, nearest = tables.entities.c.id, func.max if backwards else func.min
+    own = select(nearest(_row.time)).where(_row.entity_id == entity, _row.time >= since, _row.time < until)
+    return connection.scalar(select(nearest(own.scalar_subquery())).where(entity.in_(ids(entities))))
+
+
+def _count(connection: Connection, entities: Sequence[int], times: tuple[int, int], most: int) -> int:
+    some = select(_row.time).where(
+        _row.entity_id.in_(ids(entities)), _row.time.between(times[0], times[1] - 1)
+    )
+    return connection.execute(select(func.count()).select_from(some.limit(most).subquery())).scalar_one()
+
+
+def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
+    """Read once for each model, and not with each row: they lie behind its arrays."""
+    model, new = tables.models.c, models - {None, *known}
+    query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(new)))
+    found = known | {
+        row.id: (row.chi2_limit, row.page_at) for row in (connection.execute(query) if new else ())
+    }
+    return {model_id: found.get(model_id, (None, None)) for model_id in models}
+
+
+def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
+    if kind := filters.get("kind"):
+        yield tables.incidents.c.kind == kind
+    if filters.get("feature"):
+        yield _row.blamed.is_not(None)
+    if label := filters.get("label"):
+        yield _row.label == storable(label)
+    if state := filters.get("state"):
+        yield {
+            "anomaly": _row.anomaly,
+            "normal": _row.chi2.is_not(None) & ~_row.anomaly & _row.incident_id.is_(None),
+            "incident": _row.incident_id.is_not(None),
+            "warm-up": _row.chi2.is_(None),
+        }[state]
