@@ -189,7 +189,7 @@ def _finish(
         origin = _origin(policy, one, named.labels if named else (), bool(churn[entity]))
         distances = np.array([scorer.outside[entity].item(), scorer.page[entity].item()])
         limit, page_at = scorer.envelope(entity).chi2(distances).tolist()
-        model = Model(one.names, origin, limit, page_at, record, carries[entity], profiles)
+        model = Model(one.names, origin, limit, page_at, record, profiles, carries[entity])
         if one.accepted and expectation.baseline.former.any():
             model = _after_a_change(model, parameters, one.window)
         plane = None if planes is None else planes[entity]
@@ -222,4 +222,4 @@ def _after_a_change(model: Model, parameters: Parameters, window: Window) -> Mod
     start = replace(carry, last=Last.nothing(carry.absent))
     scored = score(parameters, start, [model], [window.rows[-tuning.SLOW_HALF_LIFE :]]).carry
     carry = replace(carry, memory=scored.memory, evidence=scored.evidence)
-    return replace(model, carry=split(carry, model.carry.layout)[0])
+    return model.with_carry(split(carry, model.carry.layout)[0])

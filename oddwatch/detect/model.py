@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,15 +89,17 @@ class _Outline:
     profiles: list[list[tuple[Cycle, list[int]]]]  # by kind, each with its features; their values follow
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+class Model(NamedTuple):
     names: tuple[str, ...]
     origin: Origin
     limit: float  # the chi2 above which a row is an anomaly
     page_at: float  # the chi2 at which an incident opens at once
     parameters: Record
-    carry: Record  # as it stood after the window's last row
     profiles: Profiles
+    carry: Record  # after the last row that it was fitted on or has scored
+
+    def with_carry(self, carry: Record) -> "Model":
+        return Model(*self[:-1], carry)
 
     def to_bytes(self) -> bytes:
         profiles = [[(one.cycle, one.features.tolist()) for one in kind] for kind in self.profiles]
@@ -119,4 +122,4 @@ class Model:
         )
         profiles = Profiles(*(tuple(profile(*one) for one in kind) for kind in outline.profiles))
         names = interned(outline.names)
-        return cls(names, outline.origin, outline.limit, outline.page_at, parameters, carry, profiles)
+        return cls(names, outline.origin, outline.limit, outline.page_at, parameters, profiles, carry)

@@ -16,7 +16,7 @@ from oddwatch.detect.expected.swings import count_stays
 from oddwatch.detect.model import Carry, Model, Parameters
 from oddwatch.detect.rows import Bools, Floats, Ints, Rows
 from oddwatch.detect.scoring.envelope import p_value
-from oddwatch.detect.stacking import Record, alike, pick, split, stack, stack_arrays
+from oddwatch.detect.stacking import alike, pick, split, stack, stack_arrays
 
 CELLS = 50_000  # scored at a time, which keeps the work in cache
 MODEL_CELLS = 200  # that a model's own arrays count for
@@ -114,33 +114,38 @@ def score(
 
 
 def score_all(
-    models: Sequence[Model], carries: Sequence[Record], rows: Sequence[Rows]
-) -> Iterator[tuple[list[int], Scoring, list[Record]]]:
-    """Scores those that are alike together. Yields their indices, their scoring and their new carries."""
+    models: Sequence[Model], rows: Sequence[Rows]
+) -> Iterator[tuple[list[int], Scoring, list[Model]]]:
+    """Scores those that are alike together. Yields their indices, their scoring and their models after it."""
     keys = ((m.parameters.layout, m.origin.timezone, len(own)) for m, own in zip(models, rows, strict=True))
     for group in alike(keys):
         size = max(1, CELLS // (len(rows[group[0]]) * len(models[group[0]].names) + MODEL_CELLS))
         for start in range(0, len(group), size):
-            some = group[start : start + size]
-            parameters = stack(Parameters, [models[i].parameters for i in some])
-            carry = stack(Carry, [carries[i] for i in some])
-            scoring = score(parameters, carry, [models[i] for i in some], [rows[i] for i in some])
-            yield some, scoring, split(scoring.carry, carries[some[0]].layout)
+            indices = group[start : start + size]
+            some = [models[i] for i in indices]
+            parameters = stack(Parameters, [model.parameters for model in some])
+            carry = stack(Carry, [model.carry for model in some])
+            scoring = score(parameters, carry, some, [rows[i] for i in indices])
+            yield (
+                indices,
+                scoring,
+                list(map(Model.with_carry, some, split(scoring.carry, some[0].carry.layout))),
+            )
 
 
 def rows_at_once(model: Model) -> int:
-    """To score in one call, so that memory stays small."""
+    """How many rows to score in one call, so that memory stays small."""
     return max(64, CELLS // len(model.names))
 
 
-def carry_through(models: Sequence[Model], carries: Sequence[Record], rows: Sequence[Rows]) -> list[Record]:
-    """Each carry after its rows, of which there may be none."""
-    after, left = list(carries), {i: own for i, own in enumerate(rows) if len(own)}
+def carry_through(models: Sequence[Model], rows: Sequence[Rows]) -> list[Model]:
+    """Each model after its rows, of which there may be none."""
+    after, left = list(models), {i: own for i, own in enumerate(rows) if len(own)}
     while left:
         which, sizes = list(left), [rows_at_once(models[i]) for i in left]
         heads = [left[i][:size] for i, size in zip(which, sizes, strict=True)]
-        for some, _, records in score_all([models[i] for i in which], [after[i] for i in which], heads):
-            for at, record in zip(some, records, strict=True):
-                after[which[at]] = record
+        for some, _, carried in score_all([after[i] for i in which], heads):
+            for at, model in zip(some, carried, strict=True):
+                after[which[at]] = model
         left = {i: left[i][size:] for i, size in zip(which, sizes, strict=True) if len(left[i]) > size}
     return after

@@ -61,19 +61,19 @@ class Stream:
             self._state = State(schedule, Tracker.resume(incidents, resumed))
         else:
             self._state, carry = unpack(FORMAT, State, state)
-        own, self._carry = self._state, None if model is None else model.carry
+        own = self._state
         if model is None:
             own.schedule.due |= bool(own.model)
             own.model = ()
             return
         if state is not None and own.model == _identity(model):
-            self._carry = Record(model.carry.layout, carry)
+            self.model = model.with_carry(Record(model.carry.layout, carry))
         own.model = _identity(model)
         if model.origin.settings != settings_of(policy) and not own.schedule.failures:
             own.schedule.soon()
 
     def dump(self) -> bytes:
-        return pack(FORMAT, self._state, [self._carry.data] if self._carry else [])
+        return pack(FORMAT, self._state, [self.model.carry.data] if self.model else [])
 
     @property
     def seen(self) -> int:
@@ -185,15 +185,15 @@ class Stream:
 def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
     """Score each stream's rows with its current model, whether or not a refit is due."""
     verdicts: dict[int, Verdicts] = {}
-    modelled: list[tuple[int, Model, Record]] = []
+    modelled: dict[int, Model] = {}
     for index, (stream, own) in enumerate(zip(streams, rows, strict=True)):
         stream._state.schedule.advance(own, stream.model, stream.policy)
-        if stream.model and stream._carry:
-            modelled.append((index, stream.model, stream._carry))
+        if stream.model:
+            modelled[index] = stream.model
         else:
             verdicts[index] = Verdicts.warming_up(len(own), stream._state.incidents.newest)
-    indices, models, carries = zip(*modelled, strict=True) if modelled else ((), (), ())
-    for some, scoring, after in score_all(models, carries, [rows[index] for index in indices]):
+    indices, models = list(modelled), list(modelled.values())
+    for some, scoring, after in score_all(models, [rows[index] for index in indices]):
         anomaly = scoring.chi2[:, 0] > np.array([models[at].limit for at in some])[:, None]
         odd = (anomaly.max(axis=1) | (scoring.absent.max(axis=(1, 2)) > 0)).tolist()
         count, calm = anomaly.shape[1], np.zeros(anomaly.shape[1], np.int64)
@@ -202,7 +202,7 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
         ):
             index, model = indices[at], models[at]
             stream, tracker = streams[index], streams[index]._state.incidents
-            stream._carry = after[entity]
+            stream.model = after[entity]
             if odd[entity] or not tracker.idle:
                 scored = Scored(scoring, entity, model, rows[index])
                 numbers, features, changes = tracker.track(
@@ -221,10 +221,9 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
 
 def adopt(streams: Sequence[Stream], models: Sequence[Model], recent: Sequence[Rows]) -> None:
     """Switch each stream to a new model. `recent` is the rows advanced since that model's window ended."""
-    carries = carry_through(models, [model.carry for model in models], recent)
-    for stream, model, carry, rows in zip(streams, models, carries, recent, strict=True):
+    for stream, model, rows in zip(streams, carry_through(models, recent), recent, strict=True):
         stream._tried(len(rows))
-        stream.model, stream._state.model, stream._carry = model, _identity(model), carry
+        stream.model, stream._state.model = model, _identity(model)
         stream._state.schedule.fitted(model)
 
 

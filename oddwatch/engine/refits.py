@@ -57,7 +57,7 @@ class Refits:
     ) -> None:
         """`read` connects to the store, if there is one."""
         self._policy, self._pool, self._log, self._clock, self._read = policy, pool, log, clock, read
-        self._windows = Windows()
+        self.windows = Windows()
         self._first = OrderedDict[Entity, None]()  # those without a model, in the order that they fell due
         self._due = OrderedDict[Entity, None]()  # the others
         self._running: list[Task] = []
@@ -73,7 +73,7 @@ class Refits:
 
     def forget(self, entity: Entity) -> None:
         entity.refit = None
-        self._windows.forget(entity)
+        self.windows.forget(entity)
         for queue in (self._first, self._due, self.failing):
             queue.pop(entity, None)
 
@@ -126,7 +126,7 @@ class Refits:
                 feedback, model = entity.feedback, entity.stream.model
                 entity.refit = refit = Refit(feedback.learnt(entity.learnt, entity.stream.seen))
                 try:
-                    window = self._windows.gather(entity, connection)
+                    window = self.windows.gather(entity, connection)
                     window, left_out = feedback.shape(
                         window, refit.learnt, self._policy.counters, entity.just_recovered
                     )

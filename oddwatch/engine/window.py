@@ -11,12 +11,13 @@ from oddwatch.detect.rows import Ints, Window
 from oddwatch.detect.thinning import most_rows, thin
 from oddwatch.engine.entity import Entity, Stretch
 from oddwatch.engine.join import MAX_FEATURES, join_windows
-from oddwatch.store.read import rows as stored
+from oddwatch.store.read.rows import at_positions, earliest_from
 
 # The window starts at the first to arrive of its earliest rows. With the earliest row alone,
 # one late row at the window's edge would cut off all that came before it.
 EDGE_ROWS = 16
 KEPT_BYTES = 48 << 20  # of a monitor's latest windows
+FEWEST_KEPT = 10  # rows of a batch; fewer are quicker to read back than to add to a window
 SPARE_FEATURES = 1_000  # that a window may hold, beyond twice those of the model so far
 
 
@@ -39,7 +40,7 @@ class Windows:
             parts, missing = [kept[_run(at[known])]] if known.any() else [], missing[~known]
         unstored = missing.searchsorted(entity.stretches[0].position) if entity.stretches else len(missing)
         if unstored and connection is not None and entity.id is not None:
-            parts += stored.at_positions(connection, entity.id, missing[:unstored])
+            parts += at_positions(connection, entity.id, missing[:unstored])
         if unstored < len(missing):
             parts += _cut(entity.stretches, missing[unstored:])
         if not parts:
@@ -49,6 +50,17 @@ class Windows:
         if len(window.rows.names) < most:  # or it lacks features that the next refit may want
             self._keep(entity, window)
         return Window(window.rows, window.positions, window.anomaly, window.incident, stream.lasting, thinned)
+
+    def extend(self, entity: Entity) -> None:
+        """Keep the rows that it has just scored, so that its next refit need not read them back."""
+        if not entity.stretches or entity.stream.seen - entity.stretches[0].position < FEWEST_KEPT:
+            return
+        kept = [self._kept[entity]] if entity in self._kept else []
+        first = max([entity.stretches[0].position, *(window.positions[-1] + 1 for window in kept)])
+        parts = [*kept, *_cut(entity.stretches, np.arange(first, entity.stream.seen))]
+        if len(parts) > len(kept) and len({part.rows.names for part in parts}) == 1:
+            self.forget(entity)
+            self._keep(entity, join_windows(parts))
 
     def forget(self, entity: Entity) -> Window | None:
         if window := self._kept.pop(entity, None):
@@ -83,7 +95,7 @@ def _first(entity: Entity, connection: Connection | None) -> int:
         return 0
     edge = _earliest([stretch for stretch in entity.stretches if stretch.latest >= start], start)
     if connection is not None and entity.id is not None:
-        edge += stored.earliest_from(connection, entity.id, start, EDGE_ROWS)
+        edge += earliest_from(connection, entity.id, start, EDGE_ROWS)
     return min((position for _, position in sorted(edge)[:EDGE_ROWS]), default=0)
 
 

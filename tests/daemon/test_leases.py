@@ -70,3 +70,11 @@ def test_a_daemon_frozen_inside_a_transaction_loses_its_locks(shared):
             shared.tick(successor)
         stuck.invalidate()
     assert shared.count("rows") == 10
+
+
+def test_a_daemon_in_another_container_with_the_same_host_name_keeps_its_lease(shared):
+    shared.watch_file()
+    with shared.daemon() as first:
+        shared.sql("UPDATE daemons SET pid = 2000000000")
+        with shared.daemon():
+            assert (first.id,) in shared.sql("SELECT id FROM daemons")

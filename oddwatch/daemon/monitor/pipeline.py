@@ -65,7 +65,10 @@ class Pipeline:
         entities = state.entities_for(intake.pieces)
         work = list(zip(entities, intake.pieces.values(), strict=True))
         self._feedback.update(entities)  # a retired entity may have returned
-        score_batch(work, state.refits, catching_up=self._shared.once or self._is_backlog(batch, intake))
+        catching_up = self._shared.once or self._is_backlog(batch, intake)
+        score_batch(work, state.refits, catching_up)
+        for entity in entities if catching_up else ():
+            state.refits.windows.extend(entity)
         self._note_arrivals(work, was_caught_up)
         state.cursor, state.batch = cursor, mark
         hide = self._shared.secrets.hide

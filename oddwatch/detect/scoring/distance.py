@@ -89,7 +89,8 @@ def _fit(points: Floats, shape: Shape) -> Distance:
     if shape.landmarks:
         white = _whiten(centred, whitener).mT
         sigma = shape.width * _typical(white)
-        model = kernel.fit(white, white[:, : shape.landmarks], sigma, 2 * count * shape.blur / sigma)
+        landmarks = white[:, : shape.landmarks].astype("f4")
+        model = kernel.fit(white, landmarks, sigma, 2 * count * shape.blur / sigma)
     return Distance(centre, whitener.astype("f4"), model, np.full((len(points), 1, 1), shape.linear))
 
 

@@ -1,4 +1,4 @@
-"""From a column's cells to numbers or text."""
+"""From a column's cells to numbers or text. Arrow is imported late, as in reader.py."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,8 +7,6 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oddwatch.plugins.formats.chunk import Cells, as_list
@@ -60,6 +58,9 @@ class Column:
 
 def _plain(cells: Cells, decimal: str | None) -> Numbers | None:
     """The column as Arrow reads it, if it holds nothing but ordinary numbers and empty cells."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
     try:
         if isinstance(cells, Sequence):
             if (kinds := set(map(type, cells)) - {NoneType}) != {str}:
@@ -81,14 +82,16 @@ def _plain(cells: Cells, decimal: str | None) -> Numbers | None:
 
 def holds(cells: Any, mark: str) -> bool:
     """Whether any cell of an Arrow array contains `mark`."""
-    return pa.types.is_string(cells.type) and bool(pc.any(pc.match_substring(cells, mark)).as_py())
+    import pyarrow.compute as pc
+
+    return cells.type == "string" and bool(pc.any(pc.match_substring(cells, mark)).as_py())
 
 
 def _numbers(cells: Any, present: Any) -> Numbers:
     # Arrow's own `to_numpy` would import pandas, which takes longer than reading most files.
     found = np.full(len(cells), np.nan)
-    if len(numbers := cells.filter(present).cast(pa.float64(), safe=False)):
-        found[np.from_dlpack(present.cast(pa.uint8())) > 0] = np.from_dlpack(numbers)
+    if len(numbers := cells.filter(present).cast("float64", safe=False)):
+        found[np.from_dlpack(present.cast("uint8")) > 0] = np.from_dlpack(numbers)
     return _finite(found)
 
 

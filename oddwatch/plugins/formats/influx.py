@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ _BOOLEANS = {
 class Point(NamedTuple):
     measurement: str
     tags: dict[str, str]
-    fields: dict[str, float | str | None]
+    fields: Mapping[str, float | str | None]
     time: datetime | None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from hashlib import sha256
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,18 @@ from oddwatch.plugins import BadRow, Context, Row, SourceError
 from oddwatch.plugins.columns import Columns
 from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Chunk, Place, Table, no_column
-from oddwatch.plugins.formats.delimited import read_delimited
 from oddwatch.plugins.formats.header import find_table
 from oddwatch.plugins.formats.jsonl import read_jsonl
 from oddwatch.plugins.formats.lines import TOO_LONG, begin, encoding_of, read_lines
 from oddwatch.plugins.formats.options import FileOptions
-from oddwatch.plugins.formats.parquet import Parquet
 from oddwatch.plugins.formats.stream import Stream
 from oddwatch.plugins.formats.timecolumn import TimeColumn, find_time, settle_order
 from oddwatch.plugins.formats.values import Features, Values
 from oddwatch.plugins.formats.wallclock import WallClock
 from oddwatch.plugins.source import WITHHELD
+
+if TYPE_CHECKING:
+    from oddwatch.plugins.formats.parquet import Parquet
 
 FLEET_BATCHES = 5  # with `by`, batches are this much larger, since each commit saves every entity's state
 
@@ -138,6 +139,10 @@ class Reader:
         return lambda line: texts.get(line, WITHHELD)
 
     def _chunk(self, place: Place, final: bool) -> Chunk:
+        # These bring Arrow, whose memory a daemon without files does not need.
+        from oddwatch.plugins.formats.delimited import read_delimited
+        from oddwatch.plugins.formats.parquet import Parquet
+
         stream, options = self.stream, self._options
         if place.format is None and stream.read(0, 4) == b"PAR1" and stream.read(4, 1) in b"\x15\x19":
             place.format = "parquet"

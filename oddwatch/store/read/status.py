@@ -7,14 +7,14 @@ from typing import Any, Literal, get_args
 
 import psutil
 from pydantic import BaseModel, ConfigDict
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, func, select
 
 from oddwatch.clock import SECOND, iso, to_datetime
 from oddwatch.records import DETECTED
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, find_monitor
 from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
-from oddwatch.store.write.leases import LEASE_SECONDS, store_time
+from oddwatch.store.write.leases import LEASE_SECONDS, connected_daemons, store_time
 from oddwatch.store.write.outbox import WAITING, lately_refused
 
 State = Literal["incident", "failing", "silent", "noisy", "excused", "warming up", "ok", "stopped", "gone"]
@@ -125,7 +125,7 @@ def _running(database: Database, connection: Connection, now: int) -> dict[str, 
     found = connection.execute(select(daemons)).all()
     live = {r.id: DaemonStatus(host=r.host, pid=r.pid, error=r.error) for r in found if r.expires_at >= now}
     if database.path is None:
-        present = set(connection.scalars(text("SELECT application_name FROM pg_stat_activity")))
+        present = connected_daemons(connection)
     elif live or not database.claimed():
         return live
     else:

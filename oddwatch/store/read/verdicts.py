@@ -90,7 +90,10 @@ def _next_time(
 ) -> int | None:
     entity, nearest = tables.entities.c.id, func.max if backwards else func.min
     own = select(nearest(_row.time)).where(_row.entity_id == entity, _row.time >= since, _row.time < until)
-    return connection.scalar(select(nearest(own.scalar_subquery())).where(entity.in_(ids(entities))))
+    time: int | None = connection.scalar(
+        select(nearest(own.scalar_subquery())).where(entity.in_(ids(entities)))
+    )
+    return time
 
 
 def _count(connection: Connection, entities: Sequence[int], times: tuple[int, int], most: int) -> int:

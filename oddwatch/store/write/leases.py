@@ -38,6 +38,11 @@ def store_time(connection: Connection) -> int:
     return int(connection.execute(text("SELECT extract(epoch FROM clock_timestamp()) * 1e6")).scalar_one())
 
 
+def connected_daemons(connection: Connection) -> set[str]:
+    """The ids of the daemons that have a connection to this PostgreSQL, among other programs' names."""
+    return set(connection.scalars(text("SELECT application_name FROM pg_stat_activity")))
+
+
 def listed_monitors(connection: Connection) -> set[str]:
     """The monitors in the config of any running daemon."""
     return {name for names in connection.scalars(select(daemons.c.monitors)) for name in names}
@@ -90,10 +95,12 @@ def _sign_in(connection: Connection, me: str, names: Sequence[str], error: str |
 def _live_and_lapsed(connection: Connection, me: str) -> tuple[dict[str, Sequence[str]], list[str]]:
     now, here = store_time(connection), socket.gethostname()
     alone = connection.dialect.name == "sqlite"  # this daemon holds the file's lock
+    connected = set() if alone else connected_daemons(connection)
     live, lapsed = {}, []
     for daemon in connection.execute(select(daemons)):
-        # A daemon restarted after a crash need not wait out its own old lease.
-        dead = daemon.host == here and not psutil.pid_exists(daemon.pid)
+        # A daemon restarted after a crash need not wait out its own old lease. Containers can share a
+        # host name and still hide their processes from each other, so its connections must be gone too.
+        dead = daemon.host == here and not psutil.pid_exists(daemon.pid) and daemon.id not in connected
         if daemon.id != me and (alone or dead or daemon.expires_at < now):
             lapsed.append(daemon.id)
         else:

@@ -32,8 +32,9 @@ class Basis:
 
     @classmethod
     def of(cls, landmarks: Floats, sigma: Any) -> "Basis":
-        landmarks = np.array(landmarks, dtype=np.float64)
-        gram, diagonal = Basis(landmarks, sigma, landmarks).kernel(landmarks), np.arange(landmarks.shape[-2])
+        """Landmarks in float32 stay so, to save memory. The work on them is done in float64."""
+        landmarks, diagonal = np.array(landmarks), np.arange(landmarks.shape[-2])
+        gram = Basis(landmarks, sigma, np.empty(0)).kernel(landmarks)
         gram[..., diagonal, diagonal] = 1
         values, vectors = np.linalg.eigh(gram)
         keep = values > RANK_TOLERANCE * values[..., -1:]
@@ -58,7 +59,7 @@ class Basis:
     def _padded(self, X: Floats) -> Floats:
         """A column for each row: the row in units of the kernel's width, its squared length, and 1."""
         padded = np.empty((*X.shape[:-2], X.shape[-1] + 2, X.shape[-2]), np.result_type(X, self.axes))
-        scaled = np.subtract(X.mT, self._centre, out=padded[..., :-2, :])
+        scaled = np.subtract(X.mT, self._centre, out=padded[..., :-2, :], dtype=padded.dtype)
         with np.errstate(over="ignore"):
             scaled *= self.sigma**-0.5
         scaled.clip(-1e15, 1e15, out=scaled)
