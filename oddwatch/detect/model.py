@@ -1,5 +1,6 @@
 """An entity's model: everything that a refit learns, and its stored form."""
 
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
@@ -13,9 +14,9 @@ from oddwatch.detect.expected.profiles import Cycle, Profile, Profiles
 from oddwatch.detect.expected.readings import Last
 from oddwatch.detect.packing import pack, unpack
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Bools, Floats, Ints, Lasting
+from oddwatch.detect.rows import Bools, Floats, Ints, Lasting, interned
 from oddwatch.detect.scoring.scorer import Scorer
-from oddwatch.detect.stacking import Record, interned, record_size
+from oddwatch.detect.stacking import Record, record_size
 
 FORMAT = 2
 
@@ -118,7 +119,7 @@ class Model(NamedTuple):
             return Profile(cycle, np.array(features), values.reshape(len(features), -1))
 
         parameters, carry = (
-            Record(interned(layout), read(record_size(layout))) for layout in outline.layouts
+            Record(sys.intern(layout), read(record_size(layout))) for layout in outline.layouts
         )
         profiles = Profiles(*(tuple(profile(*one) for one in kind) for kind in outline.profiles))
         names = interned(outline.names)

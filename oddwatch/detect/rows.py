@@ -13,6 +13,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Labels = NDArray[np.object_]
 
+SHARED_NAMES = 256  # longer lists are not cached: those of features that come and go would fill memory
+
 
 @dataclass(slots=True)
 class Rows:
@@ -39,7 +41,17 @@ class Rows:
         return found
 
 
-@lru_cache(256)
+def interned(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Equal names that are already in memory, so that a fleet keeps one copy of them."""
+    return _first_equal(names) if len(names) <= SHARED_NAMES else names
+
+
+@lru_cache(1024)
+def _first_equal(names: tuple[str, ...]) -> tuple[str, ...]:
+    return names
+
+
+@lru_cache(32)
 def _places(have: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[Ints, Ints]:
     """Where each wanted name is, and which of them are nowhere."""
     place = {name: i for i, name in enumerate(have)}

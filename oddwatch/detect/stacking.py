@@ -5,6 +5,7 @@ share of such a dataclass is a `Record`, and records with the same layout can be
 """
 
 import json
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
@@ -53,7 +54,7 @@ def split(tree: object, layout: str | None = None) -> list[Record]:
     table = np.zeros(max(map(len, arrays.values())), _dtype(layout))
     for path, array in arrays.items():
         table[path] = array
-    data, size, layout = table.tobytes(), table.itemsize, interned(layout)
+    data, size, layout = table.tobytes(), table.itemsize, sys.intern(layout)
     return [Record(layout, data[start : start + size]) for start in range(0, len(data), size)]
 
 
@@ -67,12 +68,6 @@ def stack(kind: type[T], records: Sequence[Record]) -> T:
 
 def record_size(layout: str) -> int:
     return _dtype(layout).itemsize
-
-
-@lru_cache(1024)
-def interned(value: T) -> T:
-    """An equal value that is already in memory, so that a fleet keeps one copy of it."""
-    return value
 
 
 @lru_cache(1024)

@@ -26,6 +26,7 @@ FEWEST_ROWS = 10  # a feature or a regime needs this many rows to be modelled
 FEWEST_MOVES = 30  # a direction or a spread is estimated only from this many values or more
 YOUTH = 100  # a model with few rows has wider limits: at this many, its margins are doubled
 GROWN = 4000  # from this many rows, the page limit no longer allows for correlated features
+FIRST_DAY = 0.25  # at first the page limit is raised by this power of the number of features that move as one
 STRUCTURE_ROWS = 200  # regimes and relations are looked for from this many rows
 RECURRENCES = 5  # an event that has happened this often counts as the feature's normal behaviour
 MARGIN = 4  # "far more than usual" is this many times as much

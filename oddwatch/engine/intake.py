@@ -14,8 +14,7 @@ import numpy as np
 
 from oddwatch.clock import to_micros
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.detect.rows import Ints, Rows
-from oddwatch.detect.stacking import interned
+from oddwatch.detect.rows import Ints, Rows, interned
 from oddwatch.engine.join import MAX_FEATURES, join_rows
 from oddwatch.plugins import BadRow, Row
 from oddwatch.plugins.columns import Columns, from_cells

@@ -207,9 +207,9 @@ def test_an_outage_that_keeps_returning_pages_each_time(rng, step, hours):
 
 def test_young_models_seldom_page_for_features_that_wander_together(rng):
     paged = 0
-    for _ in range(20):
+    for _ in range(40):
         loads = lfilter([0.4], [1, -0.9], rng.normal(size=(150, 4)), axis=0)
         values = loads @ rng.normal(size=(4, 20)) + rng.normal(size=(150, 20))
         frame = pd.DataFrame(values, shop(rng, 1, "1min").index[:150]).add_prefix("m")
         paged += bool(watch(frame).incidents(0))
-    assert paged <= 3
+    assert paged <= 1

@@ -16,8 +16,7 @@ from oddwatch.daemon.notify.announce import LONG_OVER, Announcer
 from oddwatch.daemon.shared import Shared
 from oddwatch.detect.model import Model
 from oddwatch.detect.packing import OldFormat
-from oddwatch.detect.rows import Incident
-from oddwatch.detect.stacking import interned
+from oddwatch.detect.rows import Incident, interned
 from oddwatch.detect.stream import Stream
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.entity_limit import EntityLimit

@@ -3,8 +3,9 @@
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.clock import SECOND
+from oddwatch.detect.clock import DAY, SECOND
 from oddwatch.detect.rows import Floats
+from oddwatch.detect.training import Training
 
 
 def _peaks(sizes: Floats, step: int) -> Floats:
@@ -34,9 +35,9 @@ def moving_together(points: Floats) -> Floats:
     return np.asarray(np.maximum(np.linalg.eigvalsh(some @ some.mT)[:, -1, None, None], 1))
 
 
-def page_distance(distances: Floats, together: Floats, step: int, every: float) -> Floats:
+def page_distance(distances: Floats, together: Floats, training: Training, every: float) -> Floats:
     """`distances` are held out, with NaN for a fault. `every` is `false_incident_every`, in seconds."""
-    usual = robust.median(distances)
+    usual, step = robust.median(distances), training.step
     peaks = _peaks((distances - usual).clip(0), step) + 1e-9
     middle, upper = robust.quantiles(peaks, 0.5, tuning.PAGE_SHARE)
     # Plain noise has much the same peak in every block, and needs less room than a restless system.
@@ -46,4 +47,7 @@ def page_distance(distances: Floats, together: Floats, step: int, every: float) 
     # A young model has yet to see how far features wander. Those that move as one will do so all at once.
     rows = robust.count(distances)
     youth = np.sqrt(1 + tuning.YOUTH / rows * together ** (1 - rows / tuning.GROWN).clip(0))
+    # Features that move as one follow a load, which a model cannot know until it has seen a whole day.
+    unseen = max(0, 1 - training.length * step / DAY) if training.purpose.timed else 0
+    youth *= together ** (tuning.FIRST_DAY * unseen)
     return np.asarray(usual + size * rarity * youth)

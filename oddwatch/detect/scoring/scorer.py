@@ -112,7 +112,7 @@ def fit_scorer(
     distance, held_out = fit_distance(points, tuning.SERIES, select, policy.seed)
     distances = np.full(rows.shape, np.nan)
     distances[rows] = held_out.ravel()
-    page = page_distance(distances, moving_together(points), training.step, policy.false_incident_every)
+    page = page_distance(distances, moving_together(points), training, policy.false_incident_every)
 
     # Spikes that paged count towards what pages next, and not towards what is flagged.
     calm = rows & training.calm[..., training.latest]
