@@ -6,9 +6,9 @@ import pytest
 
 from oddwatch.clock import to_datetime
 from oddwatch.detect.thinning import thin
+from oddwatch.engine import window
 from oddwatch.engine.pool import Pool
 from oddwatch.engine.refits import TASK_ENTITIES
-from oddwatch.store.read import rows as stored
 from tests.project import VERDICTS, assert_same_verdicts, fleet, metrics
 
 HOSTS = {f"h{number}": [] for number in range(TASK_ENTITIES + 12)}
@@ -60,13 +60,13 @@ def test_a_thinned_window_is_whole_at_its_end_and_spread_over_the_rest(seed):
 
 def test_a_refit_reads_only_rows_that_the_last_one_lacked_and_a_restart_changes_nothing(project, monkeypatch):
     monkeypatch.setattr("oddwatch.detect.tuning.MOST_ROWS", 2_000)
-    frame, read, real = metrics(12_000, faults=[9_000]), [], stored.at_positions
-    monkeypatch.setattr(stored, "at_positions", lambda *given: read.append(len(given[2])) or real(*given))
+    frame, read, real = metrics(12_000, faults=[9_000]), [], window.at_positions
+    monkeypatch.setattr(window, "at_positions", lambda *given: read.append(len(given[2])) or real(*given))
     settings = 'window = "3d"\nrefit = "6h"'
     project.watch_file(settings)
     project.append(frame)
     project.run_once()
-    assert 0 < max(read) < 500
+    assert sum(read) < 500
     whole = project.sql(VERDICTS)
 
     project.store = "sqlite:///parts.db"
@@ -75,4 +75,5 @@ def test_a_refit_reads_only_rows_that_the_last_one_lacked_and_a_restart_changes_
     for start in range(0, len(frame), 1_700):
         project.append(frame[start : start + 1_700])
         project.run_once()
+    assert max(read) > 1_000  # a restart has no window to go on from
     assert_same_verdicts(project.sql(VERDICTS), whole)

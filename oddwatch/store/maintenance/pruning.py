@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Column, ColumnElement, Connection, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, case, exists, func, or_, select
 
 from oddwatch.store.database import Database
 from oddwatch.store.tables import (
@@ -170,7 +170,7 @@ def prune_outbox(database: Database, monitor_id: int, expiry: int) -> Iterator[N
         .join_from(outbox, incidents)
         .where(incidents.c.monitor_id == monitor_id, incidents.c.told == "all")
         .group_by(entry.incident_id)
-        .having(func.count().filter(live) == 0)
+        .having(func.count(case((live, 1))) == 0)
     )
     with database.read() as connection:
         done = connection.scalars(query).all()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, or_, select
+from sqlalchemy import Connection, Row, case, func, or_, select
 
 from oddwatch.records import DETECTED
 from oddwatch.store.tables import blame, entities, feedback, incidents, models, rows
@@ -15,7 +15,7 @@ _ENTITY_NAME = entities.c.name.label("entity_name")
 def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
     """Changes whenever feedback is given or undone, in whatever order those commit."""
     # An undo may bring back an earlier judgement. That keeps the count of undone ones, but not this sum.
-    undone_ids = func.sum(feedback.c.id).filter(feedback.c.undone_at.is_not(None))
+    undone_ids = func.sum(case((feedback.c.undone_at.is_not(None), feedback.c.id)))
     counts = select(func.count(), func.coalesce(undone_ids, 0))
     given, undone = connection.execute(counts.where(feedback.c.monitor_id == monitor_id)).one()
     return given, int(undone)
