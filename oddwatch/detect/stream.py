@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oddwatch.detect import clock
-from oddwatch.detect.incidents.pager import Open
+from oddwatch.detect.incidents.anomaly import Open
 from oddwatch.detect.incidents.tracker import Tracker
 from oddwatch.detect.model import Model, settings_of
 from oddwatch.detect.packing import WITH_NAN, pack, unpack
@@ -98,14 +98,14 @@ class Stream:
         return tuple(
             Lasting(one.incident.number, one.incident.position, self.seen, one.features, one.others)
             for one in self._state.incidents.pager.open
-            if not one.calm and self._waits(one) <= 0
+            if not one.calm and self._rows_to_wait(one) <= 0
         )
 
     def dismiss(self, number: int) -> None:
         """Drop an open incident, so that whatever comes next opens one of its own."""
         self._state.incidents.dismiss(number)
 
-    def _waits(self, one: Open) -> float:
+    def _rows_to_wait(self, one: Open) -> float:
         """Rows until a refit may accept it."""
         if self.model is None or one.incident.number in self.real:
             return np.inf
@@ -146,7 +146,7 @@ class Stream:
             "state": word,
         }
 
-    def stride(self, rows: Rows) -> int:
+    def rows_before_refit(self, rows: Rows) -> int:
         """How many of these rows to advance by at once, so that no refit falls due before the last of them.
 
         It stops where an incident could have lasted long enough to bring one, so none need be due then.
@@ -156,25 +156,25 @@ class Stream:
         if len(rows) <= 1 or self.refit_due:
             return len(rows)
         if self.model:
-            waits = [self.model.origin.patience, *map(self._waits, self._state.incidents.pager.open)]
+            waits = [self.model.origin.patience, *map(self._rows_to_wait, self._state.incidents.pager.open)]
             rows = rows[: max(1, int(min(waits)))]
         return self._state.schedule.first_due(rows, self.model, self.policy) or len(rows)
 
     def refit_failed(self) -> None:
         """Keep the old model, and try again after a while."""
-        self._tried(0)
+        self._restart_waits(0)
         self._state.schedule.failed()
 
-    def _tried(self, ago: int) -> None:
+    def _restart_waits(self, ago: int) -> None:
         """A refit that began this many rows ago has weighed the incidents that were lasting then.
 
         Each starts its wait again. One that is ebbing now was not put to a refit that began just now.
         """
         for one in self._state.incidents.pager.open:
-            if self._waits(one) + ago <= 0 and (ago or not one.calm):
+            if self._rows_to_wait(one) + ago <= 0 and (ago or not one.calm):
                 one.tried = self.seen
 
-    def _tally(self, count: int, flagged: Sequence[int]) -> None:
+    def _count_flags(self, count: int, flagged: Sequence[int]) -> None:
         """Of `count` more rows outside incidents, these were flagged."""
         own, keep = self._state, 1 - self.policy.false_alarm_rate / HEALTH_MEMORY
         fade = keep**count
@@ -209,10 +209,10 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
                     scored, stream.seen - count, stream.policy, stream.real
                 )
                 flags = flagged[numbers == 0]
-                stream._tally(len(flags), flags.nonzero()[0].tolist())
+                stream._count_flags(len(flags), flags.nonzero()[0].tolist())
             else:
                 numbers, features, changes = calm, {}, []
-                stream._tally(count, ())
+                stream._count_flags(count, ())
             verdicts[index] = Verdicts(
                 chi2, p_value, flagged, numbers, model.limit, model.page_at, features, changes
             )
@@ -222,7 +222,7 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
 def adopt(streams: Sequence[Stream], models: Sequence[Model], recent: Sequence[Rows]) -> None:
     """Switch each stream to a new model. `recent` is the rows advanced since that model's window ended."""
     for stream, model, rows in zip(streams, carry_through(models, recent), recent, strict=True):
-        stream._tried(len(rows))
+        stream._restart_waits(len(rows))
         stream.model, stream._state.model = model, _identity(model)
         stream._state.schedule.fitted(model)
 

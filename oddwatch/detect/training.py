@@ -132,7 +132,7 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
 
     cells = tidy(used.rows.values.T)
     counts, gone = (
-        (np.full(len(cells), len(kept)), np.zeros(len(cells), int)) if complete else _stays(cells, step)
+        (np.full(len(cells), len(kept)), np.zeros(len(cells), int)) if complete else _presence(cells, step)
     )
     gone *= purpose.ordered
     enough = ((counts >= tuning.FEWEST_ROWS) & (gone == 0)).nonzero()[0].tolist()
@@ -158,7 +158,7 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
     )
 
 
-def _stays(cells: Floats, step: int) -> tuple[Ints, Ints]:
+def _presence(cells: Floats, step: int) -> tuple[Ints, Ints]:
     """How many values each feature has, and for how many rows it has been gone, or 0.
 
     One that has been away for long, by its own pace too, has gone. Keeping it would grow the model.

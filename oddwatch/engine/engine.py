@@ -36,7 +36,8 @@ def score_batch(
             refits.wait_for(due)
         steps, rest, finished = [], [], []
         for entity, rows, order in left:
-            if (count := entity.stride(rows[:STEP_ROWS]) if len(order) > 1 else 1) < len(order):
+            count = entity.rows_before_refit(rows[:STEP_ROWS]) if len(order) > 1 else 1
+            if count < len(order):
                 steps.append((entity, rows[:count], order[:count]))
                 rest.append((entity, rows[count:], order[count:]))
             else:
@@ -48,5 +49,5 @@ def score_batch(
         progress(sum([len(order) for _, _, order in steps]))
         if catching_up:
             refits.wait_for([entity for entity in finished if entity.refit_due])
-        refits.note(finished)
+        refits.queue_due(finished)
         left = rest

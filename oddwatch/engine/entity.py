@@ -76,33 +76,32 @@ class Entity:
         changes = (change for stretch in self.stretches for change in stretch.verdicts.changes)
         return {change.incident.number for change in changes if change.incident.reason == "recovered"}
 
-    def stride(self, rows: Rows) -> int:
+    def rows_before_refit(self, rows: Rows) -> int:
         """How many of these rows to score before a refit may be due."""
-        return self.stream.stride(rows[: self.feedback.stride(rows)])
+        return self.stream.rows_before_refit(rows[: self.feedback.rows_before_check(rows)])
 
     def record(self, rows: Rows, order: Ints, verdicts: Verdicts) -> None:
         """Keep the rows that its stream has just scored."""
         position, fit = self.stream.seen - len(order), self.fits[-1] if self.fits else None
         if fit is not None and self.feedback.new_normals:
-            changes = [self._credited(change, verdicts, fit) for change in verdicts.changes]
+            changes = [self._accept_if_new_normal(change, verdicts, fit) for change in verdicts.changes]
             verdicts = replace(verdicts, changes=changes)
         self.stretches.append(Stretch(position, rows, order, verdicts, fit))
-        self.feedback.see(rows, position)
+        self.feedback.note_rows(rows, position)
         for change in verdicts.changes:
-            self.feedback.note(change.incident, position + change.row if change.event == "resolved" else None)
+            end = position + change.row if change.event == "resolved" else None
+            self.feedback.note_span(change.incident, end)
         if self.refit is not None:
             self.refit.recent.append(rows)
 
-    def _credited(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
+    def _accept_if_new_normal(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
         """An anomaly that ends because a new normal has just been learnt is accepted, and has not recovered.
 
         Applying feedback does the same between batches, but here the refit and the end fall within one.
         """
         incident, found = change.incident, self.feedback.new_normal
-        if (incident.kind, incident.reason) != (
-            "anomaly",
-            "recovered",
-        ) or incident.number in self.feedback.real:
+        recovered = incident.kind == "anomaly" and incident.reason == "recovered"
+        if not recovered or incident.number in self.feedback.real:
             return change
         if found is None or found.id not in self.learnt.feedback or self.refit_errors:
             return change

@@ -35,7 +35,7 @@ class NewNormal:
         rows = self.first_rows
         return len(rows) >= FIRST_ROWS or (len(rows) >= SLOW_ROWS and rows[-1][0] - rows[0][0] >= SLOW_SPAN)
 
-    def see(self, times: list[int], position: int) -> None:
+    def note_rows(self, times: list[int], position: int) -> None:
         for offset, time in enumerate(times):
             if self.ready:
                 return
@@ -77,17 +77,17 @@ class Feedback:
         found = self.new_normal
         return sorted([*self.false_alarms.values(), *self.real.values(), *([found.id] if found else [])])
 
-    def see(self, rows: Rows, position: int) -> None:
+    def note_rows(self, rows: Rows, position: int) -> None:
         for found in self.new_normals:
             if not found.ready:
-                found.see(rows.times.tolist(), position)
+                found.note_rows(rows.times.tolist(), position)
 
-    def note(self, incident: Incident, end: int | None) -> None:
+    def note_span(self, incident: Incident, end: int | None) -> None:
         """Record an anomaly's span. `end` is None while it is open."""
         if incident.kind == "anomaly":
             self.spans[incident.number] = incident.position, end
 
-    def stride(self, rows: Rows) -> int:
+    def rows_before_check(self, rows: Rows) -> int:
         """How many of these rows can be scored before a waiting new normal must be checked again."""
         waiting = [found.since for found in self.new_normals if not found.ready]
         if not waiting or not (counted := rows.times >= min(waiting)).any():
@@ -104,7 +104,7 @@ class Feedback:
             void = [[low, min(high, first)] for low, high in void if low < first]
         return Learnt(self.ids(), [list(pair) for pair in began.items()], void)
 
-    def shape(
+    def apply_to(
         self, window: Window, learnt: Learnt, counters: Sequence[str], unjudged: set[int]
     ) -> tuple[Window, Rows]:
         """The window with feedback applied, and any of its latest rows that this leaves out.

@@ -37,7 +37,7 @@ class Gaps:
         usual = max(_usual(self.row_gaps), _usual(self.arrival_gaps))
         return max(SHORTEST_SILENCE, min(3 * usual, usual + DAY / 4))
 
-    def hear(self, rows: Rows, now: int, ticks: float, caught_up: bool) -> bool:
+    def update(self, rows: Rows, now: int, ticks: float, caught_up: bool) -> bool:
         """Returns whether any row had a value: only those are a sign of life.
 
         `caught_up`: nothing was waiting before these rows, so they arrived just now.
@@ -50,17 +50,17 @@ class Gaps:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue
             if self.last_time is not None:
-                _note(self.row_gaps, time // (DAY * SECOND), (time - self.last_time) // SECOND)
+                _keep_longest(self.row_gaps, time // (DAY * SECOND), (time - self.last_time) // SECOND)
             self.last_time, self.empty, alive = time, None, True
         if alive:
             if self.heard is not None and caught_up:
-                _note(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))
+                _keep_longest(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))
             self.heard = ticks
             self.live = self.live or caught_up or abs(now - (self.last_time or 0)) < self.limit() * SECOND
         return alive
 
 
-def _note(gaps: dict[str, int], day: int, gap: int) -> None:
+def _keep_longest(gaps: dict[str, int], day: int, gap: int) -> None:
     if gap > gaps.get(key := str(day), 0):
         gaps[key] = gap
         if len(gaps) > KEPT_DAYS:

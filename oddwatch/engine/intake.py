@@ -75,7 +75,7 @@ def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_c
         return intake
     parts: list[list[tuple[Rows, Ints]]] = [[] for _ in entities]
     for block in blocks:
-        for owner, own, order in _by_owner(block, owners[block.order]):
+        for owner, own, order in _by_entity(block, owners[block.order]):
             parts[owner].append((own, order))
     for (name, labels), found in zip(entities, parts, strict=True):
         if len(found) > 1 or (found and len(found[0][0].names) > MAX_FEATURES):
@@ -116,7 +116,7 @@ def _block(
     unwatched, filled = {*settings.by, *settings.ignore, settings.label}, np.isfinite(table.values)
     present = filled.max(axis=0, initial=False).tolist()
     places = {name: i for i, name in enumerate(table.names) if present[i] and name not in unwatched}
-    for name in [name for name in places if not _sound(name)]:
+    for name in [name for name in places if not _is_valid_name(name)]:
         error = PastLimit(f"a feature's name must be text of 1 to {MAX_NAME} characters, without NUL")
         refused.update(dict.fromkeys(order[filled[:, places.pop(name)]].tolist(), error))
     for index in order[(table.times < EARLIEST) | (table.times > LATEST)].tolist():
@@ -138,7 +138,7 @@ def _block(
     return _Block(order, Rows(table.times, names, values, labels), keys)
 
 
-def _sound(name: object) -> bool:
+def _is_valid_name(name: object) -> bool:
     return isinstance(name, str) and 0 < len(name) <= MAX_NAME and storable(name) == name
 
 
@@ -190,7 +190,7 @@ def _entity(by: tuple[str, ...], key: tuple[str | None, ...]) -> tuple[str, dict
     return entity_name(labels), labels
 
 
-def _by_owner(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
+def _by_entity(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
     rows, order = block.rows, block.order
     if (owners[1:] < owners[:-1]).any():
         at = owners.argsort(kind="stable")

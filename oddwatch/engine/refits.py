@@ -63,7 +63,7 @@ class Refits:
         self._running: list[Task] = []
         self.failing: dict[Entity, None] = {}
 
-    def note(self, entities: Iterable[Entity]) -> None:
+    def queue_due(self, entities: Iterable[Entity]) -> None:
         """These have changed. Queue those that are due."""
         for entity in entities:
             if entity.refit is None and entity.refit_due:
@@ -127,7 +127,7 @@ class Refits:
                 entity.refit = refit = Refit(feedback.learnt(entity.learnt, entity.stream.seen))
                 try:
                     window = self.windows.gather(entity, connection)
-                    window, left_out = feedback.shape(
+                    window, left_out = feedback.apply_to(
                         window, refit.learnt, self._policy.counters, entity.just_recovered
                     )
                 except ValueError as error:
@@ -187,7 +187,7 @@ class Refits:
             entity.refit_errors = []
             self.failing.pop(entity, None)
         adopt(streams, models, recent)
-        self.note(entities := [entity for entity, _, _ in ready])
+        self.queue_due(entities := [entity for entity, _, _ in ready])
         return entities
 
     def _fail(self, entity: Entity, why: str) -> None:

@@ -30,14 +30,14 @@ class Windows:
         """The same rows whichever of them are stored yet, so that verdicts do not depend on batches."""
         stream, model = entity.stream, entity.stream.model
         width = len(model.names) if model else 0
-        first = _first(entity, connection)
+        first = _first_position(entity, connection)
         missing = thin(first, stream.seen, most_rows(width))
         thinned = len(missing) < stream.seen - first
         parts: list[Window] = []
         if kept := self.forget(entity):
             at = kept.positions.searchsorted(missing).clip(max=len(kept.positions) - 1)
             known = kept.positions[at] == missing
-            parts, missing = [kept[_run(at[known])]] if known.any() else [], missing[~known]
+            parts, missing = [kept[_index(at[known])]] if known.any() else [], missing[~known]
         unstored = missing.searchsorted(entity.stretches[0].position) if entity.stretches else len(missing)
         if unstored and connection is not None and entity.id is not None:
             parts += at_positions(connection, entity.id, missing[:unstored])
@@ -80,13 +80,13 @@ def _size(window: Window) -> int:
     return 1_000 + window.rows.values.nbytes + 33 * len(window.rows)
 
 
-def _run(indices: Ints) -> Ints | slice:
+def _index(indices: Ints) -> Ints | slice:
     """As a slice where that is the same, since a slice copies nothing."""
     first, last = int(indices[0]), int(indices[-1])
     return slice(first, last + 1) if last - first + 1 == len(indices) else indices
 
 
-def _first(entity: Entity, connection: Connection | None) -> int:
+def _first_position(entity: Entity, connection: Connection | None) -> int:
     """The position at which the window starts."""
     start = entity.stream.window_start
     if new_normal := entity.feedback.new_normal:
@@ -115,5 +115,5 @@ def _cut(stretches: Sequence[Stretch], wanted: Ints) -> Iterator[Window]:
     while len(wanted):
         stretch = stretches[bisect_right(stretches, wanted[0], key=lambda stretch: stretch.end)]
         positions, wanted = wanted[: (count := wanted.searchsorted(stretch.end))], wanted[count:]
-        at = _run(positions - stretch.position)
+        at = _index(positions - stretch.position)
         yield Window(stretch.rows[at], positions, stretch.verdicts.anomaly[at], stretch.verdicts.incident[at])

@@ -44,7 +44,7 @@ def _list_of(record: Any) -> dict[str, Any]:
 def list_incidents(request: Request, database: Store, query: Annotated[IncidentQuery, Query()]) -> Response:
     """By their start. An incident lies in a time range if any part of it does."""
     found = find_incidents(
-        database, query.filters(), query.order == "newest", query.place(2), _reading(query)
+        database, query.filters(), query.order == "newest", query.place(2), _to_read(query)
     )
     return _listed(request, query, found, export.incidents_csv)
 
@@ -63,7 +63,7 @@ def list_similar_incidents(stored: Stored, incident: int) -> list[StoredIncident
 @router.get("/verdicts", tags=["history"], **_list_of(_VerdictObject))
 def list_verdicts(request: Request, database: Store, query: Annotated[VerdictQuery, Query()]) -> Response:
     """One for each stored row, by its time."""
-    found = find_verdicts(database, query.filters(), query.order == "newest", query.place(3), _reading(query))
+    found = find_verdicts(database, query.filters(), query.order == "newest", query.place(3), _to_read(query))
     return _listed(request, query, found, export.verdicts_csv)
 
 
@@ -179,7 +179,7 @@ def _size(query: Listing) -> int | None:
     return query.limit or (PAGE if query.format == "json" else None)
 
 
-def _reading(query: Listing) -> int:
+def _to_read(query: Listing) -> int:
     """How many to read at once. One past the page tells whether another follows."""
     return (_size(query) or paging.PAGE) + 1
 

@@ -52,7 +52,7 @@ class Guard:
 
         settings, headers = self._daemon.config.settings, Headers(scope=scope)  # a reload may change them
         pushed, length = scope["path"].startswith("/push/"), headers.get("content-length", "")
-        scope["trusted"] = settings.token is None or _carries(headers, settings.token.get_secret_value())
+        scope["trusted"] = settings.token is None or _has_token(headers, settings.token.get_secret_value())
         app = self._app
         if settings.token is None and not _known_host(headers, settings):
             app = refusal(403, "this host name is not the listener's; behind a proxy, set public_url")
@@ -69,7 +69,7 @@ class Guard:
         await app(scope, receive if pushed else _limited(receive), send_guarded)
 
 
-def _carries(headers: Headers, token: str) -> bool:
+def _has_token(headers: Headers, token: str) -> bool:
     scheme, _, rest = headers.get("authorization", "").partition(" ")
     given = rest.strip().encode("latin-1")
     if scheme.lower() == "basic":
@@ -83,7 +83,7 @@ def _carries(headers: Headers, token: str) -> bool:
     return compare_digest(sha256(given).digest(), sha256(token.encode()).digest())
 
 
-def _place(url: str) -> tuple[str, int | None] | None:
+def _address(url: str) -> tuple[str, int | None] | None:
     """Host and port. The scheme's own port counts as none, since a proxy may end TLS."""
     try:
         parts = urlsplit(url)
@@ -94,8 +94,8 @@ def _place(url: str) -> tuple[str, int | None] | None:
 
 def _known_host(headers: Headers, settings: Settings) -> bool:
     """Another site can point its own name at loopback, and its pages would then count as ours."""
-    asked = _place(f"//{headers.get('host', '')}")
-    ours = [place[0] for place in map(_place, (f"//{settings.listen}", settings.public_url or "")) if place]
+    asked = _address(f"//{headers.get('host', '')}")
+    ours = [place[0] for place in map(_address, (f"//{settings.listen}", settings.public_url or "")) if place]
     return asked is not None and (is_loopback(asked[0]) or asked[0] in ours)
 
 
@@ -106,8 +106,8 @@ def _from_another_site(method: str, headers: Headers, settings: Settings) -> boo
     if site not in (None, "none"):  # a link in an alert has to work
         return method != "GET" or headers.get("sec-fetch-dest") != "document"
     # Browsers send Sec-Fetch-Site only to HTTPS and loopback, but Origin with every change.
-    ours = _place(f"//{headers.get('host', '')}"), _place(settings.public_url or "")
-    return origin is not None and (_place(origin) is None or _place(origin) not in ours)
+    ours = _address(f"//{headers.get('host', '')}"), _address(settings.public_url or "")
+    return origin is not None and (_address(origin) is None or _address(origin) not in ours)
 
 
 def _limited(receive: Receive) -> Receive:

@@ -175,14 +175,14 @@ def entity_timeline(
         incidents=marked,
         more=len(marked) == MARKED,
         chosen=last or (None if since or until else ""),
-        moves=_moves(line, start, end),
+        moves=_range_buttons(line, start, end),
         holds=_holds(stored, monitor, line.entity),
         since=since,
         until=until,
     )
 
 
-def _moves(line: Timeline, start: int, end: int) -> dict[str, dict[str, str] | None]:
+def _range_buttons(line: Timeline, start: int, end: int) -> dict[str, dict[str, str] | None]:
     """The range that each button leads to, or None where it leads nowhere. They stand in for a mouse."""
     if line.first is None or line.last is None:
         return {}

@@ -67,7 +67,7 @@ class FeedbackApplier:
                 if self._concerns(entity):
                     with self._database.read() as connection:
                         self._load_feedback(connection, entity, entity.id)
-                    self._state.refits.note([entity])
+                    self._state.refits.queue_due([entity])
                 self._updated[entity] = entity.learnt.feedback
 
     def _concerns(self, entity: Entity) -> bool:
@@ -181,7 +181,7 @@ def _new_normal(connection: Connection, entity_id: int, given: Row[Any]) -> NewN
         given.id, given.time, feedback.last_number(connection, entity_id, given.last_incident), []
     )
     for time, position in earliest_from(connection, entity_id, given.time, FIRST_ROWS):
-        found.see([time], position)
+        found.note_rows([time], position)
     return found
 
 

@@ -121,7 +121,7 @@ class Pipeline:
 
     def _note_arrivals(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
         now, ticks = self._shared.clock.now(), self._shared.clock.ticks()
-        alive = [entity for entity, piece in work if entity.gaps.hear(piece.rows, now, ticks, caught_up)]
+        alive = [entity for entity, piece in work if entity.gaps.update(piece.rows, now, ticks, caught_up)]
         self.state.heard([entity for entity, _ in work])
         self._silence.heard(alive)
         if work and not self._shared.once:

@@ -52,7 +52,7 @@ class MonitorState:
                 for found in state.load_entities(connection, self.id)
             }
         self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
-        self.refits.note(self.entities.values())
+        self.refits.queue_due(self.entities.values())
         self.emptied = {entity: None for entity in self.entities.values() if entity.gaps.empty}
         self.newest = 0  # the time of the latest row with a value
         self._newest: Entity | None = None  # the entity of that row
@@ -141,7 +141,7 @@ class MonitorState:
         incident_id = entity.incident_ids.pop(incident.number)
         self.amend(incident_id, end_time=end, reason="accepted", end_position=entity.stream.seen)
         entity.stream.dismiss(incident.number)
-        entity.feedback.note(incident, entity.stream.seen)
+        entity.feedback.note_span(incident, entity.stream.seen)
         self.changed[entity] = None
 
     def retire(self, entity: Entity) -> None:

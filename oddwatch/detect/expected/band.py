@@ -118,7 +118,7 @@ class Expectation:
             return np.asarray(values if values.shape[-1] == 1 else values.take(rows, axis=-1))
 
         before = workings.regimes.take(rows, axis=-1)
-        regime = self.baseline.regimes.foresee(at(scaled), workings.labelled.take(rows, axis=-1), before)
+        regime = self.baseline.regimes.assign_cells(at(scaled), workings.labelled.take(rows, axis=-1), before)
         expected = self.baseline.usual(regime, at(workings.by_time)) + at(workings.level)
         spread = self.spread.steady(expected, regime, at(workings.hours)) + at(workings.added)
         if (former := self.baseline.former).any():

@@ -72,7 +72,7 @@ def _fit(
     parts = [table[:, kind] for kind in kinds]  # each is features x turns x slots
     if not len(likely := _likely(parts)):
         return likely, values[:0], values[:0]
-    tried = [_Turns(part) for part in _reined_in([part[likely] for part in parts])]
+    tried = [_Turns(part) for part in _clip_turns([part[likely] for part in parts])]
 
     # Each candidate is judged by its error on every turn when it is fitted to the others.
     variance = np.sum([np.einsum("fts,fts->f", turns.table, turns.table) for turns in tried], axis=0)
@@ -117,7 +117,7 @@ def _filled(table: Floats) -> tuple[Floats, Floats]:
     return np.fmax(table, 0) + np.fmin(table, 0), counts.astype(table.dtype)
 
 
-def _reined_in(parts: list[Floats]) -> list[tuple[Floats, Floats]]:
+def _clip_turns(parts: list[Floats]) -> list[tuple[Floats, Floats]]:
     """Each turn pulled towards what most turns did, so that one outage does not become a habit.
 
     Each part comes with how far a turn may stray.
@@ -147,8 +147,8 @@ def _majority(table: Floats) -> Floats:
 class _Turns:
     """Features x turns x slots, and the profiles that could be made of them."""
 
-    def __init__(self, reined_in: tuple[Floats, Floats]) -> None:
-        (self.table, self._counts), self._reach = _filled(reined_in[0]), reined_in[1]
+    def __init__(self, clipped: tuple[Floats, Floats]) -> None:
+        (self.table, self._counts), self._reach = _filled(clipped[0]), clipped[1]
 
     def candidates(self) -> Iterator[tuple[Floats, Floats, Floats]]:
         """First a brief job, then ever smoother ones: the error, the profile, and that without each turn."""

@@ -47,7 +47,7 @@ class Regimes:
         gaps = [(point**2).sum(axis=1, keepdims=True) for point in points]
         return np.where(labelled < 0, np.argmin(gaps, axis=0), labelled)
 
-    def foresee(self, values: Floats, labelled: Ints, before: Ints) -> Ints:
+    def assign_cells(self, values: Floats, labelled: Ints, before: Ints) -> Ints:
         """For each cell, the regime that the rest of its row shows, or else that of the row `before`."""
         if self.centres.shape[-1] == 1:
             return before

@@ -6,7 +6,7 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
-from oddwatch.detect.incidents.pager import Open, Pager
+from oddwatch.detect.incidents.anomaly import Anomalies, Open
 from oddwatch.detect.rows import Change, Incident, Ints
 from oddwatch.detect.score import Scored
 
@@ -21,9 +21,9 @@ class AbsenceRun:
     """Opens and ends an entity's `missing` incidents over one run of scored rows."""
 
     def __init__(
-        self, absences: Absences, pager: Pager, scored: Scored, position: int, real: set[int]
+        self, absences: Absences, anomalies: Anomalies, scored: Scored, position: int, real: set[int]
     ) -> None:
-        self.absences, self.pager, self.scored = absences, pager, scored
+        self.absences, self.anomalies, self.scored = absences, anomalies, scored
         self.position, self.real = position, real
         self.changes: list[Change] = []
         self._names = np.array(scored.model.names, dtype=object)
@@ -68,9 +68,9 @@ class AbsenceRun:
         gone = np.flatnonzero(
             due | (free & (absent <= 2 * since) & (absent >= min(since, tuning.LASTING_ROWS) / 2))
         )
-        self.pager.count += 1
+        self.anomalies.count += 1
         parts = blame.explain(scored, row, gone.tolist(), np.full(len(free), 1 / len(gone)))
         time, position = int(scored.rows.times[row]), self.position + row
-        incident = Incident(self.pager.count, time, None, None, parts, kind="missing", position=position)
+        incident = Incident(self.anomalies.count, time, None, None, parts, kind="missing", position=position)
         self.absences.open += (Open(incident, tuple(self._names[gone])),)
         self.changes.append(Change(row, "opened", incident))

@@ -8,8 +8,8 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents.anomaly import Anomalies, AnomalyRun, Open
 from oddwatch.detect.incidents.missing import AbsenceRun, Absences
-from oddwatch.detect.incidents.pager import AnomalyRun, Open, Pager
 from oddwatch.detect.incidents.rules import without_excused
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Change, Incident, Ints
@@ -24,7 +24,7 @@ class Tracked(NamedTuple):
 
 @dataclass
 class Tracker:
-    pager: Pager
+    pager: Anomalies
     absences: Absences
 
     @classmethod
@@ -35,7 +35,7 @@ class Tracker:
         ]
         anomalies = tuple(one for one in going if one.incident.kind == "anomaly")
         missing = tuple(one for one in going if one.incident.kind == "missing")
-        return cls(Pager(count, anomalies), Absences(missing))
+        return cls(Anomalies(count, anomalies), Absences(missing))
 
     @property
     def open(self) -> tuple[Incident, ...]:

@@ -45,7 +45,7 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
     width, count = points.shape[1:]
     rows = _shuffled(count, shape.rows, seed)
     if select:
-        shape = _selected(_tame(points.take(np.sort(rows), axis=-1)), shape, seed)
+        shape = _selected(_replace_wild(points.take(np.sort(rows), axis=-1)), shape, seed)
     whole = _fit(points.take(rows, axis=-1), shape)
     # With so many rows for each thing fitted, leaving some out changes nothing.
     if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, width):
@@ -63,7 +63,7 @@ def _shuffled(count: int, most: int, seed: int) -> Ints:
     return np.random.default_rng(seed).permutation(robust.sample(count, most))
 
 
-def _tame(points: Floats) -> Floats:
+def _replace_wild(points: Floats) -> Floats:
     """With other rows in place of the wild ones, which would swamp a covariance."""
     wild = np.abs(points).max(axis=1, keepdims=True) >= tuning.WILD
     wild &= wild.mean(axis=-1, keepdims=True) < 0.5
@@ -74,7 +74,7 @@ def _tame(points: Floats) -> Floats:
 
 
 def _fit(points: Floats, shape: Shape) -> Distance:
-    points, (width, count) = _tame(points), points.shape[1:]
+    points, (width, count) = _replace_wild(points), points.shape[1:]
     centre = points.mean(axis=-1, keepdims=True)
     centred = (points - centre).astype(float)
     variances = np.vecdot(centred, centred)[..., None] / count

@@ -115,31 +115,31 @@ class Decoder:
         taken = list(islice(records, MAX_RECORDS + 1))
         if len(taken) > MAX_RECORDS:
             raise TooLarge(f"the payload has more than {MAX_RECORDS:,} lines or objects")
-        payload, size, wordy = Payload(), 0, []
+        payload, size, text_only = Payload(), 0, []
         for record in taken:
             try:
-                if damaged and _REPLACED in _spell(record):
+                if damaged and _REPLACED in _to_text(record):
                     raise ValueError("it has a byte that is not UTF-8")
                 part = read(record)
-                if not (reason := self._nothing_in(part)):
+                if not (reason := self._why_unusable(part)):
                     payload.parts.append(part)
                     size += sum(map(len, part.row.values)) + 80 * len(part.row.values)
                 elif part.whole:
                     raise ValueError(reason)
                 else:
-                    wordy.append((record, part, reason))
+                    text_only.append((record, part, reason))
             except ValueError as error:
                 payload.bad.append(self._bad(record, error))
             if size > MAX_ROW_BYTES:
                 raise TooLarge("the payload has too many values: send smaller batches")
         # Telegraf sends lines of text, such as the uptime in words, among the others. They do no harm there.
         if payload.parts:
-            payload.parts += [part for _, part, _ in wordy]
+            payload.parts += [part for _, part, _ in text_only]
         else:
-            payload.bad += [self._bad(record, reason) for record, _, reason in wordy]
+            payload.bad += [self._bad(record, reason) for record, _, reason in text_only]
         return payload
 
-    def _nothing_in(self, part: Part) -> str | None:
+    def _why_unusable(self, part: Part) -> str | None:
         """Why it brings nothing to watch. An empty cell counts, and so does a piece with just the label."""
         values, text = part.row.values, self.context.text_columns
         for name, value in values.items():
@@ -163,7 +163,7 @@ class Decoder:
                 record = flatten(record, self.context.ignore)
             except ValueError:
                 record = WITHHELD
-        return BadRow(_spell(record)[:EXCERPT], str(reason))
+        return BadRow(_to_text(record)[:EXCERPT], str(reason))
 
     def _from_number(self, arrival: datetime, tags: Mapping[str, str], text: str) -> Part:
         values = to_row({"value": text}, self.context, arrival).values
@@ -229,7 +229,7 @@ def _json_records(text: str) -> Iterable[object]:
     return telegraf.unbatched(document if isinstance(document, list) else [document])
 
 
-def _spell(record: object) -> str:
+def _to_text(record: object) -> str:
     if isinstance(record, _Unparsed):
         return record.text
     if isinstance(record, bytes):

@@ -99,30 +99,30 @@ class Values:
 
     def _settle_decimals(self, columns: dict[str, Cells], semicolons: bool) -> None:
         """A column's own cells decide its mark, then its neighbours', then the rest of the file."""
-        doubtful = {}
+        ambiguous = {}
         for name, cells in columns.items():
             column = self.features.column(name)
             column.decimal = self.options.decimal or column.decimal
             if column.decimal is None and (marked := _marked(cells)):
                 column.decimal = decimal_mark(marked)
                 if column.decimal is None and (cell := next(filter(_either_way, marked), None)):
-                    doubtful[name] = cell
-        if not doubtful:
+                    ambiguous[name] = cell
+        if not ambiguous:
             return
         mark = self.features.usual_decimal() or self.features.decimal
-        if mark is None and (semicolons or any("," in cell for cell in doubtful.values())):
+        if mark is None and (semicolons or any("," in cell for cell in ambiguous.values())):
             mark = decimal_mark(
                 cell
                 for table in self.rest()
                 for cells in self._columns(table).values()
                 for cell in _marked(cells)
             )
-        for name, cell in doubtful.items():
+        for name, cell in ambiguous.items():
             if mark is None:
-                self._doubt(name, cell, as_list(columns[name]), semicolons)
+                self._report_ambiguous(name, cell, as_list(columns[name]), semicolons)
             self.features.column(name).decimal = mark or "."
 
-    def _doubt(self, name: str, cell: str, cells: Sequence[Any], semicolons: bool) -> None:
+    def _report_ambiguous(self, name: str, cell: str, cells: Sequence[Any], semicolons: bool) -> None:
         """Refuse to guess, unless a point is the mark that nearly every such file means."""
         texts = [other for other in cells if isinstance(other, str)]
         if 2 * sum(map(is_number, texts)) < sum(map(bool, texts)):

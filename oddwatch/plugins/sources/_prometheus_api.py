@@ -154,7 +154,7 @@ class Api:
             answer = _Answer.model_validate(orjson.loads(body))
             if answer.status == "success" and status == 200:
                 absent = ["some storage nodes did not answer"] if answer.isPartial else []
-                self._heed(what, absent + (answer.warnings or []))
+                self._check_warnings(what, absent + (answer.warnings or []))
                 return shape.model_validate(answer.data)
         except (orjson.JSONDecodeError, ValidationError):
             # A front end or a proxy refuses in plain text.
@@ -163,7 +163,7 @@ class Api:
         kind = TooMuch if answer.errorType == "timeout" else _failure(status, answer.error)
         raise kind(f"{url} refused {what} ({status}): {self._quote(answer.error)}")
 
-    def _heed(self, what: str, warnings: list[str]) -> None:
+    def _check_warnings(self, what: str, warnings: list[str]) -> None:
         for warning in warnings:
             if not _HARMLESS.match(warning) and not self._options.partial:
                 raise _failure(200, warning)(

@@ -15,8 +15,8 @@ from oddwatch.plugins.sources._pushes import Closed, Full, Push
 MAX_WAITING = 50_000
 """Lines or objects that may wait for the store. An empty queue takes a request of any allowed size."""
 
-MAX_DOUBTFUL = 10_000
-DOUBT_SECONDS = 900
+MAX_UNCONFIRMED = 10_000
+RESEND_SECONDS = 900
 """How many parts are remembered against a second sending, and for how long."""
 
 
@@ -40,7 +40,7 @@ class HttpSource(Source):
         self._taken: list[Push] = []
         self._closed = False
         # Parts that are stored while their sender may not know it, and so may send them again.
-        self._doubtful: dict[str, float] = {}
+        self._unconfirmed: dict[str, float] = {}
         self._joiner: Joiner | None = None
         self._cursor: Any = None
 
@@ -65,13 +65,13 @@ class HttpSource(Source):
             elif push in self._taken:
                 push.abandoned = True  # its doubt starts at the commit, however far off that is
             else:
-                self._doubt(push.marks)
+                self._remember(push.marks)
 
     def read(self, cursor: Any) -> Batch:
         with self._lock:
             if self._joiner is None or cursor != self._cursor:
                 self._joiner = Joiner(self.options, self.context, (cursor or {}).get("held", ()))
-                self._doubt((cursor or {}).get("doubtful", ()))
+                self._remember((cursor or {}).get("doubtful", ()))
             size = sum(len(push.payload) for push in self._taken)
             screened = len(self._taken)
             while self._queue and (not size or size + len(self._queue[0].payload) <= BATCH_ROWS):
@@ -79,22 +79,22 @@ class HttpSource(Source):
                 size += len(self._taken[-1].payload)
             taken, more = list(self._taken), bool(self._queue)
             now = self.context.now().timestamp()
-            self._doubtful = {
-                mark: at for mark, at in self._doubtful.items() if abs(now - at) < DOUBT_SECONDS
+            self._unconfirmed = {
+                mark: at for mark, at in self._unconfirmed.items() if abs(now - at) < RESEND_SECONDS
             }
-            doubtful = self._doubtful.copy()
+            unconfirmed = self._unconfirmed.copy()
         self._screen(taken[screened:])
         for push in taken:
             parts = zip(push.payload.parts, push.marks, strict=True)
-            self._joiner.add(part for part, mark in parts if mark not in doubtful)
+            self._joiner.add(part for part, mark in parts if mark not in unconfirmed)
         rows = self._joiner.take(everything=self.context.once and not more)
         held = self._joiner.held()
         if not taken and not rows:
             self._cursor = cursor
             return Batch()
         # A kill between the commit and the answer leaves this batch's senders in doubt as well.
-        marks = [*doubtful, *(mark for push in taken for mark in push.marks if mark)]
-        self._cursor = {"held": held, "doubtful": marks[-MAX_DOUBTFUL:]}
+        marks = [*unconfirmed, *(mark for push in taken for mark in push.marks if mark)]
+        self._cursor = {"held": held, "doubtful": marks[-MAX_UNCONFIRMED:]}
         bad = [row for push in taken for row in push.payload.bad]
         return Batch(rows, self._cursor, more, bad, self._joiner.joined())
 
@@ -102,7 +102,7 @@ class HttpSource(Source):
         with self._lock:
             taken, self._taken = self._taken, []
             if marks := [mark for push in taken if push.abandoned for mark in push.marks]:
-                self._doubt(marks)
+                self._remember(marks)
         for push in taken:
             push.stored.set_result(True)
 
@@ -125,9 +125,9 @@ class HttpSource(Source):
             payload.parts, push.marks = [payload.parts[at] for at in kept], [push.marks[at] for at in kept]
             first += count
 
-    def _doubt(self, marks: list[str]) -> None:
-        self._doubtful.update(dict.fromkeys(filter(None, marks), self.context.now().timestamp()))
-        self._doubtful = dict(list(self._doubtful.items())[-MAX_DOUBTFUL:])
+    def _remember(self, marks: list[str]) -> None:
+        self._unconfirmed.update(dict.fromkeys(filter(None, marks), self.context.now().timestamp()))
+        self._unconfirmed = dict(list(self._unconfirmed.items())[-MAX_UNCONFIRMED:])
 
 
 def _mark(row: Row) -> str:

@@ -23,7 +23,7 @@ MAX_STEPS = 2_000
 
 PAGE_SAMPLES = 200_000
 
-PATIENCE = 3_600_000
+REQUERY_MS = 3_600_000
 """For how many milliseconds the empty steps after the newest row are asked for again."""
 
 
@@ -65,7 +65,7 @@ class PrometheusSource(Source):
         self._steps = max(min(fitting, math.ceil(self._growth * self._steps), MAX_STEPS), 1)
         newest = to_micros(rows[-1].time) // 1000 if rows else (cursor or {}).get("newest", start - step)
         # Remote write sends its backlog after an outage, so steps that are empty now may yet be filled.
-        done = end if end < last else max(newest, last - PATIENCE)
+        done = end if end < last else max(newest, last - REQUERY_MS)
         return Batch(rows, {"time": done, "newest": newest, "common": common}, end < last, bad)
 
     def close(self) -> None:

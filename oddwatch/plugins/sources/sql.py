@@ -109,9 +109,9 @@ class SqlSource(Source):
 
         super().__init__(options, context)
         self._database = Database(options.url.get_secret_value(), options.timeout.total_seconds())
-        self._sums = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
+        self._grouped = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
         # For these a count would be dear, or would depend on where it begins.
-        self._countable = not self._sums and not _BOUND.search(options.query or "")
+        self._countable = not self._grouped and not _BOUND.search(options.query or "")
 
     def read(self, cursor: Any) -> Batch:
         return self._database.read(lambda connection: self._read(connection, cursor))
@@ -140,8 +140,8 @@ class SqlSource(Source):
         if not records and floor is not None and order != time:
             self._refuse_restart(connection, order, floor)
         new, more = undelivered(records, marks), len(records) == limit
-        if self._sums and order == time:
-            new = self._complete(new, records)
+        if self._grouped and order == time:
+            new = self._finished_periods(new, records)
         tallies = (cursor or {}).get("tallies", [])
         tallies, late = self._recount(connection, order, floor, tallies)
         if not new:
@@ -166,7 +166,7 @@ class SqlSource(Source):
             late + [record.row for record in new if isinstance(record.row, BadRow)],
         )
 
-    def _complete(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
+    def _finished_periods(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
         """Less the sums whose period is still going on, since a row is read only once."""
         times = sorted({record.row.time for record in records if isinstance(record.row, Row)})
         period = min((later - earlier for earlier, later in pairwise(times)), default=self.options.lookback)
@@ -267,10 +267,10 @@ class SqlSource(Source):
             reason = str(error)
             if time in self.context.ignore:
                 reason = reason.replace(f"{cells[time]!r:.60}", time)
-            row = BadRow(self._spell(cells), reason)
+            row = BadRow(self._to_text(cells), reason)
         return Record(position, group, digest(list(cells.values())), row)
 
-    def _spell(self, cells: dict[str, Any]) -> str:
+    def _to_text(self, cells: dict[str, Any]) -> str:
         if self.context.ignore:
             try:
                 cells = flatten(cells, self.context.ignore)

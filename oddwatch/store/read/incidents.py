@@ -49,7 +49,7 @@ def find_incidents(
     since, until = span(filters.get("since"), filters.get("until"), Clock().now())
     with database.read() as connection:
         query = select_incidents().where(*_incident_conditions(connection, filters))
-        column, chosen = _whose(connection, filters)
+        column, chosen = _owner_filter(connection, filters)
     by_start = query.where(column.in_(ids(chosen))) if chosen else query, _incident.start_time
     by_end = query.where((column + _ZERO).in_(ids(chosen))) if chosen else query, _incident.start_time + _ZERO
     # Open incidents, and those still going at `since`, are few. Found by their start, they would cost a
@@ -88,10 +88,10 @@ def find_similar(database: Database, one: StoredIncident, count: int = 5) -> lis
     """The monitor's earlier incidents that are most like this one."""
     name, before = one.label or one.looks_like, (to_micros(one.start), one.id)
     with database.read() as connection:
-        kin = select_incidents().where(tables.monitors.c.name == one.monitor, _incident.kind == one.kind)
-        queries = [kin.where(_blames(one.features[0])) if one.blame else kin]
+        peers = select_incidents().where(tables.monitors.c.name == one.monitor, _incident.kind == one.kind)
+        queries = [peers.where(_blames(one.features[0])) if one.blame else peers]
         if name and name != FALSE_ALARM:
-            queries.append(kin.where(_labelled(connection, name)))
+            queries.append(peers.where(_labelled(connection, name)))
         key = _incident.start_time, _incident.id
         pages = (page_of(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
         found = {row.id: row for paged in pages for row in connection.execute(paged)}
@@ -114,7 +114,7 @@ def _common_blame(one: Incident, other: Incident) -> float:
     return sum(min(share, theirs.get(key, 0)) for key, share in mine.items()) / (sum(mine.values()) or 1)
 
 
-def _whose(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
+def _owner_filter(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
     """A column, and the values that it may have. With none, it may have any."""
     monitor = filters.get("monitor")
     if entity := filters.get("entity"):

@@ -26,7 +26,7 @@ class Open:
 
 
 @dataclass
-class Pager:
+class Anomalies:
     count: int = 0  # incidents so far, of any kind
     open: tuple[Open, ...] = ()  # oldest first
     outside: int = 0  # consecutive rows outside the envelope that no incident explains
@@ -38,9 +38,9 @@ class Pager:
 class AnomalyRun:
     """Opens and ends an entity's `anomaly` incidents over one run of scored rows."""
 
-    def __init__(self, pager: Pager, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
+    def __init__(self, state: Anomalies, scored: Scored, parts: Floats, position: int, by_row: bool) -> None:
         """`parts` is `scored.parts` without the changes that the monitor's feature rules excuse."""
-        self.pager, self.scored, self.parts = pager, scored, parts
+        self.state, self.scored, self.parts = state, scored, parts
         self.position, self.by_row = position, by_row
         self.model = model = scored.model
         self.chi2 = scored.chi2 if parts is scored.parts else scored.envelope.chi2(parts.sum(axis=0))
@@ -52,28 +52,28 @@ class AnomalyRun:
         )
         self.joining = max(tuning.JOIN_ROWS, tuning.JOIN // model.origin.step)
         self.changes: list[Change] = []
-        self._owned = {one.incident.number: np.isin(model.names, one.features) for one in pager.open}
+        self._owned = {one.incident.number: np.isin(model.names, one.features) for one in state.open}
         self._oddest: dict[int, tuple[int, Bools]] = {}
 
     def step(self, row: int) -> None:
-        pager = self.pager
+        state = self.state
         if not self.filled[row]:  # an empty row shows neither trouble nor recovery
             return
         chi2 = self.chi2[row]
-        if pager.open:
-            chi2 = self._follow(row)
+        if state.open:
+            chi2 = self._update_open(row)
         if chi2 <= self.model.limit:
-            pager.outside = 0
+            state.outside = 0
             return
         time, step = int(self.scored.rows.times[row]), self.model.origin.step
-        pager.outside, pager.since = pager.outside + 1, pager.since if pager.outside else time
-        lasted = max(time - pager.since + step, (pager.outside + 1) * step - 1)
-        if chi2 >= self.page_at or (pager.outside >= tuning.LASTING_ROWS and lasted >= tuning.LASTING):
+        state.outside, state.since = state.outside + 1, state.since if state.outside else time
+        lasted = max(time - state.since + step, (state.outside + 1) * step - 1)
+        if chi2 >= self.page_at or (state.outside >= tuning.LASTING_ROWS and lasted >= tuning.LASTING):
             self._open(row)
 
     def finish(self) -> None:
-        for one in self.pager.open:
-            self._describe(one)
+        for one in self.state.open:
+            self._update_blame(one)
 
     def _score(self, row: int, features: Bools) -> float:
         """The chi2 that the row would have if all other features were normal."""
@@ -87,17 +87,17 @@ class AnomalyRun:
     def _taken(self) -> Bools:
         return np.asarray(np.any(list(self._owned.values()) or [np.zeros(len(self.parts), bool)], axis=0))
 
-    def _follow(self, row: int) -> float:
+    def _update_open(self, row: int) -> float:
         """Bring the open incidents up to this row. Returns the chi2 of what they leave unexplained."""
-        pager, limit = self.pager, self.model.limit
+        state, limit = self.state, self.model.limit
         odd, taken = self.chi2[row] > limit, self._taken()
         rest = self._score(row, ~taken) if odd else 0.0
-        for one in pager.open:
+        for one in state.open:
             own = self._owned[one.incident.number]
-            if one is pager.open[-1]:
+            if one is state.open[-1]:
                 age = self.position + row - one.incident.position
                 if rest > limit and self._joins(one, age):
-                    self._own(one, row, ~taken)
+                    self._claim(one, row, ~taken)
                     one.spread = age
                     rest = 0.0
                 # Odd features that are too slight for their own incident count towards the newest one.
@@ -109,7 +109,7 @@ class AnomalyRun:
                 if chi2 >= self.page_at:
                     one.needed = min(max(one.needed, 2 * one.calm), self.most_calm)
                 one.calm = 0
-                self._note(one, row, own, chi2)
+                self._note_peak(one, row, own, chi2)
             else:
                 one.calm += 1
             if one.calm >= (1 if self.by_row else one.needed):
@@ -120,7 +120,7 @@ class AnomalyRun:
         """Whether newly odd features still join this incident. A spreading fault extends the time."""
         return self.by_row or age < self.joining + tuning.SPREADING * one.spread
 
-    def _own(self, one: Open, row: int, free: Bools) -> None:
+    def _claim(self, one: Open, row: int, free: Bools) -> None:
         """Add the oddest `free` features to the incident, until the rest are inside the envelope."""
         parts, envelope = self.parts[:, row] * free, self.scored.envelope
         order = np.argsort(-parts)
@@ -132,26 +132,26 @@ class AnomalyRun:
         self._owned[one.incident.number][chosen] = True
         names = {self.model.names[i] for i in chosen}
         one.features = tuple(sorted(names.union(one.features)))
-        for other in self.pager.open:
+        for other in self.state.open:
             if other is not one:
                 other.others = tuple(sorted(names.union(other.others)))
 
     def _open(self, row: int) -> None:
-        pager, position, taken = self.pager, self.position + row, self._taken()
-        flapping = pager.ended is not None and position - pager.ended <= tuning.MARGIN * pager.needed
-        needed = min(tuning.MARGIN * pager.needed, self.most_calm) if flapping else self.least_calm
-        pager.count, pager.outside = pager.count + 1, 0
-        incident = Incident(pager.count, int(self.scored.rows.times[row]), 0.0, 1.0, (), position=position)
-        others = tuple(sorted({name for other in pager.open for name in other.features}))
+        state, position, taken = self.state, self.position + row, self._taken()
+        flapping = state.ended is not None and position - state.ended <= tuning.MARGIN * state.needed
+        needed = min(tuning.MARGIN * state.needed, self.most_calm) if flapping else self.least_calm
+        state.count, state.outside = state.count + 1, 0
+        incident = Incident(state.count, int(self.scored.rows.times[row]), 0.0, 1.0, (), position=position)
+        others = tuple(sorted({name for other in state.open for name in other.features}))
         one = Open(incident, (), others, needed, tried=position)
-        pager.open += (one,)
+        state.open += (one,)
         self._owned[incident.number] = np.zeros(len(taken), bool)
-        self._own(one, row, ~taken)
-        self._note(one, row, ~taken, self._score(row, ~taken) if taken.any() else self.chi2[row])
-        self._describe(one)
+        self._claim(one, row, ~taken)
+        self._note_peak(one, row, ~taken, self._score(row, ~taken) if taken.any() else self.chi2[row])
+        self._update_blame(one)
         self.changes.append(Change(row, "opened", one.incident))
 
-    def _note(self, one: Open, row: int, own: Bools, chi2: float) -> None:
+    def _note_peak(self, one: Open, row: int, own: Bools, chi2: float) -> None:
         if chi2 > (one.incident.chi2 or 0):
             one.incident = replace(
                 one.incident, chi2=float(chi2), p_value=float(p_value(chi2, len(self.parts)))
@@ -162,7 +162,7 @@ class AnomalyRun:
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
 
-    def _describe(self, one: Open) -> None:
+    def _update_blame(self, one: Open) -> None:
         if found := self._oddest.pop(one.incident.number, None):
             row, own = found
             share = self._shares(row, own)
@@ -171,11 +171,11 @@ class AnomalyRun:
             )
 
     def _end(self, one: Open, row: int) -> None:
-        pager = self.pager
-        self._describe(one)
+        state = self.state
+        self._update_blame(one)
         incident = one.incident
-        pager.open = tuple(other for other in pager.open if other is not one)
-        pager.ended, pager.needed = self.position + row, one.needed
+        state.open = tuple(other for other in state.open if other is not one)
+        state.ended, state.needed = self.position + row, one.needed
         del self._owned[incident.number]
         accepted = any(change.number == incident.number for change in self.model.origin.accepted)
         self.changes.append(
