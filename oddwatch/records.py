@@ -21,10 +21,12 @@ def _finite(value: float | None) -> float | None:
 Reading = Annotated[float | None, AfterValidator(_finite)]
 
 
-class Blame(BaseModel):
-    """One feature's part in an incident, in its own units (per second for a counter)."""
-
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Blame(Record):
+    """One feature's part in an incident, in its own units (per second for a counter)."""
 
     feature: str
     seen: Reading
@@ -37,10 +39,8 @@ class Blame(BaseModel):
     """Of the row that these numbers are from."""
 
 
-class Incident(BaseModel):
+class Incident(Record):
     """A stretch of odd rows, features that are missing, a silence, or a monitor that cannot do its work."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: int
     monitor: str

@@ -8,7 +8,6 @@ import numpy as np
 
 from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.detect import rows as detected
 from oddwatch.detect.stream import Stream
 from oddwatch.engine.engine import score_batch
 from oddwatch.engine.entity import Entity, changes_in_order
@@ -19,7 +18,7 @@ from oddwatch.engine.pool import Pool
 from oddwatch.engine.refits import Refits
 from oddwatch.plugins import Source
 from oddwatch.records import Incident, Verdict
-from oddwatch.store.write.incidents import blame_record
+from oddwatch.store.write.incidents import incident_record
 
 log = logging.getLogger("oddwatch")
 
@@ -96,27 +95,12 @@ def replay(
     ]
     score_batch(work, Refits(policy, Pool(), log, Clock()), catching_up=True, progress=progress)
     result = Replay(monitor, [entity for entity, _ in work])
-    latest: dict[int, tuple[Entity, detected.Incident]] = {}
-    for entity, _, change in changes_in_order(result.entities):
-        key = entity.name, change.incident.number
-        latest[result.incident_ids.setdefault(key, len(latest) + 1)] = entity, change.incident
-    for entity in result.entities:
-        for incident in entity.stream.open_incidents:
-            latest[result.incident_ids[entity.name, incident.number]] = entity, incident
-    result.incidents = [_record(number, monitor, *found) for number, found in latest.items()]
+    changed = [(entity, change.incident) for entity, _, change in changes_in_order(result.entities)]
+    still_open = [(entity, one) for entity in result.entities for one in entity.stream.open_incidents]
+    # Each incident's last state, in the order in which the incidents opened.
+    latest = {(entity.name, one.number): (entity, one) for entity, one in changed + still_open}
+    for incident_id, (entity, one) in enumerate(latest.values(), 1):
+        result.incident_ids[entity.name, one.number] = incident_id
+        fields = vars(one) | {"id": incident_id, "monitor": monitor, "entity": entity.labels}
+        result.incidents.append(incident_record(fields, one.start, one.end, one.blame))
     return result
-
-
-def _record(incident_id: int, monitor: str, entity: Entity, incident: detected.Incident) -> Incident:
-    return Incident(
-        id=incident_id,
-        monitor=monitor,
-        entity=entity.labels,
-        kind=incident.kind,
-        start=to_datetime(incident.start),
-        end=None if incident.end is None else to_datetime(incident.end),
-        reason=incident.reason,
-        chi2=incident.chi2,
-        p_value=incident.p_value,
-        blame=tuple(map(blame_record, incident.blame)),
-    )

@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    exists,
-    literal_column,
-    or_,
-    select,
-)
+from sqlalchemy import BigInteger, ColumnElement, Connection, exists, literal_column, or_, select
 
 from oddwatch.clock import Clock, to_micros
 from oddwatch.errors import NotFound
@@ -37,7 +29,7 @@ CANDIDATES = 200  # the latest incidents that are compared with one
 LIKENESS = 0.5  # the blame that similar incidents have in common, at least
 
 _incident, _feedback = tables.incidents.c, tables.feedback.c
-_JUDGED = _feedback.incident_id.is_not(None), _feedback.undone_at.is_(None)
+_JUDGED = select(_feedback.incident_id, _feedback.name).where(_feedback.undone_at.is_(None))
 _ZERO = literal_column("0", BigInteger)  # added to a column, it keeps the database off that column's index
 
 
@@ -143,7 +135,7 @@ def _blames(feature: str) -> ColumnElement[bool]:
 
 def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
     wanted = " ".join(label.casefold().split())
-    judged = connection.execute(select(_feedback.incident_id, _feedback.name).where(*_JUDGED))
+    judged = connection.execute(_JUDGED.where(_feedback.incident_id.is_not(None)))
     spellings = {wanted, wanted.replace("_", " ").replace("-", " ")}
     return _incident.id.in_(
         ids(i for i, name in judged if (name.casefold() == wanted if name else FALSE_ALARM in spellings))
@@ -153,9 +145,7 @@ def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
 def _as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredIncident]:
     if not found:
         return []
-    judged = select(_feedback.incident_id, _feedback.name).where(
-        _feedback.incident_id.in_(ids(row.id for row in found)), *_JUDGED
-    )
+    judged = _JUDGED.where(_feedback.incident_id.in_(ids(row.id for row in found)))
     labels = {incident_id: name or FALSE_ALARM for incident_id, name in connection.execute(judged)}
     return [
         StoredIncident(

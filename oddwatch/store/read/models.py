@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import select
 
 from oddwatch.clock import to_datetime
 from oddwatch.errors import NotFound
+from oddwatch.records import Record
 from oddwatch.store.database import Database, is_id
 from oddwatch.store.read.filters import Found, find_entities, find_monitor, ids
 from oddwatch.store.read.paging import Place
@@ -24,10 +24,8 @@ _QUERY = (
 )
 
 
-class ModelVersion(BaseModel):
+class ModelVersion(Record):
     """The outcome of one refit."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: int
     monitor: str

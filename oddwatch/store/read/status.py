@@ -6,11 +6,10 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 import psutil
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, func, select
 
 from oddwatch.clock import SECOND, iso, to_datetime
-from oddwatch.records import DETECTED
+from oddwatch.records import DETECTED, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, find_monitor
 from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
@@ -23,11 +22,7 @@ WORST_FIRST: tuple[State, ...] = get_args(State)
 _CANNOT_WRITE = "the daemon runs, but cannot write to the store"
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
-
-class EntityStatus(_Record):
+class EntityStatus(Record):
     name: str
     state: State
     incident: int | None
@@ -46,7 +41,7 @@ class EntityStatus(_Record):
     """The share of recent rows, incidents aside, that lay outside the envelope."""
 
 
-class MonitorStatus(_Record):
+class MonitorStatus(Record):
     name: str
     state: State
     """Its own trouble or its entities' worst; "stopped" while no daemon runs it."""
@@ -66,7 +61,7 @@ class MonitorStatus(_Record):
     """Worst first."""
 
 
-class Undelivered(_Record):
+class Undelivered(Record):
     sink: str
     state: Literal["waiting", "refused"]
     """A refused notification is not tried again. It is listed for a week."""
@@ -75,7 +70,7 @@ class Undelivered(_Record):
     error: str | None
 
 
-class DaemonStatus(_Record):
+class DaemonStatus(Record):
     host: str
     pid: int | None
     """None for one that has not been able to write since it started."""
@@ -83,7 +78,7 @@ class DaemonStatus(_Record):
     """Why it stores nothing just now."""
 
 
-class Status(_Record):
+class Status(Record):
     daemons: list[DaemonStatus]
     """Those that are running."""
     monitors: list[MonitorStatus]

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import BigInteger, ColumnElement, Connection, Table, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY, aggregate_order_by
 
 from oddwatch.clock import SECOND, to_datetime, to_micros
-from oddwatch.records import Incident
+from oddwatch.records import Incident, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, ids, one_entity
+from oddwatch.store.read.rows import scattered_rows
 from oddwatch.store.tables import incidents, models, peaks, rows
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
@@ -22,10 +22,8 @@ MOST_PEAKS = 8_192  # beyond that, wider ones are read
 CONTEXT_ROWS = 60  # on each side of an incident, at least
 
 
-class Point(BaseModel):
+class Point(Record):
     """One scored row."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     time: datetime
     chi2: float
@@ -34,13 +32,11 @@ class Point(BaseModel):
     anomaly: bool
     incident: int | None
     model: int | None
-    values: dict[str, float] = {}
+    values: dict[str, float] = {}  # noqa: RUF012 (pydantic copies the default)
     """The features that were asked for; per second for a counter."""
 
 
-class Timeline(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
+class Timeline(Record):
     monitor: str
     entity: str
     first: datetime | None
@@ -203,9 +199,7 @@ def _values(
         models.c.id.in_(ids({row.model_id or 0 for row in found}))
     )
     counters = {name for names in connection.scalars(declared) for name in names or ()} & set(features)
-    # These bring numpy, which most commands that read history do without.
-    from oddwatch.detect.expected.readings import rates
-    from oddwatch.store.read.rows import scattered_rows
+    from oddwatch.detect.expected.readings import rates  # here, because it loads scipy
 
     wanted = {row.position - back for row in found for back in range(1 + bool(counters))}
     read: dict[int, tuple[Any, Any]] = {}  # each row's time and values

@@ -1,17 +1,18 @@
 """Opening, updating and resolving incidents, and reading them as records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite, nan
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, case, select
 
+from oddwatch import records
 from oddwatch.clock import to_datetime
-from oddwatch.records import DETECTED, Blame, Incident
+from oddwatch.records import DETECTED
 from oddwatch.store.tables import blame, entities, identity, incidents, monitors
 
 if TYPE_CHECKING:
-    from oddwatch.detect import rows as detected
+    from oddwatch.detect.rows import Incident
 
 IN_LIST = 500  # old SQLite builds bind 999 values at most
 READINGS = "seen", "expected", "low", "high"
@@ -36,7 +37,7 @@ def end_incident(connection: Connection, incident_id: int, time: int, reason: st
     )
 
 
-def describe_incident(connection: Connection, incident_id: int, incident: "detected.Incident") -> None:
+def describe_incident(connection: Connection, incident_id: int, incident: "Incident") -> None:
     """Store how odd the incident is by now, and why."""
     update_incident(connection, incident_id, chi2=incident.chi2, p_value=incident.p_value)
     connection.execute(blame.delete().where(blame.c.incident_id == incident_id))
@@ -56,20 +57,20 @@ def load_open(connection: Connection, monitor_id: int) -> dict[tuple[int | None,
     return {(entity_id, kind): incident_id for entity_id, kind, incident_id in found}
 
 
-def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int, "detected.Incident"]]:
-    """The other open incidents as a stream has them: by entity, then by id, oldest first."""
-    from oddwatch.detect import rows as detected  # it brings numpy
+def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int, "Incident"]]:
+    """The open `anomaly` and `missing` incidents, to resume streams from: by entity and id, oldest first."""
+    from oddwatch.detect.rows import Blame, Incident  # here, because it loads numpy
 
-    def restored(part: Row[Any]) -> detected.Blame:
+    def restored(part: Row[Any]) -> Blame:
         readings = {name: nan if (value := getattr(part, name)) is None else value for name in READINGS}
-        return detected.Blame(part.feature, share=part.share, time=part.time or 0, **readings)
+        return Blame(part.feature, share=part.share, time=part.time or 0, **readings)
 
     query = select(incidents).where(*_open(monitor_id), incidents.c.kind.in_(DETECTED))
     found = connection.execute(query.order_by(incidents.c.number)).all()
     parts = load_blame(connection, [row.id for row in found])
-    going: dict[int, dict[int, detected.Incident]] = {}
+    going: dict[int, dict[int, Incident]] = {}
     for row in found:
-        going.setdefault(row.entity_id, {})[row.id] = detected.Incident(
+        going.setdefault(row.entity_id, {})[row.id] = Incident(
             number=row.number,
             start=row.start_time,
             chi2=row.chi2,
@@ -95,10 +96,18 @@ def load_blame(connection: Connection, incident_ids: Sequence[int]) -> dict[int,
     return parts
 
 
-def blame_record(part: "Row[Any] | detected.Blame") -> Blame:
+def incident_record(
+    fields: Mapping[str, Any], start: int, end: int | None, parts: Iterable[Any]
+) -> records.Incident:
+    """Build a record from a stored incident or from a stream's. Extra keys in `fields` are ignored."""
+    times = {"start": to_datetime(start), "end": None if end is None else to_datetime(end)}
+    return records.Incident.model_validate({**fields, **times, "blame": tuple(map(_blame_record, parts))})
+
+
+def _blame_record(part: Any) -> records.Blame:
     time = to_datetime(part.time) if part.time else None
     readings = {name: getattr(part, name) for name in READINGS}
-    return Blame(feature=part.feature, share=part.share, time=time, **readings)
+    return records.Blame(feature=part.feature, share=part.share, time=time, **readings)
 
 
 def select_incidents() -> Select[Any]:
@@ -110,28 +119,15 @@ def select_incidents() -> Select[Any]:
     )
 
 
-def as_records(connection: Connection, found: Sequence[Row[Any]]) -> list[Incident]:
-    parts = load_blame(connection, [row.id for row in found])
-    return [
-        Incident(
-            id=row.id,
-            monitor=row.monitor,
-            entity=row.labels or {},
-            kind=row.kind,
-            start=to_datetime(row.start_time),
-            end=None if row.end_time is None else to_datetime(row.end_time),
-            reason=row.reason,
-            chi2=row.chi2,
-            p_value=row.p_value,
-            blame=tuple(map(blame_record, parts[row.id])),
-            detail=row.detail,
-            looks_like=row.looks_like,
-        )
-        for row in found
-    ]
+def as_records(connection: Connection, found: Sequence[Row[Any]]) -> list[records.Incident]:
+    parts, made = load_blame(connection, [row.id for row in found]), []
+    for row in found:
+        fields = row._asdict() | {"entity": row.labels or {}}
+        made.append(incident_record(fields, row.start_time, row.end_time, parts[row.id]))
+    return made
 
 
-def load_incidents(connection: Connection, ids: Sequence[int]) -> list[Incident]:
+def load_incidents(connection: Connection, ids: Sequence[int]) -> list[records.Incident]:
     query = select_incidents().order_by(incidents.c.id)
     found = [
         row for chunk in chunks(ids) for row in connection.execute(query.where(incidents.c.id.in_(chunk)))
