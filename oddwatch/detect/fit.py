@@ -126,15 +126,13 @@ def _scale(policy: Policy, training: Training) -> _Scaled:
     counters = np.zeros((*cells.shape[:2], 1), bool)
     if policy.counters:
         counters[..., 0] = [list(map(policy.is_counter, one.names)) for one in training.each]
-    growth = np.where(
-        counters, 1, readings.find_growth(cells[..., training.latest]) * training.purpose.ordered
-    )
+    found = readings.find_growth(cells[..., training.latest]) * training.purpose.ordered
+    growth = np.where(counters, 1, found)
     read = readings.read(cells, training.times, growth, training.step, Last.nothing(cells))
     units = find_units(read.values, training)
     values = units.scale(read.values)
-    return _Scaled(
-        counters, growth, read, units, values.clip(-SINGLE_RANGE, SINGLE_RANGE, values).astype("f4")
-    )
+    values.clip(-SINGLE_RANGE, SINGLE_RANGE, out=values)
+    return _Scaled(counters, growth, read, units, values.astype("f4"))
 
 
 def _expect(

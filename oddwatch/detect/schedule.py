@@ -58,9 +58,8 @@ class Schedule:
         if max(candidates) - start >= interval or start - min(candidates) >= interval:
             waited = clock.steady(rows.times, np.array(self.times, np.int64)) - start
             fresh = self.seen - self.fitted_rows + np.arange(1, len(times) + 1)
-            due = ((fresh >= fewest) & (waited >= interval)) | (
-                (fresh >= SET_BACK_ROWS) & (-waited >= interval)
-            )
+            set_back = (fresh >= SET_BACK_ROWS) & (-waited >= interval)
+            due = ((fresh >= fewest) & (waited >= interval)) | set_back
             if due.any():
                 return min(by_count, int(due.argmax()) + 1)
         return by_count if by_count <= len(times) else None

@@ -97,20 +97,8 @@ def score(
 
     absent = count_absent(cells, carry.absent)
     after = Carry(read.last, memory, evidence, absent[..., -1:], stays)
-    return Scoring(
-        parameters,
-        cells,
-        read,
-        found,
-        workings,
-        absent,
-        frozen,
-        parts,
-        lately,
-        chi2,
-        p_value(chi2, width),
-        after,
-    )
+    p = p_value(chi2, width)
+    return Scoring(parameters, cells, read, found, workings, absent, frozen, parts, lately, chi2, p, after)
 
 
 def score_all(
@@ -126,11 +114,8 @@ def score_all(
             parameters = stack(Parameters, [model.parameters for model in some])
             carry = stack(Carry, [model.carry for model in some])
             scoring = score(parameters, carry, some, [rows[i] for i in indices])
-            yield (
-                indices,
-                scoring,
-                list(map(Model.with_carry, some, split(scoring.carry, some[0].carry.layout))),
-            )
+            carries = split(scoring.carry, some[0].carry.layout)
+            yield indices, scoring, list(map(Model.with_carry, some, carries))
 
 
 def rows_at_once(model: Model) -> int:

@@ -33,16 +33,9 @@ MODEL_COLUMNS = (
 
 def incidents_csv(incidents: Iterable[Incident]) -> Iterator[str]:
     def cells(incident: Incident) -> list[Any]:
-        texts = {
-            "monitor": incident.monitor,
-            "entity": entity_name(incident.entity),
-            "looks_like": incident.looks_like or "",
-            "detail": incident.detail or "",
-            "label": getattr(incident, "label", None) or "",
-        }
-        values = incident.model_dump(mode="json") | {
-            name: spreadsheet_safe(text) for name, text in texts.items()
-        }
+        values = incident.model_dump(mode="json") | {"entity": entity_name(incident.entity)}
+        for name in ("monitor", "entity", "looks_like", "detail", "label"):
+            values[name] = spreadsheet_safe(values.get(name) or "")
         values["features"] = _names(incident.features)
         return [values[column] for column in INCIDENT_COLUMNS]
 

@@ -43,9 +43,8 @@ class Gaps:
         `caught_up`: nothing was waiting before these rows, so they arrived just now.
         """
         alive = False
-        for time, empty in zip(
-            rows.times.tolist(), np.isnan(rows.values).min(axis=1, initial=True).tolist(), strict=True
-        ):
+        empties = np.isnan(rows.values).min(axis=1, initial=True).tolist()
+        for time, empty in zip(rows.times.tolist(), empties, strict=True):
             if empty:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue

@@ -132,9 +132,8 @@ def _block(
     if settings.label:
         labels[:] = [storable(label) if label else None for label in table.text(settings.label)]
     # A value is cut just past the limit, so that a long one is refused and is not kept in memory.
-    keys = list(
-        zip(*([cell and cell[: MAX_NAME + 1] for cell in table.text(by)] for by in settings.by), strict=True)
-    )
+    by_columns = [[cell and cell[: MAX_NAME + 1] for cell in table.text(by)] for by in settings.by]
+    keys = list(zip(*by_columns, strict=True))
     return _Block(order, Rows(table.times, names, values, labels), keys)
 
 
@@ -162,11 +161,9 @@ def _assign(
         if index in refused:
             continue
         name, labels = _entity(settings.by, key)
-        new = (
-            {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} - features[name]
-            if wide
-            else ()
-        )
+        new: Collection[str] = ()
+        if wide:
+            new = {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} - features[name]
         if len(name) > MAX_NAME:
             refused[index] = PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
         elif new and len(features[name]) + len(new) > MAX_FEATURES:
@@ -196,9 +193,8 @@ def _by_entity(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
         at = owners.argsort(kind="stable")
         rows, order, owners = rows[at], order[at], owners[at]
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    for owner, (start, end) in zip(
-        owners[starts].tolist(), pairwise([*starts.tolist(), len(rows)]), strict=True
-    ):
+    spans = pairwise([*starts.tolist(), len(rows)])
+    for owner, (start, end) in zip(owners[starts].tolist(), spans, strict=True):
         yield owner, rows[start:end], order[start:end]
 
 

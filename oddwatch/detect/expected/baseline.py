@@ -70,9 +70,8 @@ def _trend(values: Floats, training: Training) -> Floats:
     gaps = np.diff(robust.block_medians(training.times[None].astype(float), block)[0])
     slopes = np.diff(medians) / np.where(gaps > 0, gaps, np.nan)
     slope = robust.median(slopes)
-    steady = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True) >= max(
-        3, tuning.TREND_SHARE * slopes.shape[1]
-    )
-    # Most steps may agree by chance, while the others undo them.
+    agreeing = (np.abs(slopes - slope) < np.abs(slope) / 2).sum(axis=1, keepdims=True)
+    steady = agreeing >= max(3, tuning.TREND_SHARE * slopes.shape[1])
+    # Most steps may agree by chance while the others undo them, so the total change must agree too.
     steady &= (medians[:, -1:] - medians[:, :1]) * slope > slope**2 * gaps.sum() / 2
     return np.where(steady, slope, 0).astype("f4")

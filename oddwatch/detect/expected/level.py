@@ -38,9 +38,8 @@ class Range:
         inside = _within(seen, self.usual)
         followed = _within(residuals, self.widest)
         if not inside.all() or state[..., 4].any():
-            jumped = (
-                (np.abs(seen[..., 1:] - seen[..., :-1]) > self.jump) & inside[..., :-1] & ~inside[..., 1:]
-            )
+            big_move = np.abs(seen[..., 1:] - seen[..., :-1]) > self.jump
+            jumped = big_move & inside[..., :-1] & ~inside[..., 1:]
             if (away := jumped.any(axis=-1) | (state[..., 4] > 0)).any():
                 counts = robust.streak(jumped[away].astype("f4"), ~inside[away, 1:], state[away, 4:])
                 followed[away] &= counts == 0
@@ -94,9 +93,8 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     residuals = training.masked(every)
     start = robust.fill(robust.median(residuals[..., : tuning.FEWEST_ROWS]), 0).clip(*widest)
     moves = np.abs(robust.some(residuals[..., 1:]) - robust.some(residuals[..., :-1]))
-    limits = Range(
-        usual, widest, tuning.JUMP * np.fmax(robust.quantiles(moves, tuning.JUMP_SHARE)[0], quantum)
-    )
+    jump = tuning.JUMP * np.fmax(robust.quantiles(moves, tuning.JUMP_SHARE)[0], quantum)
+    limits = Range(usual, widest, jump)
     start = start * np.array([1, 1, 1, 1, 0], "f4")
     last, recent, slow, state = limits.averages(residuals, start)
     [slow_range] = _ranges(slow, training, quantum, tuning.SLOW_MARGIN)

@@ -37,10 +37,8 @@ class Readings:
 
 def tidy(cells: Floats) -> Floats:
     cells = np.ascontiguousarray(cells)
-    if (
-        np.fmin.reduce(cells, None, initial=0) >= -LARGEST
-        and np.fmax.reduce(cells, None, initial=0) <= LARGEST
-    ):
+    lowest, highest = np.fmin.reduce(cells, None, initial=0), np.fmax.reduce(cells, None, initial=0)
+    if lowest >= -LARGEST and highest <= LARGEST:
         return cells
     return np.where(np.isfinite(cells), cells.clip(-LARGEST, LARGEST), np.nan)
 

@@ -170,9 +170,8 @@ def _join(points: Floats, centres: Floats) -> Ints:
     sizes = np.bincount(cluster, minlength=len(centres)).clip(1)
     a, b = np.array(list(combinations(group, 2))).T
     lines = centres[b] - centres[a]
-    along = (lines @ points.T - np.vecdot(lines, centres[a])[:, None]) / np.vecdot(lines, lines)[
-        :, None
-    ].clip(1e-30)
+    lengths = np.vecdot(lines, lines)[:, None].clip(1e-30)
+    along = (lines @ points.T - np.vecdot(lines, centres[a])[:, None]) / lengths
     along[(cluster != a[:, None]) & (cluster != b[:, None])] = np.inf
     at_a, between, at_b = ((np.abs(along - place) < 1 / 6).sum(axis=1) for place in (0, 0.5, 1))
     for i in np.argsort(-between, kind="stable"):

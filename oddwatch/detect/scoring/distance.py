@@ -95,9 +95,9 @@ def _fit(points: Floats, shape: Shape) -> Distance:
 
 
 def _typical(white: Floats) -> Floats:
-    return np.asarray(2 * np.maximum(np.einsum("erf,erf->e", white, white) / white.shape[1], 1))[
-        :, None, None
-    ]
+    """The typical squared distance between two rows, for each entity."""
+    squares: Floats = np.einsum("erf,erf->e", white, white) / white.shape[1]
+    return 2 * np.maximum(squares, 1)[:, None, None]
 
 
 def _selected(points: Floats, shape: Shape, seed: int) -> Shape:
