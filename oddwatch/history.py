@@ -81,7 +81,7 @@ class History:
         features: Sequence[str] = (),
     ) -> "Timeline":
         """About 600 of the entity's rows: the oddest of each stretch, so that no spike is lost."""
-        from oddwatch.store.read.timeline import timeline  # it brings numpy
+        from oddwatch.store.read.timeline import timeline  # here, because it loads numpy
 
         return timeline(self._database, monitor, entity, *span(since, until, Clock().now()), features)
 

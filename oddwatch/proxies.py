@@ -21,7 +21,7 @@ def http_client(verify: ssl.SSLContext, **options: Any) -> httpx.Client:
 
 
 class _Transport(httpx.BaseTransport):
-    """Chooses for each request, since a redirect may lead to another host."""
+    """Chooses the proxy for each request, since a redirect may lead to another host."""
 
     def __init__(self, verify: ssl.SSLContext) -> None:
         self._verify = verify
@@ -38,7 +38,7 @@ class _Transport(httpx.BaseTransport):
         if proxy not in self._proxied:
             try:
                 self._proxied[proxy] = httpx.HTTPTransport(verify=self._verify, proxy=proxy)
-            except (httpx.InvalidURL, ValueError, ImportError):  # their words may hold its password
+            except (httpx.InvalidURL, ValueError, ImportError):  # these errors may quote the password
                 raise httpx.ConnectError(
                     f"{scheme.upper()}_PROXY must be an http:// or https:// URL, or socks5:// with socksio"
                 ) from None

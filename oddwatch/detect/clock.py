@@ -1,4 +1,4 @@
-"""Data time. Times and durations are microseconds."""
+"""Time as the rows' timestamps tell it. Times and durations are microseconds."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -16,11 +16,11 @@ EARLIEST = -62_135_596_800 * SECOND  # the year 1
 VOTES = 5  # the clock is the median of this many times, so a stray date or two cannot move it
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-QUARTER = HOUR // 4  # clocks change on a quarter of an hour
+QUARTER = HOUR // 4  # daylight saving starts and ends on a quarter of an hour
 
 
 def steady(times: Ints, before: Ints) -> Ints:
-    """The clock after each of `times`, which follow the times `before`."""
+    """The running median of the last VOTES times, at each of `times`. `before` are the times before them."""
     joined = np.concatenate([before[-(VOTES - 1) :], times])
     joined = np.concatenate([np.repeat(joined[:1], VOTES - 1 + len(times) - len(joined)), joined])
     return np.sort(sliding_window_view(joined, VOTES), axis=1)[:, VOTES // 2]
@@ -34,7 +34,7 @@ def usual_step(times: Ints) -> int:
         return SECOND
     low, high = forward[(count - 1) // 2].item(), forward[count // 2].item()
     step = max(1, round((low + high) / 2 * count / np.count_nonzero(steps >= 0)))
-    # One that varies is rounded, so that like entities have the same step and can be fitted together.
+    # An irregular step is rounded, so that similar entities get the same one and can be fitted together.
     return step if 2 * np.count_nonzero(forward == low) > count else round(float(f"{step:.2g}"))
 
 

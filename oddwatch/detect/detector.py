@@ -131,7 +131,7 @@ class Detector:
             values = values[:, places]
         if values.shape[1] != self.n_features_in_:
             raise ValueError(f"X has {values.shape[1]} features, but {self.n_features_in_} were fitted")
-        # A model that was fitted without times counts in rows, and an index would upset its rates.
+        # A model fitted without times takes a row for a second, so real times would distort its rates.
         if times is None and self._timed:
             times = _time_index(X)
         step = model.origin.step

@@ -1,4 +1,4 @@
-"""Fits models, in the order of the design. Entities whose windows are alike share each array operation."""
+"""Fits models: scale, expected values, then the scorer. Entities with like windows are fitted together."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +43,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Scaled:
-    """The first step's results."""
+    """The results of `_scale`."""
 
     counters: Bools
     growth: Floats
@@ -54,7 +54,7 @@ class _Scaled:
 
 @dataclass(frozen=True, eq=False)
 class _Expected:
-    """The second's."""
+    """The results of `_expect`."""
 
     scaled: _Scaled
     expectation: Expectation
@@ -64,7 +64,7 @@ class _Expected:
 
 
 def fit_models(policy: Policy, jobs: Sequence[Job], purpose: Purpose = DAEMON) -> list[Fitted | Exception]:
-    """A job's model is the same whichever others come with it, and one that fails spoils no other."""
+    """Fit a model for each job. Neither a job's model nor its failure depends on the other jobs."""
     results: dict[int, Fitted | Exception] = {}
     ready: dict[Training, int] = {}
     for index, job in enumerate(jobs):
@@ -96,7 +96,7 @@ def _prepare(policy: Policy, job: Job, purpose: Purpose) -> Training:
 
 
 def _fit(policy: Policy, training: Training, previous: Origin | None) -> list[Fitted]:
-    """Regimes and relations change a model's shapes, so entities part company where they differ in those."""
+    """Fit a group of entities, splitting it where regimes or relations give their arrays other shapes."""
     scaled, results = _scale(policy, training), dict[int, Fitted]()
     found = [find_regimes(*given, policy.seed) for given in zip(scaled.values, training.each, strict=True)]
     for same in alike(one and (one.regimes.centres.shape, one.regimes.projection.shape) for one in found):
@@ -140,7 +140,7 @@ def _expect(
 ) -> tuple[_Expected, list[Profiles]] | Training:
     """What each feature should read: regimes, trends, habits, the recent level and the spread.
 
-    If a change that was to be accepted is still moving, it returns the training to start again from.
+    If a change due for acceptance is still moving, returns a training without it, to fit again.
     """
     values, first = scaled.values, training.each[0]
     regimes = join([one.regimes for one in found if one]) if found[0] else Regimes.single(*values.shape[:2])
@@ -165,7 +165,7 @@ def _finish(
     own: list[tuple[Found | None, Profiles]],
     training: Training,
 ) -> Iterator[Fitted]:
-    """The scorer, and how long a feature may stay away or stand still. Then a model for each entity."""
+    """Fit the scorer and the limits for missing and frozen features, and build each entity's model."""
     scaled, expectation, found = expected.scaled, expected.expectation, expected.deviations
     scorer, evidence, plots = fit_scorer(found, relations, training, policy)
     nothing = np.zeros_like(scaled.growth)
@@ -215,7 +215,7 @@ def _origin(policy: Policy, training: Training, regimes: tuple[str, ...], churn:
 
 
 def _after_a_change(model: Model, parameters: Parameters, window: Window) -> Model:
-    """Scoring excuses the way back from an accepted change, so it cannot go on from the fit's level."""
+    """Rescore the last rows for the carry: unlike the fit, scoring allows a return to the old level."""
     carry = stack(Carry, [model.carry])
     start = replace(carry, last=Last.nothing(carry.absent))
     scored = score(parameters, start, [model], [window.rows[-tuning.SLOW_HALF_LIFE :]]).carry

@@ -26,8 +26,8 @@ class Parameters:
     """The arrays of one model, or of many."""
 
     step: Ints
-    counters: Bools  # declared ones, whose users think in rates
-    growth: Floats
+    counters: Bools  # features that the config lists as counters; these are shown as rates
+    growth: Floats  # 1 for a feature that accumulates, -1 for one that drains, or 0
     stillness: Floats  # the repeats at which a feature is frozen
     absence: Floats  # the empty rows at which it is missing
     swings: Floats  # the rows on one side at which a sawtooth has stopped
@@ -56,8 +56,8 @@ class Origin:
     step: int
     accepted: tuple[Lasting, ...]  # incidents whose rows count as normal
     sparse: tuple[str, ...]  # features that have long had too few values to be modelled
-    labels: tuple[str, ...]  # those met, up to one more than can be regimes
-    regimes: tuple[str, ...]  # those that are regimes
+    labels: tuple[str, ...]  # the labels seen, at most MOST_REGIMES + 1 of them
+    regimes: tuple[str, ...]  # the labels that became regimes
     settings: str
     timezone: str
     churn: bool  # features come and go, so a new one is no reason for an early refit
@@ -68,7 +68,7 @@ class Origin:
 
 
 def patience(step: int, length: int) -> int:
-    """Rows after which a change is accepted: sooner while there is little history to set against it."""
+    """The rows after which a lasting change is accepted. They are fewer while the history is short."""
     return max(tuning.LASTING_ROWS, min(tuning.PATIENCE // step, length // 2))
 
 

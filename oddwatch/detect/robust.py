@@ -11,7 +11,7 @@ from oddwatch.detect import tuning
 from oddwatch.detect.rows import Bools, Floats, Ints
 
 GOLDEN = (5**0.5 - 1) / 2
-FADE_ROWS = 32  # that one matrix product averages
+FADE_ROWS = 32  # `average` handles this many rows in one matrix product
 HUBER = 1.345 / 0.6745  # median residuals past which one loses weight; 95% efficient on Gaussian noise
 
 
@@ -37,7 +37,7 @@ def median(values: Floats) -> Floats:
 
 
 def count(values: Floats) -> Ints:
-    """Of the cells that are not empty."""
+    """How many cells are not empty."""
     return np.asarray(values.shape[-1] - np.isnan(values).sum(axis=-1, keepdims=True, dtype=np.int32))
 
 
@@ -50,7 +50,7 @@ def mean(values: Floats) -> Floats:
 
 
 def spread(errors: Floats) -> Floats:
-    """The root mean square, with the wildest few reined in."""
+    """The root mean square, with errors capped at twice their 95% quantile."""
     size = np.abs(errors)
     return np.sqrt(mean(np.minimum(size, 2 * quantiles(size, 0.95)[0]) ** 2))
 
@@ -105,7 +105,7 @@ def some(values: NDArray[Any], most: int = 0) -> NDArray[Any]:
 
 
 def take(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
-    """np.take would first copy all of a slice, and indexing gives an array that is slow to work along."""
+    """np.take, except on a slice, which np.take would copy whole. The result is contiguous."""
     return (
         values.take(rows, axis=-1) if values.flags.c_contiguous else np.ascontiguousarray(values[..., rows])
     )
@@ -117,7 +117,7 @@ def fill(values: Floats, default: Any) -> Floats:
 
 
 def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
-    """A row longer than `values`: `first`, then the latest value that was not skipped."""
+    """Forward-fill the skipped cells. The result starts with `first`, so it is one row longer."""
     held = np.concatenate([first, values], axis=-1, dtype=values.dtype)
     holes = skip.ravel().nonzero()[0]
     if len(holes):
@@ -128,7 +128,7 @@ def hold(values: Floats, skip: Bools, first: Floats) -> Floats:
 
 
 def streak(amounts: Floats, goes_on: Bools, first: Floats) -> Floats:
-    """The sum of `amounts` since the last row at which the streak did not go on."""
+    """A running sum of `amounts` that starts from `first`, and is reset where `goes_on` is false."""
     sums = np.multiply(amounts, goes_on, order="C")
     sums[..., :1] += first * goes_on[..., :1]
     unbroken = np.array(goes_on, order="C").ravel()
@@ -192,7 +192,7 @@ def tabulate(values: Floats, cells: Ints, size: int, largest: bool = False) -> F
 
 
 def block_medians(values: Floats, blocks: Ints, most: int = 64) -> tuple[Floats, Ints]:
-    """Features x runs of equal `blocks`, from `most` rows of each; and each row's run."""
+    """The median of each run of equal `blocks`, from `most` of its rows, and each row's run."""
     edges = np.flatnonzero(np.diff(blocks, prepend=blocks[0] - 1, append=blocks[-1] + 1))
     sizes, places = np.diff(edges), np.arange(most)
     picks = edges[:-1, None] + (sizes[:, None] * (places + places * GOLDEN % 1) / most).astype(int)

@@ -13,7 +13,7 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Labels = NDArray[np.object_]
 
-SHARED_NAMES = 256  # longer lists are not cached: those of features that come and go would fill memory
+SHARED_NAMES = 256  # longer lists are not cached, since ever-changing features would fill memory
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class Rows:
 
 
 def interned(names: tuple[str, ...]) -> tuple[str, ...]:
-    """Equal names that are already in memory, so that a fleet keeps one copy of them."""
+    """An equal tuple that is already in memory, if any, so that entities share one copy."""
     return _first_equal(names) if len(names) <= SHARED_NAMES else names
 
 
@@ -53,7 +53,7 @@ def _first_equal(names: tuple[str, ...]) -> tuple[str, ...]:
 
 @lru_cache(32)
 def _places(have: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[Ints, Ints]:
-    """Where each wanted name is, and which of them are nowhere."""
+    """The index in `have` of each wanted name, and the indices of the wanted names that it lacks."""
     place = {name: i for i, name in enumerate(have)}
     places = np.array([place.get(name, -1) for name in wanted], np.int64)
     return places, np.flatnonzero(places < 0)
@@ -126,7 +126,7 @@ class Lasting:
     first: int
     end: int
     features: tuple[str, ...]
-    others: tuple[str, ...]  # those of other incidents meanwhile, which have clocks of their own
+    others: tuple[str, ...]  # the features of overlapping incidents, which are accepted separately
 
 
 @dataclass(frozen=True)

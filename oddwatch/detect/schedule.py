@@ -53,7 +53,7 @@ class Schedule:
     ) -> int | None:
         start, by_count = self.fitted_time if self.times else times[0], max(1, due_rows - self.seen)
         fewest, interval = (clock.VOTES, policy.refit * clock.SECOND) if model else (SLOW_ROWS, SLOW_SPAN)
-        # The clock is always one of these times, so most batches need not work it out.
+        # The running median is one of these times, so it is only computed if one of them is far enough off.
         candidates = [*self.times, *times]
         if max(candidates) - start >= interval or start - min(candidates) >= interval:
             waited = clock.steady(rows.times, np.array(self.times, np.int64)) - start
@@ -69,7 +69,7 @@ class Schedule:
         self.due_rows = self.seen + max(rows, clock.VOTES)
 
     def _due_rows(self, rows: Rows, model: Model | None) -> int:
-        """A feature or label that the model has never met brings a refit, once it has some rows."""
+        """The row count at which a refit is due. A new feature or label brings it forward."""
         if model is None or self.failures:
             return self.due_rows
         origin, firsts = model.origin, []

@@ -19,7 +19,7 @@ from oddwatch.detect.scoring.envelope import p_value
 from oddwatch.detect.stacking import alike, pick, split, stack, stack_arrays
 
 CELLS = 50_000  # scored at a time, which keeps the work in cache
-MODEL_CELLS = 200  # that a model's own arrays count for
+MODEL_CELLS = 200  # a model's own arrays take about as much room as this many cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Scored:
 def score(
     parameters: Parameters, carry: Carry, models: Sequence[Model], rows: Sequence[Rows], single: bool = False
 ) -> Scoring:
-    """Each model's rows, which are equally many and follow those that left `carry`.
+    """Score each model's rows, starting from `carry`. All models must have the same number of rows.
 
     `parameters` are those of `models`, stacked. `single` allows float32.
     """
@@ -104,7 +104,7 @@ def score(
 def score_all(
     models: Sequence[Model], rows: Sequence[Rows]
 ) -> Iterator[tuple[list[int], Scoring, list[Model]]]:
-    """Scores those that are alike together. Yields their indices, their scoring and their models after it."""
+    """Score in groups of equal shape. Yields each group's indices, scoring and updated models."""
     keys = ((m.parameters.layout, m.origin.timezone, len(own)) for m, own in zip(models, rows, strict=True))
     for group in alike(keys):
         size = max(1, CELLS // (len(rows[group[0]]) * len(models[group[0]].names) + MODEL_CELLS))
@@ -124,7 +124,7 @@ def rows_at_once(model: Model) -> int:
 
 
 def carry_through(models: Sequence[Model], rows: Sequence[Rows]) -> list[Model]:
-    """Each model after its rows, of which there may be none."""
+    """Score each model's rows, if any, only to update its carry. Returns the updated models."""
     after, left = list(models), {i: own for i, own in enumerate(rows) if len(own)}
     while left:
         which, sizes = list(left), [rows_at_once(models[i]) for i in left]

@@ -36,14 +36,14 @@ def stack_arrays(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 
 def pick(tree: T, entities: Sequence[int]) -> T:
-    """Only these entities, which are in order."""
+    """The tree with only these entities. Their indices must ascend."""
     run = entities[-1] - entities[0] + 1 == len(entities)
     index = slice(entities[0], entities[-1] + 1) if run else entities
     return _mapped(lambda array: array[..., index, :, :], tree)
 
 
 def join(trees: Sequence[T]) -> T:
-    """The entities of all, which have the same shapes."""
+    """Concatenate trees of the same shapes along the entities' axis."""
     return _mapped(lambda *arrays: np.concatenate(arrays, axis=-3), *trees)
 
 

@@ -19,7 +19,7 @@ from oddwatch.detect.stacking import Record
 from oddwatch.detect.tuning import FIRST_ROWS, WINDOW_ROWS
 
 FORMAT = 2
-HEALTH_MEMORY = 20  # health looks back over the rows in which this many flags are promised
+HEALTH_MEMORY = 20  # health covers about as many rows as should give this many false alarms
 
 
 @dataclass
@@ -34,7 +34,7 @@ class State:
 
 
 class Stream:
-    """Everything follows from the rows' times and their count, so batches make no difference.
+    """An entity's detector. It goes by the rows' times and count alone, so batches make no difference.
 
     With no `state`, it starts at the time `now`, after `seen` rows and `incidents` incidents, of which
     `resumed` are still open.
@@ -94,7 +94,7 @@ class Stream:
 
     @property
     def lasting(self) -> tuple[Lasting, ...]:
-        """The incidents that a refit may accept now. One that is ebbing may be over, and waits."""
+        """The incidents that a refit may accept now. One whose last row was calm may be ending, so waits."""
         return tuple(
             Lasting(one.incident.number, one.incident.position, self.seen, one.features, one.others)
             for one in self._state.incidents.pager.open
@@ -106,7 +106,7 @@ class Stream:
         self._state.incidents.dismiss(number)
 
     def _rows_to_wait(self, one: Open) -> float:
-        """Rows until a refit may accept it."""
+        """Rows until a refit may accept this incident."""
         if self.model is None or one.incident.number in self.real:
             return np.inf
         return one.tried + self.model.origin.patience - self.seen
@@ -149,8 +149,8 @@ class Stream:
     def rows_before_refit(self, rows: Rows) -> int:
         """How many of these rows to advance by at once, so that no refit falls due before the last of them.
 
-        It stops where an incident could have lasted long enough to bring one, so none need be due then.
-        If one is due already, the caller has chosen to go on with the old model.
+        It also stops where an incident could become old enough to accept, even if none does.
+        If a refit is due already, the caller has chosen to go on with the old model.
         """
         rows = rows[: rows_at_once(self.model)] if self.model else rows
         if len(rows) <= 1 or self.refit_due:
@@ -166,16 +166,16 @@ class Stream:
         self._state.schedule.failed()
 
     def _restart_waits(self, ago: int) -> None:
-        """A refit that began this many rows ago has weighed the incidents that were lasting then.
+        """Restart the wait of each incident that a refit, begun `ago` rows ago, considered accepting.
 
-        Each starts its wait again. One that is ebbing now was not put to a refit that began just now.
+        If the refit began just now, it did not consider an incident whose last row was calm.
         """
         for one in self._state.incidents.pager.open:
             if self._rows_to_wait(one) + ago <= 0 and (ago or not one.calm):
                 one.tried = self.seen
 
     def _count_flags(self, count: int, flagged: Sequence[int]) -> None:
-        """Of `count` more rows outside incidents, these were flagged."""
+        """Add `count` rows outside incidents to the health counts. `flagged` indexes their anomalies."""
         own, keep = self._state, 1 - self.policy.false_alarm_rate / HEALTH_MEMORY
         fade = keep**count
         own.flagged = own.flagged * fade + sum([keep ** (count - 1 - row) for row in flagged])

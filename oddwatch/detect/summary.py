@@ -13,7 +13,7 @@ from oddwatch.detect.rows import Floats
 from oddwatch.detect.scoring.envelope import BAND, Plot
 
 CYCLES = {HOUR: "hourly", DAY: "daily", 7 * DAY: "weekly"}
-DECIMALS = 3  # are enough to draw
+DECIMALS = 3  # enough for a plot
 
 
 def summarise(

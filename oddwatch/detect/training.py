@@ -56,13 +56,13 @@ class Training:
 
     @property
     def shape(self) -> Hashable:
-        """Equal for those that can be fitted together."""
+        """A key that is equal for trainings that can be fitted together."""
         plain = self.count == self.length and not self.accepted
         return (self.cells.shape, self.step, self.thinned) if plain else self
 
     @cached_property
     def days(self) -> Ints:
-        """Whole days counted back from the end. What is left over joins the oldest."""
+        """Each row's age in whole days. A part of a day at the start joins the oldest whole day."""
         back, size = self.positions[-1] - self.positions, max(1, round(clock.DAY / self.step))
         return np.asarray(np.minimum(back // size, max(0, self.length // size - 1)))
 
@@ -73,7 +73,7 @@ class Training:
 
     @cached_property
     def normal(self) -> Bools:
-        """The cells that show how features vary."""
+        """A mask of the cells to learn from: those outside faults, and those of accepted changes."""
         normal = np.broadcast_to(~self.faults, self.cells.shape).copy()
         for change in self.accepted:
             normal[..., self.rows_of(change)] |= ~np.isin(self.names, change.others)[:, None]
@@ -161,7 +161,7 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
 def _presence(cells: Floats, step: int) -> tuple[Ints, Ints]:
     """How many values each feature has, and for how many rows it has been gone, or 0.
 
-    One that has been away for long, by its own pace too, has gone. Keeping it would grow the model.
+    A feature has gone if it has been empty for a day, and for far longer than its usual gap.
     """
     seen = ~np.isnan(cells)
     counts = seen.sum(axis=1)
@@ -173,7 +173,7 @@ def _presence(cells: Floats, step: int) -> tuple[Ints, Ints]:
 
 
 def _faults(window: Window, step: int) -> Bools:
-    """The incidents that have yet to end, or in which rows stayed odd for too long to be spikes."""
+    """Mark the rows of incidents that are still open, or that stayed odd for too long to be spikes."""
     marked, positions = window.incident > 0, window.positions
     if not marked.any():
         return marked

@@ -1,4 +1,4 @@
-"""Keeps users' text as text where it is shown."""
+"""Escapes users' text for terminals, logs and spreadsheets."""
 
 import re
 from functools import lru_cache
@@ -16,5 +16,5 @@ def printable(text: str) -> str:
 
 @lru_cache(32_768)  # an export has the same few names on line after line
 def spreadsheet_safe(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula."""
+    """Put a quote before anything that a spreadsheet would run as a formula."""
     return _FORMULA.sub("'", text)

@@ -72,7 +72,7 @@ def as_json(records: Iterable[BaseModel | Verdict]) -> Iterator[str]:
 
 
 def _names(features: Sequence[str]) -> str:
-    # Each by itself, since some spreadsheets split at the semicolon.
+    # Escape each name, since some spreadsheets start a new cell at a semicolon.
     return ";".join(map(spreadsheet_safe, features))
 
 

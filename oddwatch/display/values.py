@@ -26,7 +26,7 @@ def told_apart(seen: float | None, expected: float | None) -> tuple[str, str]:
 
 
 def odds(p_value: float) -> str:
-    # A fitted tail cannot tell a billion from a trillion, so it is not made to.
+    # The fitted tail is not accurate beyond one in a billion.
     return f"about 1 in {float(f'{1 / p_value:.1g}'):,.0f}" if p_value > 1e-9 else "under 1 in a billion"
 
 

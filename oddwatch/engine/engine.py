@@ -17,21 +17,21 @@ def score_batch(
     catching_up: bool,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> None:
-    """Each round takes every entity as far as its next refit. The results are left in its stretches.
+    """Score the batch in rounds, each as far as an entity's next refit. Results go in `entity.stretches`.
 
-    Live, the old model scores on and the refit is queued. An entity that is catching up waits for it.
+    On live rows a due refit is queued and the old model goes on. An entity that is catching up waits for it.
     """
-    # A few first models come quickly enough to wait for, so that the rows after them get verdicts.
+    # With few entities, first models are quick to fit. Waiting for them gives the next rows verdicts.
     unscored_rows = 1 if len(work) <= TASK_ENTITIES else LIVE_ROWS
 
     def must_wait(entity: Entity, left: int) -> bool:
-        # One that has lost its model has given verdicts, and must go on doing so.
+        # An entity whose stored model is unusable always waits, so that its verdicts have no gap.
         behind = catching_up or left > (LIVE_ROWS if entity.stream.model else unscored_rows)
         return entity.lost_model or (behind and entity.refit_due)
 
     left = [(entity, piece.rows, piece.order) for entity, piece in work]
     while left:
-        # A new model can find that an open incident has lasted long enough, which brings one more refit.
+        # This loops because an open incident may be old enough for the new model to accept, in another refit.
         while due := [entity for entity, _, order in left if must_wait(entity, len(order))]:
             refits.wait_for(due)
         steps, rest, finished = [], [], []

@@ -1,4 +1,4 @@
-"""One entity at work: its stream, and what it has scored and fitted since the last commit."""
+"""One entity in memory: its stream, and what it has scored and fitted since the last commit."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from oddwatch.store.write.state import Fit
 class Stretch:
     """Consecutive rows, scored by one model."""
 
-    position: int  # of the first, among the entity's rows
+    position: int  # of the first row, counted over all of the entity's rows
     rows: Rows
     order: Ints  # each row's place in its batch
     verdicts: Verdicts
@@ -35,7 +35,7 @@ class Refit:
     """A refit under way."""
 
     learnt: Learnt
-    recent: list[Rows] = field(default_factory=list)  # scored since its window ended
+    recent: list[Rows] = field(default_factory=list)  # the rows scored since its window ended
 
 
 @dataclass(eq=False)
@@ -45,17 +45,17 @@ class Entity:
     stream: Stream
     id: int | None = None  # None until it is stored
     model_id: int | None = None  # as of the last commit
-    incident_ids: dict[int, int] = field(default_factory=dict)  # by the stream's numbers
+    incident_ids: dict[int, int] = field(default_factory=dict)  # the store's id for each incident number
     described: tuple[Incident, ...] = ()  # its open incidents, as they were last stored
     lost_model: bool = False  # its stored model cannot be used, and no refit has been tried since
-    stored_at: int | None = None  # when its last row was
-    stored_names: tuple[str, ...] | None = None  # of that row's cells
+    stored_at: int | None = None  # when its last row was stored
+    stored_names: tuple[str, ...] | None = None  # that row's feature names
     latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
     gaps: Gaps = field(default_factory=Gaps)
     stretches: list[Stretch] = field(default_factory=list)
     fits: list[Fit] = field(default_factory=list)
     refit: Refit | None = None
-    refit_errors: list[str] = field(default_factory=list)  # the last few, since one worked
+    refit_errors: list[str] = field(default_factory=list)  # the last few, since a refit last succeeded
     feedback: Feedback = field(default_factory=Feedback)
     learnt: Learnt = field(default_factory=Learnt)
 
@@ -81,7 +81,7 @@ class Entity:
         return self.stream.rows_before_refit(rows[: self.feedback.rows_before_check(rows)])
 
     def record(self, rows: Rows, order: Ints, verdicts: Verdicts) -> None:
-        """Keep the rows that its stream has just scored."""
+        """Keep the rows that the stream has just scored, with their verdicts, until the next commit."""
         position, fit = self.stream.seen - len(order), self.fits[-1] if self.fits else None
         if fit is not None and self.feedback.new_normals:
             changes = [self._accept_if_new_normal(change, verdicts, fit) for change in verdicts.changes]
@@ -95,9 +95,9 @@ class Entity:
             self.refit.recent.append(rows)
 
     def _accept_if_new_normal(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
-        """An anomaly that ends because a new normal has just been learnt is accepted, and has not recovered.
+        """Mark an anomaly as accepted, not recovered, if it ended because a new normal was just learnt.
 
-        Applying feedback does the same between batches, but here the refit and the end fall within one.
+        The daemon does this between batches. This covers a refit and an ending that fall in the same batch.
         """
         incident, found = change.incident, self.feedback.new_normal
         recovered = incident.kind == "anomaly" and incident.reason == "recovered"
@@ -114,7 +114,7 @@ class Entity:
 
 
 def changes_in_order(entities: Iterable[Entity]) -> list[tuple[Entity, Stretch, Change]]:
-    """In the order of the batch's rows, so that incident ids do not depend on where batches end."""
+    """Incident changes in the order of the batch's rows, so that ids do not depend on where batches end."""
     changes = [
         (entity, stretch, change)
         for entity in entities

@@ -107,9 +107,9 @@ class Feedback:
     def apply_to(
         self, window: Window, learnt: Learnt, counters: Sequence[str], unjudged: set[int]
     ) -> tuple[Window, Rows]:
-        """The window with feedback applied, and any of its latest rows that this leaves out.
+        """Return the window with feedback applied, and the rows that this dropped from its end.
 
-        `unjudged` are incidents that have ended, and have yet to be compared with the false alarms.
+        `unjudged` are the incidents that have ended but have not been compared with the false alarms yet.
         """
         if not (learnt.feedback or learnt.void or self.alike):
             return window, window.rows[:0]

@@ -1,4 +1,4 @@
-"""How long an entity usually goes without a row, and so how long is a silence."""
+"""Learns the usual gap between an entity's rows, to tell how long a gap counts as a silence."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +25,7 @@ class Gaps:
     last_time: int | None = None  # of its last row with a value
     empty: list[int] | None = None  # the times of the first and the last of the empty rows since
     live: bool = False  # it has sent current rows, and not just history
-    heard: float | None = None  # ticks at its last arrival in this process
+    heard: float | None = None  # `Clock.ticks` when rows last arrived; not stored
 
     def stored(self) -> dict[str, Any]:
         stored = vars(self).copy()
@@ -33,14 +33,14 @@ class Gaps:
         return stored
 
     def limit(self) -> float:
-        """Seconds without a row that are a silence."""
+        """After this many seconds without a row, the entity is silent."""
         usual = max(_usual(self.row_gaps), _usual(self.arrival_gaps))
         return max(SHORTEST_SILENCE, min(3 * usual, usual + DAY / 4))
 
     def update(self, rows: Rows, now: int, ticks: float, caught_up: bool) -> bool:
-        """Returns whether any row had a value: only those are a sign of life.
+        """Record the gaps before these rows. Returns whether any had a value, which ends a silence.
 
-        `caught_up`: nothing was waiting before these rows, so they arrived just now.
+        `caught_up` means that the source had no backlog, so these rows arrived just now.
         """
         alive = False
         empties = np.isnan(rows.values).min(axis=1, initial=True).tolist()
@@ -67,5 +67,5 @@ def _keep_longest(gaps: dict[str, int], day: int, gap: int) -> None:
 
 
 def _usual(gaps: dict[str, int]) -> int:
-    """The third longest: nights and weekends recur, while an outage or two should teach nothing."""
+    """The third longest daily gap. It covers nights and weekends, but ignores one or two outages."""
     return min(sorted(gaps.values())[-3:], default=0)

@@ -23,17 +23,17 @@ from oddwatch.records import entity_name
 from oddwatch.store.database import storable
 
 MAX_NAME = 500
-EARLIEST, LATEST = -62 * 10**15, 253 * 10**15  # what a datetime can show in any zone
+EARLIEST, LATEST = -62 * 10**15, 253 * 10**15  # the times that a datetime can show in any zone
 
 Admit = Callable[[str, int], bool]  # whether there is room for an entity, at the time of its row
 
 
 class PastLimit(ValueError):
-    """A sound row that the monitor has no room for. Others like it will be refused too."""
+    """A valid row that exceeds one of the monitor's limits. Others like it will be refused too."""
 
     def __init__(self, reason: str, crowded_out: str | None = None) -> None:
         super().__init__(reason)
-        self.crowded_out = crowded_out  # the entity, where the limit is `max_entities`
+        self.crowded_out = crowded_out  # the refused entity, if the limit is `max_entities`
 
 
 class Piece(NamedTuple):
@@ -50,7 +50,7 @@ class Intake:
     bad: list[BadRow] = field(default_factory=list)
     bad_at: list[int] = field(default_factory=list)  # each one's place in the batch
     past_limit: PastLimit | None = None  # the latest
-    text_columns: set[str] = field(default_factory=set)  # that the monitor makes no use of
+    text_columns: set[str] = field(default_factory=set)  # those that the monitor does not use
 
 
 class _Block(NamedTuple):
@@ -62,7 +62,7 @@ class _Block(NamedTuple):
 
 
 def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_check: bool = False) -> Intake:
-    """What cannot be taken becomes a bad row. With `only_check`, there are no pieces."""
+    """Split the rows by entity. Invalid ones become bad rows. `only_check` finds just the bad rows."""
     intake, refused = Intake(), dict[int, Exception]()
     tables = [(np.arange(len(rows)), rows)] if isinstance(rows, Columns) else _tables(rows, settings, refused)
     blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables]
@@ -112,7 +112,7 @@ def _tables(
 def _block(
     order: Ints, table: Columns, settings: MonitorSettings, refused: dict[int, Exception], unused: set[str]
 ) -> _Block:
-    """Its features, sorted so that nothing depends on the order of a source's columns."""
+    """Pick out the table's features, sorted so that nothing depends on the order of a source's columns."""
     unwatched, filled = {*settings.by, *settings.ignore, settings.label}, np.isfinite(table.values)
     present = filled.max(axis=0, initial=False).tolist()
     places = {name: i for i, name in enumerate(table.names) if present[i] and name not in unwatched}
@@ -126,7 +126,7 @@ def _block(
             unused.add(storable(str(name)[:MAX_NAME]))
 
     names = interned(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
-    # An infinite value is a ratio with nothing below the line, and counts as an empty cell.
+    # An infinite value, as from a division by zero, counts as an empty cell.
     values = np.where(filled, table.values, np.nan).take(np.array([places[n] for n in names], int), axis=1)
     labels = np.full(len(table), None)
     if settings.label:
@@ -144,7 +144,7 @@ def _is_valid_name(name: object) -> bool:
 def _assign(
     blocks: list[_Block], count: int, settings: MonitorSettings, admit: Admit, refused: dict[int, Exception]
 ) -> tuple[list[tuple[str, dict[str, str]]], Ints]:
-    """The entities with their labels, and each row's entity, or -1. Limits go by the rows' order."""
+    """The entities with their labels, and each row's entity, or -1. At a limit, earlier rows win."""
     wide = len({name for block in blocks for name in block.rows.names}) > MAX_FEATURES
     if not settings.by and not wide:
         owners = np.zeros(count, np.int64)
@@ -155,7 +155,7 @@ def _assign(
         every += zip(order.tolist(), rows.times.tolist(), keys or repeat(()), range(len(order)), repeat(rows))
     entities: list[tuple[str, dict[str, str]]] = []
     numbers: dict[str, int] = {}
-    features: defaultdict[str, set[str]] = defaultdict(set)  # so far; kept only if they could be too many
+    features: defaultdict[str, set[str]] = defaultdict(set)  # by entity; filled only if `wide`
     found = [-1] * count
     for index, time, key, row, rows in sorted(every) if len(blocks) > 1 else every:
         if index in refused:
@@ -199,7 +199,7 @@ def _by_entity(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
 
 
 def without_ignored(bad: Iterable[BadRow], ignore: Collection[str]) -> list[BadRow]:
-    """Text that could not be read cannot be taken apart, so all of it goes if it names an ignored column."""
+    """Withhold the whole text of each bad row that names an ignored column, since it cannot be parsed."""
     keys = {name.rpartition(".")[2] or name for name in ignore}  # `disk.used` may be nested
     keys |= {json.dumps(key)[1:-1] for key in keys} | {re.sub(r"([ ,=])", r"\\\1", key) for key in keys}
     named = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, keys))})(?!\w)")

@@ -11,9 +11,9 @@ NO_ROWS = Rows(np.empty(0, np.int64), (), np.empty((0, 0)), np.empty(0, object))
 
 
 def join_rows(parts: Sequence[Rows], order: Ints | None = None, most: int = MAX_FEATURES) -> Rows:
-    """One after the other, or sorted by `order`, which has a number for each row.
+    """Concatenate the parts. If `order` gives a number for each row, sort the rows by it.
 
-    Names are sorted. Those that are empty throughout are left out, and so are all but the `most` latest:
+    Features are sorted by name. Empty ones are dropped, and only the `most` last seen are kept, because
     features that come and go over weeks can add up to more than a model takes.
     """
     if not (parts := [part for part in parts if len(part)]):
@@ -28,7 +28,7 @@ def join_rows(parts: Sequence[Rows], order: Ints | None = None, most: int = MAX_
 
 
 def join_windows(parts: Sequence[Window], most: int = MAX_FEATURES) -> Window:
-    """In the order of their positions."""
+    """Concatenate the parts, with the rows sorted by position."""
     positions = np.concatenate([part.positions for part in parts])
     at = slice(None) if _ascending(positions) else positions.argsort()
     return Window(

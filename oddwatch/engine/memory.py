@@ -13,6 +13,6 @@ def tune_allocator() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         # With a heap for each thread, every heap would grow to the largest job's peak and stay there.
         mallopt(M_ARENA_MAX, 1)
-        # Memory that goes back to the system after each array costs a tenth of a refit to get again.
+        # Keep freed memory. Asking the system for it again for each array takes a tenth of a refit's time.
         mallopt(M_MMAP_THRESHOLD, KEPT_BYTES // 4)
         mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)

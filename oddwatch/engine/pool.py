@@ -16,7 +16,7 @@ from oddwatch.store.write.state import Fit
 
 REFIT_SECONDS = 600.0
 
-Outcome = Fit | str  # or why there is none
+Outcome = Fit | str  # a model, or why the refit failed
 
 
 def refit(policy: Policy, jobs: Sequence[Job]) -> list[Outcome]:
@@ -37,7 +37,7 @@ class Pool:
     """Refits at once, in the caller's thread."""
 
     width = 1  # how many tasks a monitor may have under way
-    seconds = REFIT_SECONDS  # that one may take
+    seconds = REFIT_SECONDS  # the time limit of a task
     closed = False
 
     def submit(self, policy: Policy, jobs: Sequence[Job]) -> Future[list[Outcome]]:
@@ -53,7 +53,7 @@ class Pool:
 
 
 class LocalPool(Pool):
-    """Refits in other processes, which can be ended if one never returns. The first refit starts them."""
+    """Refits in worker processes, so that a stuck refit can be killed. They start at the first refit."""
 
     def __init__(self) -> None:
         self._workers = max(1, min(4, _cores() - 1))  # one core stays free for scoring
@@ -76,7 +76,7 @@ class LocalPool(Pool):
     def _running(self) -> Any:
         from pebble import ProcessPool
 
-        if self._pool is None or not self._pool.active:  # a worker that dies while idle breaks it for good
+        if self._pool is None or not self._pool.active:  # a worker that dies idle breaks the whole pool
             self._end()
             context: Any = multiprocessing.get_context("spawn")  # a fork would copy locks that threads hold
             self._pool = ProcessPool(self._workers, initializer=_prepare_worker, context=context)

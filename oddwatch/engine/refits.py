@@ -20,7 +20,7 @@ from oddwatch.engine.join import join_rows
 from oddwatch.engine.pool import Outcome, Pool
 from oddwatch.engine.window import Windows
 
-# A task is gathered and adopted between batches, so these also bound how long a batch may have to wait.
+# Limits on one task. Windows are read and models adopted between batches, so a large task delays a batch.
 TASK_ENTITIES, TASK_CELLS = 128, 200_000
 BROKEN_REFITS = 3  # failures in a row
 
@@ -34,7 +34,7 @@ class Member(NamedTuple):
 
     entity: Entity
     refit: Refit
-    problem: str | None  # why it has no window, and so no outcome in the task's result
+    problem: str | None  # why its window could not be built; the task then has no result for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +58,13 @@ class Refits:
         """`read` connects to the store, if there is one."""
         self._policy, self._pool, self._log, self._clock, self._read = policy, pool, log, clock, read
         self.windows = Windows()
-        self._first = OrderedDict[Entity, None]()  # those without a model, in the order that they fell due
-        self._due = OrderedDict[Entity, None]()  # the others
+        self._first = OrderedDict[Entity, None]()  # due entities without a model, oldest first
+        self._due = OrderedDict[Entity, None]()  # due entities with a model
         self._running: list[Task] = []
         self.failing: dict[Entity, None] = {}
 
     def queue_due(self, entities: Iterable[Entity]) -> None:
-        """These have changed. Queue those that are due."""
+        """Queue the entities that are due for a refit, and list those whose refits keep failing."""
         for entity in entities:
             if entity.refit is None and entity.refit_due:
                 (self._due if entity.stream.model else self._first)[entity] = None
@@ -88,7 +88,7 @@ class Refits:
         return next((self._finish(task) for task in self._running if self._over(task)), [])
 
     def wait_for(self, entities: list[Entity]) -> None:
-        """Refit these now, or see their refits under way to the end."""
+        """Refit these entities and wait for the models. A running refit is not started again."""
         if not entities:
             return
         begun = {entity for entity in entities if entity.refit is not None}
@@ -106,7 +106,7 @@ class Refits:
 
     @property
     def relearning(self) -> list[Entity]:
-        """Those that wait to take in feedback."""
+        """The queued entities whose models have yet to learn from feedback."""
         return [entity for entity in self._due if entity.relearning]
 
     def _queued(self) -> Iterator[Entity]:
@@ -117,7 +117,7 @@ class Refits:
                     yield entity
 
     def _begin(self, entities: Iterator[Entity]) -> Task | None:
-        """Takes as many entities as make a task."""
+        """Take entities from the iterator until a task is full, and submit it."""
         jobs, members, cells = [], [], 0
         with self._read() as connection:
             for entity in entities:
@@ -137,7 +137,7 @@ class Refits:
                 jobs.append(Job(window, model.origin if model else None))
                 members.append(Member(entity, refit, None))
                 cells += window.rows.values.size
-                # One whose refit has failed may kill the process again, so no more are added.
+                # An entity whose last refit failed may crash the worker again, so it ends the task.
                 if len(jobs) == TASK_ENTITIES or cells >= TASK_CELLS or entity.refit_errors:
                     break
         if not members:
@@ -162,7 +162,7 @@ class Refits:
     def _finish(self, task: Task, only: set[Entity] | None = None) -> list[Entity]:
         """Adopt the new models. Where a refit failed, the old one stays.
 
-        With `only`, the task's other entities are left for later, since they are not about to be stored.
+        With `only`, the task's other entities stay pending, because the coming commit would not store them.
         """
         if self._pool.closed:
             raise Abandoned
@@ -176,7 +176,7 @@ class Refits:
         streams, models, recent = [], [], []
         for entity, refit, outcome in ready:
             entity.refit, entity.lost_model = None, False
-            entity.learnt = refit.learnt  # also if it failed: the next refit takes the same feedback
+            entity.learnt = refit.learnt  # even after a failure, or it would be due again at once
             if isinstance(outcome, str):
                 self._fail(entity, outcome)
                 continue

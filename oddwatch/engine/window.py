@@ -1,4 +1,4 @@
-"""Gathers a refit's window: from the last refit's, from the batch in hand, and from the store."""
+"""Gathers the rows for a refit from the cached last window, the uncommitted batch, and the store."""
 
 from bisect import bisect_right
 from collections import OrderedDict
@@ -13,12 +13,12 @@ from oddwatch.engine.entity import Entity, Stretch
 from oddwatch.engine.join import MAX_FEATURES, join_windows
 from oddwatch.store.read.rows import at_positions, earliest_from
 
-# The window starts at the first to arrive of its earliest rows. With the earliest row alone,
-# one late row at the window's edge would cut off all that came before it.
+# A window starts at the lowest position among this many of its earliest rows. If only the earliest
+# row counted, one row that arrived late would cut off every row that arrived before it.
 EDGE_ROWS = 16
-KEPT_BYTES = 48 << 20  # of a monitor's latest windows
+KEPT_BYTES = 48 << 20  # the size of a monitor's cache of windows
 FEWEST_KEPT = 10  # rows of a batch; fewer are quicker to read back than to add to a window
-SPARE_FEATURES = 1_000  # that a window may hold, beyond twice those of the model so far
+SPARE_FEATURES = 1_000  # a window holds at most this many, plus twice the current model's
 
 
 class Windows:
@@ -27,7 +27,7 @@ class Windows:
         self._bytes = 0
 
     def gather(self, entity: Entity, connection: Connection | None) -> Window:
-        """The same rows whichever of them are stored yet, so that verdicts do not depend on batches."""
+        """The entity's window. Which rows are committed makes no difference, so neither do batches."""
         stream, model = entity.stream, entity.stream.model
         width = len(model.names) if model else 0
         first = _first_position(entity, connection)
@@ -47,12 +47,12 @@ class Windows:
             raise ValueError("the window's rows are no longer stored")
         most = min(MAX_FEATURES, 2 * width + SPARE_FEATURES) if model else MAX_FEATURES
         window = join_windows(parts, most)
-        if len(window.rows.names) < most:  # or it lacks features that the next refit may want
+        if len(window.rows.names) < most:  # a window cut to `most` may lack features for the next refit
             self._keep(entity, window)
         return Window(window.rows, window.positions, window.anomaly, window.incident, stream.lasting, thinned)
 
     def extend(self, entity: Entity) -> None:
-        """Keep the rows that it has just scored, so that its next refit need not read them back."""
+        """Add the rows just scored to the cached window, so that the next refit need not read them back."""
         if not entity.stretches or entity.stream.seen - entity.stretches[0].position < FEWEST_KEPT:
             return
         kept = [self._kept[entity]] if entity in self._kept else []
@@ -81,7 +81,7 @@ def _size(window: Window) -> int:
 
 
 def _index(indices: Ints) -> Ints | slice:
-    """As a slice where that is the same, since a slice copies nothing."""
+    """Consecutive indices as a slice, which copies nothing; others as they are."""
     first, last = int(indices[0]), int(indices[-1])
     return slice(first, last + 1) if last - first + 1 == len(indices) else indices
 
@@ -100,7 +100,7 @@ def _first_position(entity: Entity, connection: Connection | None) -> int:
 
 
 def _earliest(stretches: Sequence[Stretch], start: int) -> list[tuple[int, int]]:
-    """The time and position of their earliest rows from `start` on."""
+    """The time and position of the stretches' earliest rows from `start` on."""
     if not stretches:
         return []
     times = np.concatenate([stretch.rows.times for stretch in stretches])
@@ -111,7 +111,7 @@ def _earliest(stretches: Sequence[Stretch], start: int) -> list[tuple[int, int]]
 
 
 def _cut(stretches: Sequence[Stretch], wanted: Ints) -> Iterator[Window]:
-    """By bisection, since `scan` holds a whole file's stretches."""
+    """The rows at the `wanted` positions. It bisects, because `scan` holds a whole file's stretches."""
     while len(wanted):
         stretch = stretches[bisect_right(stretches, wanted[0], key=lambda stretch: stretch.end)]
         positions, wanted = wanted[: (count := wanted.searchsorted(stretch.end))], wanted[count:]

@@ -16,7 +16,7 @@ from oddwatch.plugins.source import Row
 
 @dataclass(frozen=True, eq=False)
 class Columns(Sequence[Row]):
-    """A name may be among both `names` and `texts`, where its column holds numbers and words."""
+    """A table of rows. A column that mixes numbers and words is in both `names` and `texts`."""
 
     times: NDArray[np.int64]  # microseconds since 1970, UTC
     names: tuple[str, ...]

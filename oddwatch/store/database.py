@@ -25,11 +25,11 @@ class StoreError(OddwatchError):
 
 
 class StoreAway(StoreError):
-    """The store did not take a request: it is down, locked or full. It may later."""
+    """The store is down, locked or full. The same request may succeed later."""
 
 
 class StoreRefused(StoreAway):
-    """The store works, but would not take this request. So it can still take word of that."""
+    """The store works, but rejected this request. So the error itself can still be stored."""
 
 
 def to_json(value: Any) -> str:
@@ -42,7 +42,7 @@ def storable(text: str) -> str:
 
 
 def is_id(number: int) -> bool:
-    """Whether a database can be asked about it."""
+    """Whether the number is in the range of ids. A larger one would make the driver raise."""
     return 0 < number < 2**63
 
 
@@ -94,7 +94,7 @@ class Database:
             raise StoreError(f"cannot write to {self.path.parent}: {error.strerror}") from None
 
     def claimed(self) -> bool:
-        """Whether a daemon has this SQLite file. It shows even when nothing can be written."""
+        """Whether a daemon holds this SQLite file's lock. This works even when the disk is full."""
         # A lock file made by another user's `status` would keep the daemon out.
         if self.path is None or not _lock_path(self.path).exists():
             return False
@@ -121,7 +121,7 @@ class Database:
         self._engine.dispose()  # that connection has foreign keys off
 
     def check(self) -> None:
-        """For readers, which neither create nor migrate."""
+        """Raise unless the store is at this release's revision. Readers neither create nor migrate it."""
         revision = self.revision()
         if revision is None:
             raise StoreError(f"nothing is stored yet in {self}; start `oddwatch run`, or name its --config")

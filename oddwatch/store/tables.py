@@ -73,7 +73,7 @@ monitors = Table(
     Column("first_run_at", BigInteger, nullable=False),
     Column("owner", Text),  # the daemon that holds the lease
     Column("home", Text),  # the config that ran it last
-    _count("commits"),  # with `owner`, the fence
+    _count("commits"),  # a commit fails unless this and `owner` are what the daemon expects
     Column("batch", Text),  # marks the last stored batch, in case its commit went unanswered
     Column("cursor", _Json),  # {"type": the source's, "value": its cursor}
     Column("polled_at", BigInteger),
@@ -81,7 +81,7 @@ monitors = Table(
     Column("text_columns", _Json),
     Column("swept", _Json),  # retention's last pass: its settings, and the clock's jumps
     _count("bad_rows"),
-    Column("refusals", _Json),  # what tells lasting refusals from a stray bad row
+    Column("refusals", _Json),  # counts of refused rows, to tell a lasting problem from a stray bad row
     _flag("past_backlog"),  # it has read all that was waiting when it first ran
     UniqueConstraint("name", name="monitors_one_per_name"),
 )
@@ -102,8 +102,8 @@ entities = Table(
     Column("stored_at", BigInteger),
     Column("warm_up", Double, nullable=False, server_default="0"),
     Column("health", _Json),
-    Column("rhythm", _Json),  # what tells a silence from a usual gap
-    Column("state", LargeBinary),  # the stream's
+    Column("rhythm", _Json),  # its usual gaps between rows: `Gaps` in engine/gaps.py
+    Column("state", LargeBinary),  # `Stream.dump()`
     Column("taught", _Json),  # which feedback its model has taken in
     Column("refit_errors", _Json),  # the last few, since a refit worked
     UniqueConstraint("monitor_id", "name", name="entities_one_per_name"),
@@ -119,7 +119,7 @@ models = Table(
     Column("window_end", BigInteger, nullable=False),
     Column("row_count", Integer, nullable=False),
     Column("chi2_limit", Double, nullable=False),
-    Column("seconds", Double, nullable=False),  # that the refit took
+    Column("seconds", Double, nullable=False),  # how long the refit took
     Column("summary", _Json, nullable=False),
     Column("arrays", LargeBinary, nullable=False),  # holds its own format version
     Column("page_at", Double),  # none for the models of 0.1.0
@@ -198,7 +198,7 @@ incidents = Table(
     Column("looks_like", Text),
     Column("excused_by", BigInteger),  # the feedback that keeps it from paging
     Column("stored_at", BigInteger, nullable=False),
-    Column("told", Text, nullable=False, server_default="nothing"),  # how much the outbox has had
+    Column("told", Text, nullable=False, server_default="nothing"),  # which events were queued
     CheckConstraint("kind IN ('anomaly', 'missing', 'silence', 'broken')", name="incidents_known_kind"),
     CheckConstraint("told IN ('nothing', 'opening', 'all')", name="incidents_known_told"),
     CheckConstraint("(end_time IS NULL) = (reason IS NULL)", name="incidents_end_has_reason"),
@@ -252,7 +252,7 @@ outbox = Table(
     Column("error", Text),
     Column("stored_at", BigInteger, nullable=False),
     Column("tried_at", BigInteger),
-    _flag("summary"),  # its incident was long over, and is told together with others like it
+    _flag("summary"),  # its incident ended long ago, and is sent in one message with others like it
     CheckConstraint("event IN ('opened', 'resolved')", name="outbox_known_event"),
     CheckConstraint("state IN ('waiting', 'sent', 'refused')", name="outbox_known_state"),
     UniqueConstraint("incident_id", "sink", "event", name="outbox_once"),
@@ -271,7 +271,7 @@ feedback = Table(
     Column("incident_id", _Id, ForeignKey("incidents.id"), index=True),  # false_alarm, real
     Column("name", Text),  # real
     Column("time", BigInteger),  # new_normal: from when; silence, rollback: until when
-    Column("last_incident", BigInteger),  # new_normal: the newest incident that it speaks for
+    Column("last_incident", BigInteger),  # new_normal: the newest incident when it was given
     Column("model_id", _Id, ForeignKey("models.id")),  # rollback
     Column("stored_at", BigInteger, nullable=False),
     Column("undone_at", BigInteger),

@@ -22,7 +22,7 @@ from oddwatch.web.prefix import Prefix
 from oddwatch.web.push import Push
 from oddwatch.web.render import render
 
-READERS = 4  # at a time: the monitors need the store's connections more
+READERS = 4  # requests served at a time, to leave the store's connections to the monitors
 
 _plain = APIRouter(include_in_schema=False)
 

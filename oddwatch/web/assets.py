@@ -27,12 +27,12 @@ def policy_hash(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-# Plotly adds one, and fills it by script. Its other sheet is for maps, and browsers log that they refuse it.
+# Plotly adds an empty style sheet and fills it by script. Its other sheet, for maps, stays blocked.
 EMPTY_SHEET = policy_hash("")
 
 
 def path(name: str) -> Path:
-    """Found without importing the package."""
+    """The file's path, found without importing its package."""
     package, inside = FILES[name]
     spec = find_spec(package)
     if spec and spec.origin and (found := Path(spec.origin).parent / inside).is_file():
@@ -42,7 +42,7 @@ def path(name: str) -> Path:
 
 @cache
 def version(name: str) -> str:
-    """It goes into the file's URL, so that a browser can keep the file for good."""
+    """A hash for the file's URL, so that a browser can cache the file for good."""
     return sha256(path(name).read_bytes()).hexdigest()[:12]
 
 

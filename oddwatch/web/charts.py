@@ -12,8 +12,8 @@ from oddwatch.store.read.timeline import Point
 
 Chart = dict[str, Any]
 
-MOST_REFITS = 100  # more would run together
-GAP = 20  # times the usual one, at which the line breaks
+MOST_REFITS = 100  # with more, the marks would overlap, so none is drawn
+GAP = 20  # the line breaks at a gap this many times the usual one
 
 
 def scores(
@@ -36,7 +36,7 @@ def scores(
 
 
 def features(points: Sequence[Point], incident: Incident) -> list[tuple[Blame, Chart]]:
-    """One for each blamed feature whose values the points have."""
+    """A chart for each blamed feature whose values the points have."""
     line = _with_gaps(points)
     frame = {"kind": "feature", **_frame(points, line, [incident], None)}
     return [

@@ -79,7 +79,7 @@ def _has_token(headers: Headers, token: str) -> bool:
             return False
     elif scheme.lower() not in ("bearer", "token"):
         return False
-    # Digests are of one length, so the time taken does not tell the token's.
+    # Compare digests, so that the time taken does not reveal the token's length.
     return compare_digest(sha256(given).digest(), sha256(token.encode()).digest())
 
 
@@ -93,7 +93,7 @@ def _address(url: str) -> tuple[str, int | None] | None:
 
 
 def _known_host(headers: Headers, settings: Settings) -> bool:
-    """Another site can point its own name at loopback, and its pages would then count as ours."""
+    """Guards against DNS rebinding, in which another site points its own name at loopback."""
     asked = _address(f"//{headers.get('host', '')}")
     ours = [place[0] for place in map(_address, (f"//{settings.listen}", settings.public_url or "")) if place]
     return asked is not None and (is_loopback(asked[0]) or asked[0] in ours)

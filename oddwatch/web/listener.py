@@ -54,7 +54,7 @@ def _bind(config: Config) -> socket.socket:
     try:
         bound = socket.create_server((host, port), family=family)
     except OSError as error:
-        # Those who push would go on sending their rows to whatever has the port.
+        # Senders would go on pushing to the old port, so a monitor with an `http` source allows no fallback.
         pushed_to = any(monitor.source.name == "http" for monitor in config.monitors.values())
         if error.errno != errno.EADDRINUSE or pushed_to or "listen" in config.settings.model_fields_set:
             why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror

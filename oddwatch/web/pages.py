@@ -31,7 +31,7 @@ router = APIRouter(include_in_schema=False)
 
 
 class _Search(IncidentQuery):
-    model_config = ConfigDict(extra="ignore")  # mail and chat programs add their own to a link
+    model_config = ConfigDict(extra="ignore")  # mail and chat programs add parameters to links
 
 
 def _page(request: Request, template: str, **values: Any) -> Response:
@@ -183,7 +183,7 @@ def entity_timeline(
 
 
 def _range_buttons(line: Timeline, start: int, end: int) -> dict[str, dict[str, str] | None]:
-    """The range that each button leads to, or None where it leads nowhere. They stand in for a mouse."""
+    """The time range of each pan and zoom button, or None to disable it. They work without a mouse."""
     if line.first is None or line.last is None:
         return {}
     first, last = to_micros(line.first), to_micros(line.last) + 1

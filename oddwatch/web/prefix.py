@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from oddwatch.daemon.service import Daemon
 
-# A prefix that starts like a route could not be told from it, so the proxy has to take it off.
+# A prefix that starts with one of these is ambiguous, so only the proxy can strip it.
 ROUTES = {
     "api",
     "feedback",

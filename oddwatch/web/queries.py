@@ -33,7 +33,7 @@ Stored = Annotated[History, Depends(_history)]
 
 
 class Asked(BaseModel):
-    """A misspelt filter is refused: left out, it would pass everything."""
+    """A request's parameters. Unknown ones are refused, so that a misspelt filter is not ignored."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 

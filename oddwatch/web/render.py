@@ -33,7 +33,7 @@ def _asset(context: Context, name: str) -> str:
 
 
 def _roughly(seconds: float) -> str:
-    """In one unit, so that a live page holds still."""
+    """A duration in one unit, so that a live page's text seldom changes."""
     unit, size = next((u for u in (("d", 86_400), ("h", 3_600), ("m", 60)) if seconds >= 2 * u[1]), ("s", 1))
     return f"{int(seconds // size):,}{unit}"
 

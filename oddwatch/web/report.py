@@ -17,7 +17,7 @@ from oddwatch.store.read.timeline import CONTEXT_ROWS, POINTS, Point
 from oddwatch.web import assets, charts
 from oddwatch.web.render import render
 
-ENTITIES = 20  # with charts: the oddest, as for incidents
+ENTITIES = 20  # only this many entities and incidents get charts, the oddest first
 INCIDENTS = 50
 WHOLE_POINTS = 4_000  # more than the dashboard's, since zooming cannot fetch more
 
@@ -134,5 +134,5 @@ def _section(scored: _Scored, incidents: list[Incident], explained: set[int]) ->
 
 
 def _inline(script: str) -> str:
-    """Either of these would end the element early, or keep it from ending. They occur only in strings."""
+    """Escape the two texts that would break a script element. They occur only in the scripts' strings."""
     return script.replace("</script", "\\x3C/script").replace("<!--", "\\x3C!--")

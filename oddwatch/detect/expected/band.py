@@ -20,21 +20,21 @@ from oddwatch.detect.training import Training
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """What the last row leaves for the next."""
+    """The band's state, carried from one row to the next."""
 
     level: Floats
-    lost: Floats  # how much of the level a gap has made unknown
+    lost: Floats  # how far the level is unknown after a gap; it fades to 0
     regime: Ints
-    back: Floats  # how far a feature has gone back on an accepted change
+    back: Floats  # how far a feature has returned towards its level before an accepted change
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """What the rows' times and labels alone tell."""
+    """The inputs that depend only on the rows' times and labels."""
 
     times: Ints
     labelled: Ints  # the regime that a row's label names, or -1
-    habits: Floats  # this and the next two are as in Profiles
+    habits: Floats  # this and the next two are looked up in the entity's Profiles
     edges: Floats
     hours: Floats
 
@@ -50,24 +50,24 @@ class Setting:
 class Deviations:
     """Entities x features x rows, with NaN for an empty cell."""
 
-    spreads: Floats  # from the expected value
-    residuals: Floats  # from the baseline
+    spreads: Floats  # distance from the expected value, in spreads
+    residuals: Floats  # distance from the baseline
     scaled: Floats  # the readings, on the model's scale
     sides: Floats  # see Regimes
 
 
 @dataclass(frozen=True, eq=False)
 class Workings:
-    """What the band is made from. It is worked out only when asked for."""
+    """Intermediate results of scoring, kept so that the band can be computed if it is asked for."""
 
     regimes: Ints  # before the first row, and then at each
     labelled: Ints
     by_time: Floats
     hours: Floats
     level: Floats
-    home: Floats
-    added: Floats  # to the spread
-    back: Floats  # as Memory has it before each row
+    home: Floats  # see Followed
+    added: Floats  # extra spread, from gaps, a held-back level and the edges of habits
+    back: Floats  # `Memory.back` before each row
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ class Expectation:
     def deviate(
         self, read: Readings, setting: Setting, memory: Memory, single: bool
     ) -> tuple[Deviations, Workings, Memory]:
-        """`single` allows float32."""
+        """Compare the readings with their expected values. `single` allows float32."""
         baseline, scaled = self.baseline, self.units.scale(read.values)
         if single and max(-np.fmin.reduce(scaled, None), np.fmax.reduce(scaled, None)) < SINGLE_RANGE**1.5:
             scaled = scaled.astype("f4")
@@ -94,7 +94,7 @@ class Expectation:
             own = way_back(residuals, back)
             residuals -= own
             back = robust.hold(own, np.isnan(scaled), memory.back)
-            # After a leap back the recent level is unknown, as after a gap.
+            # After a jump between the old level and the new, the recent level is unknown, as after a gap.
             leapt = np.abs(np.diff(back)) > np.abs(baseline.former) / tuning.MARGIN
             gaps = gaps | leapt
         level, doubt, home, state = self.level.follow(residuals, memory.level)
@@ -122,7 +122,7 @@ class Expectation:
         expected = self.baseline.usual(regime, at(workings.by_time)) + at(workings.level)
         spread = self.spread.steady(expected, regime, at(workings.hours)) + at(workings.added)
         if (former := self.baseline.former).any():
-            # Near either level, how far back the last row was is mere noise.
+            # A last row close to the old or the new level counts as on it, since the rest is noise.
             back, near = at(workings.back), tuning.LEAST_WIDTH * spread
             expected += np.select([np.abs(back) < near, np.abs(back - former) < near], [0, former], back)
         home, (low, high) = at(workings.home), expected + self.width * spread
@@ -144,9 +144,9 @@ def fit_band(
     elapsed: Floats,
     training: Training,
 ) -> tuple[Expectation, list[Profiles], Deviations, Memory]:
-    """Adds the level and the spread to a baseline, which has left these residuals.
+    """Fit the level and the spread to a baseline's residuals.
 
-    Also returns the profiles with the spread's, and the deviations of the latest rows.
+    Also returns the profiles with `hours` filled in, the latest rows' deviations, and the state after them.
     """
     level, (levels, doubt, home, state) = fit_level(residuals, units.quantum, training)
     scaled, residuals, elapsed = (part[..., training.latest] for part in (scaled, residuals, elapsed))
@@ -159,7 +159,7 @@ def fit_band(
     spread, hours = fit_spread(errors, expected, levels, regime, regimes, elapsed, units.quantum, training)
     nothing = 0 * baseline.former
     gaps = elapsed > spread.gap
-    gaps[..., 0] = False  # the rows before it were only thinned out
+    gaps[..., 0] = False  # thinning removed the rows before it, which is no gap
     added, lost = spread.after_gaps(gaps, nothing)
     steady = spread.steady(expected, regime, look_up(hours, times, local, width))
     errors /= steady + (added + doubt + setting.edges)

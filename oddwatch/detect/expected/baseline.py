@@ -19,10 +19,10 @@ class Baseline:
     slope: Floats  # per microsecond
     span: Ints  # the first and last time fitted; a trend is followed for as long again
     bounds: Floats  # a floor and a ceiling that a feature rests on, such as 0 and 100%
-    former: Floats  # the way back to the level before an accepted change, which is no anomaly; or 0
+    former: Floats  # the level before an accepted change, less the current one; or 0
 
     def bounded(self, usual: Floats, level: Floats) -> Floats:
-        """The level, as far as it expects nothing beyond a floor or a ceiling."""
+        """Clip the level, so that no expected value lies beyond a floor or a ceiling."""
         if np.isinf(self.bounds).all():
             return level
         return level.clip(self.bounds[0] - usual, self.bounds[1] - usual)
@@ -41,7 +41,7 @@ class Baseline:
 def fit_baseline(
     values: Floats, regimes: Regimes, regime: Ints, training: Training
 ) -> tuple[Baseline, list[Profiles], Floats]:
-    """The baseline, each entity's habits, and the residuals that they would have left on new rows."""
+    """Return the baseline, each entity's habits, and the residuals, with habits fitted on other turns."""
     rest = values - of_regime(regimes.centres, regime)
     slope, profiles = np.zeros_like(rest[..., :1]), [Profiles()] * len(values)
     for entity, own in enumerate(training.each if training.purpose.timed else ()):

@@ -13,7 +13,7 @@ from oddwatch.detect.training import Training
 
 
 def way_back(residuals: Floats, former: Floats) -> Floats:
-    """The part of each residual that lies on the way to `former`."""
+    """Each residual, clipped to the range between 0 and `former`."""
     return residuals.clip(np.minimum(former, 0), np.maximum(former, 0))
 
 
@@ -31,7 +31,7 @@ def settle(baseline: Baseline, rest: Floats, regime: Ints, training: Training) -
 
 
 def _undo_changes(rest: Floats, training: Training) -> Floats:
-    """Shifts `rest` as if accepted changes had always been so. Returns the way back on the recent ones."""
+    """Shift `rest` as if accepted changes had always applied. Returns `Baseline.former`."""
     former = np.zeros_like(rest[:, :1])
     for change in training.accepted:
         rows = training.rows_of(change)
@@ -44,7 +44,7 @@ def _undo_changes(rest: Floats, training: Training) -> Floats:
         shift = robust.median(normal[:, middle : rows.stop]) - usual
         if not len(moved := np.flatnonzero(np.abs(shift) > high - low)):
             continue
-        # Each later row is at the new level or the old one. Those on the way between say nothing.
+        # Assign each later row to the new level or the old. Rows between the two are left out.
         later, shift, near = rest[moved, rows.start :] - usual[moved], shift[moved], (high - low)[moved]
         there = np.where(np.isnan(later), later, np.abs(later - shift) < np.abs(later))
         stays = np.abs(robust.median(way_back(later[:, -tuning.LASTING_ROWS :], shift))) > near / 2
@@ -77,7 +77,7 @@ def is_moving(rest: Floats, training: Training, change: Lasting, patience: int) 
     pace = far / age / tuning.MARGIN
     onward = late.min(axis=1, keepdims=True) > early.max(axis=1, keepdims=True)
     onward &= far - levels[:, :1] > np.maximum(noise, 3 * part * pace)
-    # Wandering, or a daily cycle, can hide a few hours' progress. So one that crept in must match a day ago.
+    # Wandering or a daily cycle can hide hours of progress, so compare a gradual change with a day ago.
     day, few = DAY // training.step, tuning.LASTING_ROWS
     crept = side * level(change.first, few) > side * level(change.first + few, few) / 2
     onward |= crept & (far - side * level(change.end - day) > np.maximum(noise, day * pace))

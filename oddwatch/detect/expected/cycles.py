@@ -9,11 +9,11 @@ from oddwatch.detect.training import Training
 
 GRID = 1024  # points in which a cycle is looked for
 ZOOM = 16  # each further grid is this much coarser
-TRIALS = 21  # lengths tried at a time, to make one exact
+TRIALS = 21  # lengths tried in each round of refining one
 
 
 def find_cycles(values: Floats, training: Training) -> list[tuple[float, Ints]]:
-    """Each likely length, with the features that show it. A habit must still prove itself."""
+    """Candidate cycle lengths, each with the features that show it. `find_habits` then tests them."""
     ages = training.times.max() - training.times
     low, high = robust.quantiles(robust.some(values), 0.005, 0.995)
     values, span = np.minimum(np.maximum(values, low), high), int(ages.max())
@@ -45,7 +45,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
     spectrum = np.fft.rfft(grid, 1 << (count + count // 3 + 2).bit_length())
     sums = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:, : count // 3 + 2]
     likeness = sums / (1 - np.arange(sums.shape[1]) / count) / np.maximum(sums[:, :1], 1e-30)
-    # Above the shorter lags' average, since a feature that merely wanders is like itself at all of them.
+    # Subtract the shorter lags' average, since a wandering feature correlates with itself at all of them.
     rise = likeness[:, 1:] - np.cumsum(likeness[:, 1:], axis=1) / np.arange(1, sums.shape[1])
     rise = np.where(rise > 4 / count**0.5, rise, 0)
     tops = (likeness[:, 1:-1] >= likeness[:, 2:]) & (likeness[:, 1:-1] >= likeness[:, :-2])
@@ -55,7 +55,7 @@ def _first_peaks(grid: Floats) -> tuple[Ints, Floats]:
 
 
 def _exact(values: Floats, ages: Ints, length: float, doubt: float, step: int) -> float:
-    """The length near this one at which the turns line up best, over ever more of them."""
+    """Refine `length`, which may be off by `doubt`, by lining up more turns of the cycle in each round."""
     seen = ~np.isnan(values)
     values, ages = values[seen], ages[seen] - ages[seen].min()
     slots, reach = min(tuning.SLOTS // 2, max(2, round(length / step))), 0.0

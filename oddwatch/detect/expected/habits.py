@@ -1,4 +1,4 @@
-"""What features do at each point of a cycle: the day, the week, or one of any length that the rows show."""
+"""Habits: what features do at each point of a cycle. A turn is one repeat of the cycle, cut into slots."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -15,12 +15,12 @@ from oddwatch.detect.training import Training
 
 
 def find_habits(rest: Floats, training: Training) -> Profiles:
-    """One entity's habits. From each row of `rest`, it takes away what the other turns of its cycles show."""
+    """Find one entity's habits, and subtract them from `rest`. No turn is used to predict itself."""
     span, habits, edges = training.local.max() - training.local.min(), [], []
 
     @cache
     def levels() -> tuple[Floats, Floats, Ints]:
-        """Of each day and of the week around it, before any habit is taken away. Then each row's day."""
+        """The median of each day and of the week around it, and each row's day."""
         days, day = robust.block_medians(rest, training.days)
         days = robust.fill(days, robust.fill(robust.median(days), 0))
         # A week's running median follows a lasting shift, but leaves the weekend to be found.
@@ -111,16 +111,16 @@ def _likely(parts: list[Floats]) -> Ints:
 
 
 def _filled(table: Floats) -> tuple[Floats, Floats]:
-    """With 0 for its empty cells. Then 1 for each other cell, in a single line if all features agree."""
+    """The table with 0 for NaN, and a 0/1 mask of filled cells. Features share one mask if they can."""
     empty = np.isnan(table)
     counts = ~(empty[:1] if (empty == empty[:1]).all() else empty)
     return np.fmax(table, 0) + np.fmin(table, 0), counts.astype(table.dtype)
 
 
 def _clip_turns(parts: list[Floats]) -> list[tuple[Floats, Floats]]:
-    """Each turn pulled towards what most turns did, so that one outage does not become a habit.
+    """Clip each turn to near what most turns did, so that one outage does not become a habit.
 
-    Each part comes with how far a turn may stray.
+    Returns each clipped part with the distance at which it was clipped.
     """
     usual = [_majority(part) for part in parts]
     if len(parts) > 1 and parts[0].shape[-1] >= tuning.LASTING_ROWS:
@@ -135,7 +135,7 @@ def _clip_turns(parts: list[Floats]) -> list[tuple[Floats, Floats]]:
 
 
 def _majority(table: Floats) -> Floats:
-    """The median over turns, where "no habit" has a vote too and wins a tie."""
+    """The median over turns and one extra 0, for "no habit". Of two middle values it takes that nearer 0."""
     votes = np.zeros((len(table), table.shape[2], table.shape[1] + 1), table.dtype)
     votes[..., 1:] = table.mT
     votes.sort()
@@ -151,7 +151,7 @@ class _Turns:
         (self.table, self._counts), self._reach = _filled(clipped[0]), clipped[1]
 
     def candidates(self) -> Iterator[tuple[Floats, Floats, Floats]]:
-        """First a brief job, then ever smoother ones: the error, the profile, and that without each turn."""
+        """Yield the error, the profile and its leave-one-turn-out values: for a brief job, then smoother."""
         sums, weights, before = self.table, self._counts, 1
         for width in tuning.SMOOTHING:
             sums, weights, before = _widen(sums, before, width), _widen(weights, before, width), width

@@ -17,7 +17,7 @@ from oddwatch.detect.training import Training
 class Followed(NamedTuple):
     level: Floats  # before each row
     doubt: Floats  # what is added to the spread where the level is held back
-    home: Floats  # the way to the baseline, where a feature has long been away; coming back is no news
+    home: Floats  # the offset back to the baseline after a long time away; a return is not odd
     state: Floats  # after the last row
 
 
@@ -30,7 +30,7 @@ class Range:
     jump: Floats
 
     def averages(self, residuals: Floats, state: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """The last value followed, and its recent and slow averages, before each row. Then the state.
+        """The last followed value and its recent and slow averages before each row, and the new state.
 
         The state's columns are those three, the last value seen, and the jumps since it was last usual.
         """
@@ -102,14 +102,14 @@ def fit_level(residuals: Floats, quantum: Floats, training: Training) -> tuple[L
     known = slow[..., : -max(1, min(tuning.UNDER_WAY // training.step, slow.shape[-1] // 4))]
     lowest, highest = known.min(axis=-1, keepdims=True), known.max(axis=-1, keepdims=True)
     lasting = np.stack([np.minimum(usual[0], lowest), np.maximum(usual[1], highest)])
-    # A young model has yet to see a weekend.
+    # Widen the range while the window is short, since it may not include a weekend.
     lasting *= 1 + (clock.WEEK / training.step / training.length) ** 2
     level = Level(limits, lasting, slow_range, _weights(residuals, last, recent, slow, usual))
     return level, level.mix(last, recent, slow, state) if residuals is every else level.follow(every, start)
 
 
 def _ranges(values: Floats, training: Training, least: Floats, *margins: float) -> list[Floats]:
-    """Where each feature has been, with each of these margins. `values` end at the window's last row."""
+    """Each feature's range, widened by each margin. `values` end at the window's last row."""
     values, shares = training.masked(values), (tuning.RANGE_SHARE, 1 - tuning.RANGE_SHARE)
     some = robust.some(values)
     low, high = robust.fill(robust.quantiles(some, *shares), 0)
@@ -117,7 +117,7 @@ def _ranges(values: Floats, training: Training, least: Floats, *margins: float) 
         if (since := training.rows_of(change).start - training.count) < -1:
             lately = robust.quantiles(values[..., since:], *shares)
             low, high = np.fmin(low, lately[0]), np.fmax(high, lately[1])
-    # A feature that drifts from one quarter of the window to the next has yet to show its range.
+    # A feature that drifts between the window's quarters will probably go further, so it gets more room.
     quarters = [robust.mean(part) for part in np.array_split(some.clip(low, high), 4, axis=-1)]
     drift, width = np.ptp(quarters, axis=0), np.maximum(high - low, least)
     sides = [(margin * width + drift / 2) * (1 + tuning.YOUTH / training.length) for margin in margins]
@@ -125,7 +125,7 @@ def _ranges(values: Floats, training: Training, least: Floats, *margins: float) 
 
 
 def _weights(residuals: Floats, last: Floats, recent: Floats, slow: Floats, usual: Floats) -> Floats:
-    """By least squares. Values count within the usual range only, so that no fault outweighs the rest."""
+    """Fit `Level.weights` by least squares. Values are clipped to `usual`, so that no fault dominates."""
     following = robust.some(last[..., 1:])
     residuals, last, recent, slow = (robust.some(part[..., :-1]) for part in (residuals, last, recent, slow))
     usable, slow = following == residuals, slow.clip(*usual)

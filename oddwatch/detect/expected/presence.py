@@ -1,4 +1,4 @@
-"""How long each feature may stand still, or stay away, before that is news."""
+"""How long each feature may keep one value before it is frozen, or stay empty before it is missing."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from oddwatch.detect.training import Training
 
 
 def count_absent(cells: Floats, before: Floats) -> Floats:
-    """Rows on end in which a feature was empty and others were not; one row of zeros if there are none."""
+    """Count the consecutive rows in which a feature was empty but the row was not. Zeros if none is empty."""
     empty = np.isnan(cells)
     if not empty.any():
         return np.zeros(before.shape, "f4")
@@ -28,7 +28,7 @@ def find_stillness(repeats: Floats, training: Training) -> Floats:
 def find_absence(absent: Floats, training: Training) -> tuple[Floats, Bools]:
     """The empty rows at which each feature counts as missing, and in which entities features come and go.
 
-    It is never for a feature that is sparse, or that has not plainly outlived those that come and go.
+    The limit is infinite for a sparse feature, or one that has not clearly outlived those that come and go.
     """
     count, seen = training.count, ~np.isnan(training.cells)
     limit = _beyond_usual(absent, training)[..., 0]
@@ -49,7 +49,7 @@ def find_absence(absent: Floats, training: Training) -> tuple[Floats, Bools]:
 
 
 def _beyond_usual(counts: Floats, training: Training) -> Floats:
-    """Only streaks that ended outside an incident count as usual, or each would excuse a longer one."""
+    """A limit well above the longest streak. Streaks in incidents are left out, or each would raise it."""
     least = tuning.LASTING_ROWS * (1 + 3 * tuning.YOUTH / training.count)
     witnessed = training.calm[..., :-1] & (np.diff(training.positions) == 1)
     ended = (counts[..., 1:] < counts[..., :-1]) & witnessed[..., : counts.shape[-1] - 1]

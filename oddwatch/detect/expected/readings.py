@@ -21,7 +21,7 @@ class Last:
 
     @classmethod
     def nothing(cls, cells: Floats) -> "Last":
-        """Before the first of these cells."""
+        """The empty state from which to start reading these cells."""
         shape = (*cells.shape[:-1], 1)
         return cls(np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, "f4"))
 
@@ -30,8 +30,8 @@ class Last:
 class Readings:
     values: Floats  # per second for a feature that accumulates
     before: Floats  # the feature's previous cell
-    elapsed: Floats  # since that cell; one line if it is the same for all features
-    repeats: Floats  # cells in a row that equalled the one before; one row of zeros if there are none
+    elapsed: Floats  # time since that cell; features share one line if it is the same for all
+    repeats: Floats  # consecutive cells equal to the one before; one row of zeros if there are none
     last: Last
 
 

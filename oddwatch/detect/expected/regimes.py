@@ -1,4 +1,4 @@
-"""An entity's operating regimes, from labels or from the rows, and the WLDA projection that parts them."""
+"""An entity's operating regimes, from labels or clusters, and the WLDA projection that separates them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,16 +17,16 @@ from oddwatch.detect.rows import Bools, Floats, Ints, Labels
 from oddwatch.detect.training import Training
 
 PLOTTED_ROWS = 300
-FAR = 1e3  # spreads from a centre, beyond which a cell counts no more against it
+FAR = 1e3  # a cell's distance from a centre is capped at this many spreads
 
 
 @dataclass(frozen=True, eq=False)
 class Regimes:
     centres: Floats  # entities x features x regimes
     units: Floats  # each feature's noise within a regime
-    projection: Floats  # entities x rank x features; empty when there is nothing to part
+    projection: Floats  # entities x rank x features; rank is 0 if there is nothing to separate
     # 1 or -1, opposite for regimes that are neighbours in a feature. A row between two regimes is above
-    # one and below the other. Times this it is on one side of both, so that its evidence adds up.
+    # one and below the other. Multiplying by this gives both deviations one sign, so that they add up.
     sides: Floats
 
     @classmethod
@@ -35,7 +35,7 @@ class Regimes:
         return cls(0 * ones, ones, np.empty((entities, 0, width), "f4"), ones)
 
     def offsets(self, values: Floats, regime: int) -> Floats:
-        """From one centre, so that an empty cell counts against none of them."""
+        """Offsets from one regime's centre, in `units`. An empty cell gives 0, and so favours no regime."""
         return robust.fill((values - self.centres[..., regime, None]) / self.units, 0).clip(-FAR, FAR)
 
     def assign(self, values: Floats, labelled: Ints) -> Ints:
@@ -184,7 +184,7 @@ def _join(points: Floats, centres: Floats) -> Ints:
 
 
 def _follows_clock(cluster: Ints, training: Training) -> bool:
-    """Regimes that seldom differ from those of a cycle before are a habit."""
+    """Whether the clusters repeat with a cycle. If so they are a habit, and not regimes."""
     times, cycles = training.times, find_cycles(cluster[None].astype("f4"), training)
     chance = 1 - ((np.bincount(cluster) / len(cluster)) ** 2).sum()
     for lag in (DAY, WEEK, *(length for length, _ in cycles)):
@@ -209,7 +209,7 @@ def _separate(classes: list[Floats], labels: tuple[str, ...]) -> Found:
     gaps = np.linalg.norm(means[:, None] - means, axis=2)
     merged = np.argmax(gaps < tuning.SAME, axis=1)[which]
     points = means[which] + robust.fill(within / units, 0).clip(-5, 5).T
-    # It is given the features that differ most, so that its cost does not grow with their number.
+    # WLDA gets only the features that differ most, so that its cost does not grow with their number.
     chosen = np.argsort(-np.ptp(means, axis=0), kind="stable")[: tuning.MOST_PARTING]
     axes = _axes(points[:, chosen], merged)
     if axes is None:

@@ -16,8 +16,8 @@ from oddwatch.detect.training import Training
 class Spread:
     line: Floats  # the spread at an expected value of 0, its slope, its least and its most
     regimes: Floats  # entities x features x regimes: factors
-    wander: Floats  # what is added after a gap, when the recent level is unknown
-    gap: Floats  # a longer wait for a value is one
+    wander: Floats  # extra spread after a gap, while the recent level is unknown
+    gap: Floats  # a longer wait for a value counts as a gap
 
     def steady(self, expected: Floats, regime: Ints, hours: Floats) -> Floats:
         """`hours` is the factor by time of day, less 1."""
@@ -26,7 +26,7 @@ class Spread:
         return np.asarray(spread * of_regime(self.regimes, regime) * (1 + hours))
 
     def after_gaps(self, gaps: Bools, state: Floats) -> tuple[Floats, Floats]:
-        """What gaps add to the spread, until the recent level is known again. Then the state."""
+        """The extra spread after gaps, which fades as the level is learnt again, and the new state."""
         if not (gaps.any() or state.any()):
             return state, state
         keep = 0.5 ** (1 / tuning.RECENT_HALF_LIFE)
@@ -67,7 +67,7 @@ def fit_spread(
             )
 
     for change in training.recently_accepted[-1:]:
-        # It may have brought more noise, and is too small a part of the rows to show that.
+        # An accepted change may have added noise, and has too few rows to move the overall spread.
         deviations = training.masked(deviations / (1 + look_up(hours, local, local, errors.shape[1])))
         since = deviations[..., training.rows_of(change).start - training.count :]
         lately = robust.spread(since) / np.maximum(robust.spread(robust.some(deviations)), 1)
@@ -101,7 +101,7 @@ def _by_regime(deviations: Floats, regime: Ints, regimes: int, least: Floats) ->
 
 
 def _by_time_of_day(deviations: Floats, local: Ints, least: Floats, step: int) -> tuple[Profile, ...]:
-    """For one entity's features whose largest errors differ by time of day on most days."""
+    """A spread profile for one entity's features whose largest errors depend on the time of day."""
     slots = int(DAY // max(tuning.JOB_SLOT, step))
     if slots < 2:
         return ()

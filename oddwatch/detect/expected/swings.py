@@ -1,6 +1,6 @@
-"""Sawtooth features, which climb and drop at a steady pace, and that stop doing so.
+"""Notices when a sawtooth feature, which climbs and drops at a steady pace, stops doing so.
 
-Each of their values may be usual, and follow from the one before. What has gone is the other side.
+Each value may still be in the band. The only sign is that the feature stays too long on one side.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ SOME_MOVES = 200
 
 
 def count_stays(residuals: Floats, limits: Floats, state: Floats) -> tuple[Floats, Floats]:
-    """How long each has stayed on one side of the baseline, as a share of its limit. Then the state."""
+    """Each feature's time on one side of the baseline, as a share of its limit, and the new state."""
     if not (swinging := limits[..., 0] < np.inf).any():
         return np.zeros(limits.shape, "f4"), state
     own, shares, state = residuals[swinging], np.zeros(residuals.shape, "f4"), state.copy()
@@ -50,7 +50,7 @@ def _limit(values: Floats, with_last: bool) -> float:
     stays = np.sort(turns[1:] - turns[:-1])
     if len(stays) < tuning.LASTING_ROWS:
         return np.inf
-    # Noise and wandering have a few stays that are far longer than that of the median row.
+    # A sawtooth's stays are all alike. Noise and wandering have a few that are far longer than usual.
     usual = stays[stays.cumsum().searchsorted((turns[-1] - turns[0]) / 2)]
     if stays[-1] > tuning.REGULAR * usual:
         return np.inf

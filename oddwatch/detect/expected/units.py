@@ -9,7 +9,7 @@ from oddwatch.detect.expected.readings import LARGEST
 from oddwatch.detect.rows import Floats
 from oddwatch.detect.training import Training
 
-ROUNDING = 1e-9  # of a value; a smaller move is none
+ROUNDING = 1e-9  # a move under this share of the value is rounding error
 SINGLE_RANGE = 1e12  # float32 holds the squares of this many units
 
 
@@ -17,7 +17,7 @@ SINGLE_RANGE = 1e12  # float32 holds the squares of this many units
 class Units:
     origin: Floats
     size: Floats  # 0 for a feature that has never moved
-    quantum: Floats  # on that scale: the step of a feature that mostly repeats itself
+    quantum: Floats  # the scaled step size of a feature that mostly repeats itself
 
     def scale(self, values: Floats) -> Floats:
         scaled, size = values - self.origin, self.size

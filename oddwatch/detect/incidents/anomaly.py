@@ -18,7 +18,7 @@ class Open:
     incident: Incident
     features: tuple[str, ...]  # the features that keep it open; they cannot open another incident
     others: tuple[str, ...] = ()  # the features of incidents that overlapped it
-    needed: int = tuning.CALM_ROWS
+    needed: int = tuning.CALM_ROWS  # the calm rows that end it
     calm: int = 0  # rows since its features were last outside the envelope
     oddest: float = 0.0  # the deviation, in spreads, at the row that its blame describes
     tried: int = 0  # the position at which a refit last considered accepting it

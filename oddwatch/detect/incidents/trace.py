@@ -53,9 +53,9 @@ def make_trace(calm: Rows, during: Rows, counters: Sequence[str] = ()) -> Trace:
 
 
 def repeats(pattern: Trace, trace: Trace, lead: str | None = None) -> bool:
-    """Whether each row of `trace` is a row of `pattern`, up to twice as large, give or take noise.
+    """Whether each row of `trace` matches a row of `pattern` at up to twice its size, apart from noise.
 
-    `lead` is a feature that must also have gone the pattern's way at the first row, however slightly.
+    In the first row, the feature `lead` must also deviate in the same direction as in the pattern.
     """
     names, theirs, ours = np.intersect1d(pattern.names, trace.names, return_indices=True)
     if not len(names):

@@ -1,4 +1,4 @@
-"""An entity's incidents of every kind, taken through a run of scored rows."""
+"""Takes an entity's `anomaly` and `missing` incidents through a run of scored rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Tracked(NamedTuple):
 
 @dataclass
 class Tracker:
-    pager: Anomalies
+    pager: Anomalies  # stored under this name, so renaming it changes the format
     absences: Absences
 
     @classmethod

@@ -47,7 +47,7 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
     if select:
         shape = _selected(_replace_wild(points.take(np.sort(rows), axis=-1)), shape, seed)
     whole = _fit(points.take(rows, axis=-1), shape)
-    # With so many rows for each thing fitted, leaving some out changes nothing.
+    # With many rows for each parameter, held-out distances would be no different, so skip the folds.
     if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, width):
         return whole, whole(points)
     held_out = []
@@ -64,7 +64,7 @@ def _shuffled(count: int, most: int, seed: int) -> Ints:
 
 
 def _replace_wild(points: Floats) -> Floats:
-    """With other rows in place of the wild ones, which would swamp a covariance."""
+    """Replace the wild rows, which would dominate a covariance, with copies of other rows."""
     wild = np.abs(points).max(axis=1, keepdims=True) >= tuning.WILD
     wild &= wild.mean(axis=-1, keepdims=True) < 0.5
     if not wild.any():
@@ -81,7 +81,7 @@ def _fit(points: Floats, shape: Shape) -> Distance:
     if width > tuning.MOST_JOINT:
         whitener = (variances + shape.ridge) ** -0.5
     else:
-        # Few rows for many features give chance correlations, which the last term drowns.
+        # Few rows for many features give chance correlations. A larger diagonal weakens them.
         floor = shape.ridge + variances * min(1, width / count) * (width > 2)
         whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.mT / count + floor * np.eye(width)))
     whitener *= max(1, shape.ridge) ** 0.5  # so that a large ridge leaves distances in spreads

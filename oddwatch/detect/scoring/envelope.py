@@ -15,14 +15,14 @@ SURPRISES = np.concatenate(
     [np.linspace(0, 1, 20, endpoint=False) ** 2, np.geomspace(1, FAINTEST, 107), [1e15]]
 )
 FIRST, LOW, MEDIAN, HIGH, LAST = SURPRISES.searchsorted(-np.log([0.95, 0.9, 0.5, 0.03, 0.01]))
-BODY = slice(FIRST, LAST)  # to which the line is fitted
-LINE_DFS = np.geomspace(1, 2000, 60)  # that the line may have
+BODY = slice(FIRST, LAST)  # the line is fitted to this part of SURPRISES
+LINE_DFS = np.geomspace(1, 2000, 60)  # the degrees of freedom that the line may have
 PLOTTED = 100
 BAND = 2.58  # standard errors: a 99% envelope
 
 
 class Envelope(NamedTuple):
-    """One entity's."""
+    """One entity's table from distances to chi2."""
 
     df: int  # of the chi2 that it gives
     distances: Floats  # at each of SURPRISES
@@ -53,7 +53,7 @@ def exceeded_by(envelopes: Floats, rate: float) -> Floats:
 
 
 def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[Plot]]:
-    """Each entity's distances at SURPRISES, from entities x rows, and its plot.
+    """From entities x rows of distances, fit each entity's distances at SURPRISES, and its plot.
 
     `page` is the distance that opens an incident. Unrelated rows have none.
     """
@@ -66,7 +66,7 @@ def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[P
     intercept, slope = robust.huber_line(squares[:, BODY], seen[:, BODY], rounds=6)
     slope = np.maximum(slope, 1e-3)
 
-    # Unrelated rows are taken as they are, nearly to the top. In a series, the top rows are a few events.
+    # The fitted tail starts higher for unrelated rows. In a series, the top rows come from few events.
     share = min(tuning.TAIL_SHARE, 4 * tuning.FEWEST_ROWS / count if page is None else 1)
     knee = int(SURPRISES.searchsorted(-np.log(min(0.5, max(share, tuning.FEWEST_ROWS / count))))) - 1
     start, further = seen[:, knee, None], SURPRISES[knee:] - SURPRISES[knee]
@@ -76,10 +76,10 @@ def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[P
     by_line = slope * (squares[:, knee:] - squares[:, knee, None])
     # A table's narrow kernel levels off, so its distances never come near the line.
     beyond = by_tail if page is None else np.maximum(by_tail, tuning.LINE_SHARE * by_line)
-    # Few rows say little about the tail, and less about what is still to come.
+    # Stretch the tail when there are few rows, since they understate it.
     beyond = beyond * (1 + (2 * tuning.YOUTH / count) ** 1.5)
     if page is not None:
-        # Faults among the rows make a tail look heavier than it is, and would deafen the model.
+        # Faults among the rows make the tail too heavy, and would hide later ones. So `page` caps it.
         ratio = further / (-np.log(tuning.RAREST) - SURPRISES[knee])
         beyond = np.minimum(beyond, np.maximum(page - start, page / 10) * np.minimum(ratio, np.sqrt(ratio)))
     heavy: Bools = (by_tail > by_line)[:, SURPRISES[knee:].searchsorted(np.log(1000))]
@@ -100,7 +100,7 @@ def _plotted(count: int) -> Ints:
 
 @lru_cache(256)
 def _chi_square(df: float) -> Floats:
-    """At each of SURPRISES."""
+    """The chi-square quantile at each of SURPRISES."""
     return np.asarray(
         special.chdtri(df, np.exp(-np.minimum(SURPRISES, FAINTEST))) + 2 * (SURPRISES - FAINTEST).clip(0)
     )
@@ -108,7 +108,7 @@ def _chi_square(df: float) -> Floats:
 
 @lru_cache
 def _skews() -> Floats:
-    """Of chi-square at each of LINE_DFS. The line takes the one that is as skewed as the distances."""
+    """The skew of chi-square at each of LINE_DFS. The line takes the df that matches the distances' skew."""
     return _skew(special.chdtri(LINE_DFS[:, None], np.exp(-SURPRISES[: HIGH + 1])))
 
 

@@ -1,4 +1,4 @@
-"""How odd each feature is by now: its deviation, or its last few together, over what it usually reaches."""
+"""How odd each feature is: its deviation, or its last few together, relative to their usual peaks."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ class Evidence(NamedTuple):
     """Each is entities x features x rows, with NaN for an empty cell."""
 
     size: Floats  # of the deviation
-    mean: Floats  # their moving average
-    held: Floats  # its size, as far as this row or the last bears it out, so that a fault leaves no echo
-    run: Floats  # the root of their sum of squares, since one was last small
+    mean: Floats  # the moving average of the deviations
+    held: Floats  # the size of `mean`, capped by `run`, so that it drops as soon as a fault ends
+    run: Floats  # the root of the deviations' summed excess squares, since one was last small
     state: Floats  # after the last row
 
     def oddness(self, gains: Floats) -> Floats:
@@ -33,7 +33,7 @@ def gather(deviations: Floats, state: Floats) -> Evidence:
     excess = np.minimum(size, tuning.RUN_CAP) ** 2 - tuning.SLACK**2
     runs = robust.streak(np.fmax(excess, 0), ~(excess < 0), state[..., 1:])
     roots = np.sqrt(np.concatenate([state[..., 1:], runs], axis=-1, dtype=runs.dtype))
-    # The further the mean is above what the run bears out, the more of it is the echo of a fault.
+    # A mean far above the run is left over from a fault that has ended, so shrink it.
     held, borne = np.abs(means), tuning.ECHO * np.maximum(roots[..., 1:], roots[..., :-1])
     np.minimum(held, borne * borne / (held + 1e-6), out=held)
     state = np.concatenate([means[..., -1:], runs[..., -1:]], axis=-1)
@@ -41,7 +41,7 @@ def gather(deviations: Floats, state: Floats) -> Evidence:
 
 
 def fit_gains(evidence: Evidence, step: int) -> Floats:
-    """One for each kind. A feature with heavy tails gets small gains, and so flattens no other's score."""
+    """A factor for each kind of evidence. A spiky feature gets small ones, so that it hides no other."""
     empty = 0 * evidence.size
     kinds = evidence.size, evidence.held + empty, evidence.run + empty
     reaches = [

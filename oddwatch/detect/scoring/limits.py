@@ -1,4 +1,4 @@
-"""How far rows usually go, and how far one must go to be worth a page. Both come from blocks' peaks."""
+"""Each feature's usual peak, and the distance that pages. Both come from the peaks of blocks of rows."""
 
 import numpy as np
 
@@ -16,11 +16,11 @@ def _peaks(sizes: Floats, step: int) -> Floats:
 
 def reach(sizes: Floats, step: int, floor: float) -> Floats:
     """How far each feature goes when nothing is wrong. This allows it its usual spikes."""
-    peaks = _peaks(sizes, step)[..., :-1]  # a fault that has yet to page may have begun in the last
+    peaks = _peaks(sizes, step)[..., :-1]  # the last block may hold a fault that has not paged yet
     often = max(1 - tuning.RECURRENCES / max(1, peaks.shape[-1] - 1), 0.5)
     found = robust.quantiles(peaks, 0.5, min(tuning.REACH_SHARE, often), often, 1)
     middle, upper, recurring, top = np.fmax(found, floor)
-    # Peaks that scatter will scatter further, and a spike like an earlier one is less of a surprise.
+    # Allow more where the peaks vary widely, and where there has been a larger spike before.
     scatter = np.minimum(upper / middle, tuning.MARGIN)
     familiar = np.minimum(top / upper, tuning.WILDEST) ** tuning.FAMILIAR
     return np.asarray((upper * scatter * familiar).clip(tuning.RECURRING * recurring, top))
@@ -42,9 +42,9 @@ def page_distance(distances: Floats, together: Floats, training: Training, every
     middle, upper = robust.quantiles(peaks, 0.5, tuning.PAGE_SHARE)
     # Plain noise has much the same peak in every block, and needs less room than a restless system.
     size = np.maximum(middle * np.clip((upper / middle) ** 2, *tuning.PAGE_OVER_USUAL), tuning.LEAST_PAGE)
-    # The largest of n distances grows as log n. Those margins hold for a week of minutes.
+    # The largest of n distances grows as log n. `size` was tuned for a week of one row a minute.
     rarity = np.log(max(2, every / min(step / SECOND, 60))) / np.log(7 * 24 * 60)
-    # A young model has yet to see how far features wander. Those that move as one will do so all at once.
+    # Raise the limit for a model with few rows, and more so if its features drift together.
     rows = robust.count(distances)
     youth = np.sqrt(1 + tuning.YOUTH / rows * together ** (1 - rows / tuning.GROWN).clip(0))
     # Features that move as one follow a load, which a model cannot know until it has seen a whole day.

@@ -9,7 +9,7 @@ from oddwatch.detect.rows import Bools, Floats, Ints
 from oddwatch.detect.scoring.distance import Distance, fit_distance
 from oddwatch.detect.training import Training
 
-ROOT = 0.25  # of a kernel distance, which grows about as the fourth power of a step off the curve
+ROOT = 0.25  # a kernel distance grows about as the fourth power of a step off the curve
 STRETCHES = 5
 GROUP = 256  # a partner is sought among this many neighbours by name, so that cost grows linearly
 
@@ -17,9 +17,9 @@ GROUP = 256  # a partner is sought among this many neighbours by name, so that c
 @dataclass(frozen=True, eq=False)
 class Relation:
     pair: Ints  # entities x 2 x 1
-    range: Floats  # where the two have been. Beyond it the curve is unknown, and their bands speak.
+    range: Floats  # the values seen in the fit; outside them the relation is not judged
     distance: Distance
-    along: Floats  # at some values of the first: those, the median root of the distance, and its spread
+    along: Floats  # some values of the first feature, and the distance root's median and spread at each
 
     def of_pair(self, cells: Floats | Bools) -> tuple[Ints, Ints]:
         """Indexes the pair's two features in each entity's `cells`."""

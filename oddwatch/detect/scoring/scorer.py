@@ -21,11 +21,11 @@ from oddwatch.detect.training import Training
 @dataclass(frozen=True, eq=False)
 class Scorer:
     relations: tuple[Relation, ...]
-    gains: Floats  # on each kind of evidence; none for unrelated records, which have only their deviations
+    gains: Floats  # a factor for each kind of evidence; empty for unordered rows
     distance: Distance
     envelopes: Floats  # see Envelope
-    outside: Floats  # the distance above which a row is an anomaly,
-    page: Floats  # and that which opens an incident at once
+    outside: Floats  # the distance above which a row is an anomaly
+    page: Floats  # the distance at which an incident opens at once
 
     def envelope(self, entity: int) -> Envelope:
         return Envelope(self.distance.centre.shape[1], self.envelopes[entity, 0])
@@ -89,7 +89,7 @@ def fit_scorer(
 ) -> tuple[Scorer, Floats, list[Plot]]:
     """The scorer, its state after the window's last row, and each entity's quantile plot.
 
-    The entities have as many rows as one another outside their faults.
+    All entities must have the same number of rows outside their faults.
     """
     (entities, width, _), select = found.spreads.shape, policy.selection == "likelihood"
     if not training.purpose.ordered:
@@ -114,7 +114,7 @@ def fit_scorer(
     distances[rows] = held_out.ravel()
     page = page_distance(distances, moving_together(points), training, policy.false_incident_every)
 
-    # Spikes that paged count towards what pages next, and not towards what is flagged.
+    # Rows in short incidents count towards the page limit above, but not towards the envelope.
     calm = rows & training.calm[..., training.latest]
     calm = np.where(calm.sum(axis=-1, keepdims=True) >= tuning.FEWEST_ROWS, calm, rows)
     envelopes, plotted = np.empty((entities, len(SURPRISES))), dict[int, Plot]()

@@ -39,7 +39,7 @@ def _decode(text: str) -> Any:
     except orjson.JSONDecodeError as error:
         problem = f"it is not JSON: {error.msg} at character {error.pos + 1}"
     try:
-        # Python itself writes NaN and Infinity, which JSON lacks. Its parser also lets half characters by.
+        # Python's json writes and reads NaN and Infinity. The pass through orjson rejects lone surrogates.
         return orjson.loads(orjson.dumps(json.loads(text, parse_int=float)))
     except (ValueError, TypeError, RecursionError):
         raise ValueError(problem) from None

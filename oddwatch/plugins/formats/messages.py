@@ -87,7 +87,7 @@ class Decoder:
     context: Context
 
     def message(self, body: bytes, arrival: datetime, tags: Mapping[str, str]) -> Payload:
-        """As `decode`, for a sender that cannot be refused: too large a payload is a bad row."""
+        """As `decode`, but too large a payload becomes a bad row, since a broker cannot be sent an error."""
         try:
             return self.decode(body, arrival, tags)
         except TooLarge as error:
@@ -132,7 +132,7 @@ class Decoder:
                 payload.bad.append(self._bad(record, error))
             if size > MAX_ROW_BYTES:
                 raise TooLarge("the payload has too many values: send smaller batches")
-        # Telegraf sends lines of text, such as the uptime in words, among the others. They do no harm there.
+        # Telegraf mixes in lines with only text, such as the uptime. They are bad only if no line is usable.
         if payload.parts:
             payload.parts += [part for _, part, _ in text_only]
         else:
@@ -140,7 +140,7 @@ class Decoder:
         return payload
 
     def _why_unusable(self, part: Part) -> str | None:
-        """Why it brings nothing to watch. An empty cell counts, and so does a piece with just the label."""
+        """Why the part has nothing to watch, or None. An empty cell is usable, as is a lone label."""
         values, text = part.row.values, self.context.text_columns
         for name, value in values.items():
             if not isinstance(value, str) and name not in text:
@@ -156,8 +156,8 @@ class Decoder:
         return f"it holds no number to watch{cause}"
 
     def _bad(self, record: object, reason: object) -> BadRow:
-        # A line names its columns, so the daemon can tell whether it holds an ignored one.
-        # That is not so for the rest of a quoted text that spans lines.
+        # A plain line of line protocol names its columns, so the daemon can check it for ignored ones later.
+        # Other records, which may be the tail of a quoted text, lose their ignored columns here.
         if self.context.ignore and not (isinstance(record, str) and "=" in record and '"' not in record):
             try:
                 record = flatten(record, self.context.ignore)
@@ -195,7 +195,7 @@ class Decoder:
         return Part(self._tagged(row, {**tags, **point.tags}, timed).row, whole=False, timed=timed)
 
     def _tagged(self, row: Row, tags: Mapping[str, str], timed: bool) -> Part:
-        """Tags become text values where the monitor asks for them, and else part of each name."""
+        """A tag named in `by` or `label` becomes a text value. Others are added to each feature's name."""
         if not tags:
             return Part(row, whole=True, timed=timed)
         text, ignore = self.context.text_columns, self.context.ignore

@@ -24,7 +24,7 @@ class Features:
     """What is known of a file's columns."""
 
     columns: dict[str, Column] = field(default_factory=dict)
-    decimal: str | None = None  # in the file before this one
+    decimal: str | None = None  # the decimal mark of the previous file
 
     def copy(self) -> "Features":
         return Features({name: Column(**vars(column)) for name, column in self.columns.items()}, self.decimal)
@@ -55,7 +55,7 @@ class Values:
     say: Callable[[str], None]
 
     def read(self, table: Table, semicolons: bool, bad: dict[int, str]) -> Columns:
-        """Its rows, as yet without their times. The reasons for refusing some of them go in `bad`."""
+        """The table's rows, with their times still 0. The reasons for refusing rows go in `bad`, by line."""
         columns, text = self._columns(table), self.context.text_columns
         self._settle_decimals(
             {name: cells for name, cells in columns.items() if name not in text}, semicolons
@@ -87,7 +87,7 @@ class Values:
             if index in times:
                 continue
             if not name:
-                # Before the first name stand R's row names and pandas' index.
+                # Unnamed leading columns are R's row names or pandas' index.
                 if headed and not any(table.names[:index]):
                     continue
                 name = f"column {index + 1}"
@@ -98,7 +98,7 @@ class Values:
         return columns
 
     def _settle_decimals(self, columns: dict[str, Cells], semicolons: bool) -> None:
-        """A column's own cells decide its mark, then its neighbours', then the rest of the file."""
+        """Choose each column's decimal mark by its cells, else by other columns, else by later rows."""
         ambiguous = {}
         for name, cells in columns.items():
             column = self.features.column(name)
@@ -123,7 +123,7 @@ class Values:
             self.features.column(name).decimal = mark or "."
 
     def _report_ambiguous(self, name: str, cell: str, cells: Sequence[Any], semicolons: bool) -> None:
-        """Refuse to guess, unless a point is the mark that nearly every such file means."""
+        """Raise if the mark may well separate thousands. Otherwise a point is taken as the decimal mark."""
         texts = [other for other in cells if isinstance(other, str)]
         if 2 * sum(map(is_number, texts)) < sum(map(bool, texts)):
             return

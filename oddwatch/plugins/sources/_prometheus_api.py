@@ -20,7 +20,7 @@ MILLISECOND = timedelta(milliseconds=1)
 
 # Each server words its limits in its own way. A false match costs only a few shorter queries.
 _LIMIT = re.compile(r"exceed|too many|cannot \w+ more than|not enough memory")
-# PromQL's own remarks are about the query, and would come again on every try.
+# Warnings about the query itself do not mean missing data, and a retry would get them again.
 _HARMLESS = re.compile(r"PromQL |\d+ more \w+ annotations omitted")
 
 Seconds = Annotated[float, Field(gt=-1e11, lt=1e11)]
@@ -105,7 +105,7 @@ class _Time(BaseModel):
 
 
 class TooMuch(SourceError):
-    """A shorter range may succeed."""
+    """The query hit a limit of size or time. A shorter range may succeed."""
 
 
 class _Answer(BaseModel):
@@ -174,7 +174,7 @@ class Api:
                 self._log.warning("%s: %s", what, self._quote(warning))
 
     def _quote(self, words: str) -> str:
-        """The server's words, which may spell out a series, less the values of ignored labels."""
+        """The server's message, shortened, and without the values of ignored labels."""
         for label in self._ignore:
             words = re.sub(rf'(?<!\w)({re.escape(label)}"?=)"(?:[^"\\]|\\.)*"', r"\1...", words)
         # VictoriaMetrics repeats the query first, and gives the cause last.
@@ -213,5 +213,5 @@ class Api:
 
 
 def _failure(status: int, words: str) -> type[SourceError]:
-    # 429 is about the number of queries, which shorter ones would raise.
+    # 429 limits the number of queries, and shorter ranges would only add more.
     return TooMuch if status == 504 or (status != 429 and _LIMIT.search(words)) else SourceError

@@ -126,7 +126,7 @@ def _answer(dialect: str, payload: Payload) -> Response:
         counts = {"accepted": len(payload.parts), "bad": len(payload.bad)}
         status = 400 if payload.bad and not payload.parts else 200
         return JSONResponse({**counts, "error": first} if first else counts, status)
-    if payload.bad:  # InfluxDB's words and status, on which Telegraf logs the cause and does not resend
+    if payload.bad:  # InfluxDB's own wording and status, so that Telegraf logs it and does not resend
         return _error(400, f"partial write: {len(payload.bad)} of {len(payload)} lines were bad: {first}")
     return Response(status_code=204)
 

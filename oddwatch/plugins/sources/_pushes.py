@@ -1,4 +1,4 @@
-"""What passes between the `http` source and its HTTP side."""
+"""The types that the `http` source shares with its routes in `_push_routes.py`."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field

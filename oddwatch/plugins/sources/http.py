@@ -17,7 +17,7 @@ MAX_WAITING = 50_000
 
 MAX_UNCONFIRMED = 10_000
 RESEND_SECONDS = 900
-"""How many parts are remembered against a second sending, and for how long."""
+"""How many stored parts are remembered, to drop them if they are sent again, and for how long."""
 
 
 class HttpSource(Source):
@@ -39,13 +39,13 @@ class HttpSource(Source):
         self._queue: deque[Push] = deque()
         self._taken: list[Push] = []
         self._closed = False
-        # Parts that are stored while their sender may not know it, and so may send them again.
+        # Digests of stored parts whose sender may have had no answer, and so may send them again.
         self._unconfirmed: dict[str, float] = {}
         self._joiner: Joiner | None = None
         self._cursor: Any = None
 
     def submit(self, payload: Payload) -> Push:
-        """Queue a payload. Its `stored` tells how that ended."""
+        """Queue a payload. The result's `stored` resolves to whether it was committed."""
         push = Push(payload, marks=[_mark(part.row) if part.timed else "" for part in payload.parts])
         with self._lock:
             if self._closed:
@@ -58,12 +58,12 @@ class HttpSource(Source):
         return push
 
     def abandon(self, push: Push) -> None:
-        """The sender gets no success, so it will try again."""
+        """Note that the request timed out or was disconnected, so its sender will probably send it again."""
         with self._lock:
             if push in self._queue:
                 self._queue.remove(push)
             elif push in self._taken:
-                push.abandoned = True  # its doubt starts at the commit, however far off that is
+                push.abandoned = True  # `ack` remembers its parts once they are committed
             else:
                 self._remember(push.marks)
 
@@ -92,7 +92,7 @@ class HttpSource(Source):
         if not taken and not rows:
             self._cursor = cursor
             return Batch()
-        # A kill between the commit and the answer leaves this batch's senders in doubt as well.
+        # The cursor lists this batch's parts too, in case the daemon is killed before it answers.
         marks = [*unconfirmed, *(mark for push in taken for mark in push.marks if mark)]
         self._cursor = {"held": held, "doubtful": marks[-MAX_UNCONFIRMED:]}
         bad = [row for push in taken for row in push.payload.bad]
@@ -115,7 +115,7 @@ class HttpSource(Source):
             push.stored.set_result(False)
 
     def _screen(self, pushes: list[Push]) -> None:
-        """Set aside what the monitor would refuse, so that each sender gets a true answer."""
+        """Move the rows that the monitor would refuse to `bad`, so that each sender is told of its own."""
         rows = [part.row for push in pushes for part in push.payload.parts]
         refused, first = self.context.screen(rows) if rows else {}, 0
         for push in pushes if refused else ():

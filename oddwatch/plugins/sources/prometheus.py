@@ -45,7 +45,7 @@ class PrometheusSource(Source):
 
     def read(self, cursor: Any) -> Batch:
         step = self.options.step // MILLISECOND
-        # By the earlier of two clocks: one that ran ahead would move the cursor past samples yet to come.
+        # Use the earlier of our clock and the server's, or the cursor could pass samples yet to come.
         now = min(to_micros(self.context.now()) // 1000, self._api.now())
         last = (now - self.options.delay // MILLISECOND) // step * step
         if cursor is not None:
@@ -79,7 +79,7 @@ class PrometheusSource(Source):
             if end == start:
                 raise
             self._steps = max((end - start) // step // 4, 1)
-            self._growth = 1.125  # each return to the limit may cost a whole timeout
+            self._growth = 1.125  # grow slowly from now on, since too large a page may cost a whole timeout
             return self._page(start, last, step)
 
     def _rows(
@@ -94,7 +94,7 @@ class PrometheusSource(Source):
             query = self.options.queries[name]
             others = [{k: v for k, v in series.metric.items() if k not in unnamed} for series in result]
             if common[query] is None and others:
-                # Labels that all series first shared tell nothing apart. They are settled once, in the
+                # Feature names leave out the labels that all series share. Those are chosen once, in the
                 # cursor, so that no feature is renamed when other series come and go.
                 common[query] = dict(set.intersection(*(set(labels.items()) for labels in others)))
             if common[query]:

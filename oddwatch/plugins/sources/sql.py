@@ -110,7 +110,7 @@ class SqlSource(Source):
         super().__init__(options, context)
         self._database = Database(options.url.get_secret_value(), options.timeout.total_seconds())
         self._grouped = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
-        # For these a count would be dear, or would depend on where it begins.
+        # Late rows are not counted with GROUP BY, where that is slow, or `:cursor`, which changes the count.
         self._countable = not self._grouped and not _BOUND.search(options.query or "")
 
     def read(self, cursor: Any) -> Batch:
@@ -167,7 +167,7 @@ class SqlSource(Source):
         )
 
     def _finished_periods(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
-        """Less the sums whose period is still going on, since a row is read only once."""
+        """Leave out grouped rows whose period is not over: they may change, and a row is read only once."""
         times = sorted({record.row.time for record in records if isinstance(record.row, Row)})
         period = min((later - earlier for earlier, later in pairwise(times)), default=self.options.lookback)
         now = self.context.now()
@@ -176,7 +176,7 @@ class SqlSource(Source):
     def _recount(
         self, connection: "sa.Connection", order: str, floor: Any, tallies: list[Any]
     ) -> tuple[list[Any], list[BadRow]]:
-        """The tallies as they are now, and a note if they have grown."""
+        """Count the rows below the floor again. Returns the new tallies, and a bad row if some came late."""
         import sqlalchemy as sa
 
         def count(start: Any) -> int:
@@ -244,7 +244,7 @@ class SqlSource(Source):
         return None
 
     def _refuse_restart(self, connection: "sa.Connection", order: str, floor: Any) -> None:
-        """A table that was emptied may count from 1 again, and its rows would lie below the floor unseen."""
+        """Raise if the ids have restarted, as after a TRUNCATE. Rows below the floor would never be read."""
         if newest := connection.execute(self._select(order, newest_first=True).limit(1)).mappings().first():
             raise SourceError(
                 f'"{order}" has gone back from {floor} to {newest[order]}: if the table was made anew, '

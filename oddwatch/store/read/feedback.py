@@ -22,7 +22,7 @@ def version(connection: Connection, monitor_id: int) -> tuple[int, int]:
 
 
 def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
-    """The monitor's feedback that teaches and is not undone, oldest first, each with its incident."""
+    """The monitor's feedback, except silences and what was undone, oldest first, each with its incident."""
     its = incidents.c
     return connection.execute(
         select(feedback, its.number, its.first_position, its.end_position, its.reason, its.excused_by)
@@ -36,7 +36,7 @@ def standing(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
 
 
 def reach(connection: Connection, feedback_id: int) -> Sequence[Row[Any]]:
-    """The feedback, once for each present entity that it is for, which is `reached`."""
+    """A row of this feedback for each present entity that it applies to. `reached` is the entity's id."""
     its = or_(feedback.c.entity_id.is_(None), feedback.c.entity_id == entities.c.id)
     return connection.execute(
         select(feedback, entities.c.id.label("reached"))
@@ -59,7 +59,7 @@ def last_number(connection: Connection, entity_id: int, up_to: int | None = None
 
 
 def alike(connection: Connection, monitor_id: int) -> dict[int, set[int]]:
-    """By entity, the numbers of the incidents that were like a judged one, and then passed."""
+    """By entity, the numbers of the recovered incidents that resembled a real one or a false alarm."""
     its, found = incidents.c, dict[int, set[int]]()
     false_alarms = select(feedback.c.id).where(feedback.c.kind == "false_alarm")  # also those undone
     like = or_(its.looks_like.is_not(None), its.excused_by.in_(false_alarms))

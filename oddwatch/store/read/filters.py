@@ -41,7 +41,7 @@ class Filters(TypedDict, total=False):
 
 
 def check_filters(filters: Filters, states: Any, records: str) -> None:
-    """A misspelt filter would otherwise pass everything."""
+    """Raise on an unknown filter or value, which would otherwise be ignored."""
     for name in filters.keys() - Filters.__optional_keys__:
         raise TypeError(f'there is no filter "{name}"; {suggest(name, Filters.__optional_keys__)}')
     if (state := filters.get("state")) and state not in get_args(states):
@@ -74,7 +74,7 @@ def _moment(when: When, now: int, name: str) -> int:
 
 
 def span(since: When | None, until: When | None, now: int) -> tuple[int, int]:
-    """From the first time up to, but without, the second."""
+    """The range in microseconds. It includes its start, but not its end."""
     start = EARLIEST if since is None or since == "" else moment(since, now, "since")
     end = LATEST if until is None or until == "" else moment(until, now, "until")
     if start > end:
@@ -119,5 +119,5 @@ def _parts(name: str) -> set[str]:
 
 
 def ids(numbers: Iterable[int]) -> BindParameter[Any]:
-    """For IN. They are written into the statement, since there may be more than a driver can bind."""
+    """A list for IN. It is written into the statement, since it may be longer than a driver can bind."""
     return bindparam(None, list(numbers), expanding=True, literal_execute=True, type_=entities.c.id.type)

@@ -26,7 +26,7 @@ from oddwatch.store.write.feedback import FALSE_ALARM
 from oddwatch.store.write.incidents import as_records, select_incidents
 
 CANDIDATES = 200  # the latest incidents that are compared with one
-LIKENESS = 0.5  # the blame that similar incidents have in common, at least
+LIKENESS = 0.5  # similar incidents have at least this share of their blame in common
 
 _incident, _feedback = tables.incidents.c, tables.feedback.c
 _JUDGED = select(_feedback.incident_id, _feedback.name).where(_feedback.undone_at.is_(None))
@@ -44,8 +44,8 @@ def find_incidents(
         column, chosen = _owner_filter(connection, filters)
     by_start = query.where(column.in_(ids(chosen))) if chosen else query, _incident.start_time
     by_end = query.where((column + _ZERO).in_(ids(chosen))) if chosen else query, _incident.start_time + _ZERO
-    # Open incidents, and those still going at `since`, are few. Found by their start, they would cost a
-    # walk through all the others.
+    # Few incidents are open, or were still open at `since`. The index on the end time finds them quickly,
+    # while that on the start time would be scanned whole.
     parts = [(*(by_end if filters.get("state") == "open" else by_start), since, until)]
     if since > EARLIEST:
         going = select(_incident.id).where(or_(_incident.end_time.is_(None), _incident.end_time >= since))
@@ -98,7 +98,7 @@ def find_similar(database: Database, one: StoredIncident, count: int = 5) -> lis
 
 
 def _common_blame(one: Incident, other: Incident) -> float:
-    """A rise and a fall of one feature have nothing in common."""
+    """The share of blame that two incidents have in common. A rise and a fall of a feature do not match."""
     mine, theirs = (
         {(part.feature, (part.seen or 0) > (part.expected or 0)): part.share for part in each.blame}
         for each in (one, other)
@@ -107,7 +107,7 @@ def _common_blame(one: Incident, other: Incident) -> float:
 
 
 def _owner_filter(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
-    """A column, and the values that it may have. With none, it may have any."""
+    """The column to filter by entity or monitor, and the ids to match. No ids means no filter."""
     monitor = filters.get("monitor")
     if entity := filters.get("entity"):
         return _incident.entity_id, [row.id for row in find_entities(connection, monitor, entity)]

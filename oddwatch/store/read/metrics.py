@@ -21,7 +21,7 @@ class Figures:
 
 
 def load_figures(database: Database, owner: str, now: int) -> Figures:
-    """Of the monitors that this daemon holds, except that the outbox is the whole store's."""
+    """Figures for the monitors that this daemon runs. Those of the outbox cover the whole store."""
     entity, monitor, ours = entities.c, monitors.c.name, monitors.c.owner == owner
     present = (
         select(monitor.label("monitor"), entity.name, entity.last_chi2, entity.last_time, entity.stored_at)

@@ -8,13 +8,13 @@ PAGE = 5_000
 
 Query = Select[*tuple[Any, ...]]
 Place = tuple[int, ...]
-"""Where a record stands in its order. A page goes on after the last one's."""
+"""A record's sort key. The next page starts after the last record's."""
 
 
 def page_of(
     query: Query, key: Any, times: tuple[int, int], after: Place | None, backwards: bool, size: int
 ) -> Query:
-    """`key` is a time, which is to lie within `times`, and what breaks its ties."""
+    """One page of the query. `key` is a time column, limited to `times`, and the columns that break ties."""
     since, until = narrowed(times, after, backwards)
     if after:
         query = query.where(tuple_(*key) < after if backwards else tuple_(*key) > after)
@@ -23,7 +23,7 @@ def page_of(
 
 
 def narrowed(times: tuple[int, int], after: Place | None, backwards: bool) -> tuple[int, int]:
-    """Given two bounds on one side, SQLite may seek by the looser, and read all the way to the page."""
+    """Tighten `times` to start at `after`. Given both bounds, SQLite may seek by the looser and scan on."""
     since, until = times
     if not after:
         return times

@@ -116,7 +116,7 @@ def status(database: Database, monitor: str | None = None, entity: str | None = 
 
 
 def _running(database: Database, connection: Connection, now: int) -> dict[str, DaemonStatus]:
-    """By id. A daemon that cannot write cannot renew its lease, but it keeps its lock or its connections."""
+    """The running daemons by id. One that cannot write loses its lease, but keeps its lock or connections."""
     found = connection.execute(select(daemons)).all()
     live = {r.id: DaemonStatus(host=r.host, pid=r.pid, error=r.error) for r in found if r.expires_at >= now}
     if database.path is None:
@@ -189,9 +189,9 @@ def _monitor(
         "ok": True,
     }
     trouble = next(state for state, shown in signs.items() if shown)
-    # An entity that nothing is heard of is not known to be well.
+    # While the monitor is stopped, failing or silent, its entities show that instead of "ok".
     own = [e.model_copy(update={"state": trouble}) if e.state == "ok" != trouble else e for e in own]
-    # Calm entities go by name, so that a live list holds still.
+    # Entities inside the envelope are sorted by name, so that a live page does not keep reordering.
     own.sort(key=lambda e: (WORST_FIRST.index(e.state), -max((e.chi2 or 0) / (e.limit or 1), 1), e.name))
     states = {trouble, *({entity.state for entity in own} - {"gone"} or {"warming up"})}
     return MonitorStatus(

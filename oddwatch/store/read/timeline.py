@@ -16,9 +16,9 @@ from oddwatch.store.tables import incidents, models, peaks, rows
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
 POINTS = 600
-FEWEST_PEAKS = 128  # for a fair picture. Below that, rows are read instead:
-MANY_ROWS, FEW_ROWS = 200_000, 5_000  # up to this many, and otherwise up to this many
-MOST_PEAKS = 8_192  # beyond that, wider ones are read
+FEWEST_PEAKS = 128  # a range with fewer stored peaks than this is too short to draw from them alone
+MANY_ROWS, FEW_ROWS = 200_000, 5_000  # the most rows to scan in such a short range, and in a longer one
+MOST_PEAKS = 8_192  # a range with more peaks than this uses the next wider buckets
 CONTEXT_ROWS = 60  # on each side of an incident, at least
 
 
@@ -93,7 +93,7 @@ def around(database: Database, incident: Incident) -> tuple[int, int]:
 
 
 def _extent(connection: Connection, entity_id: int) -> tuple[int | None, int | None]:
-    # Apart, each is one step into the index.
+    # As two queries, each is a single index lookup.
     first, last = (
         connection.scalar(select(end(rows.c.time)).where(rows.c.entity_id == entity_id))
         for end in (func.min, func.max)
@@ -136,7 +136,7 @@ def _overlap(bucket: int, width: int, first: int, last: int) -> tuple[int, int]:
 def _edge(
     connection: Connection, entity_id: int, widths: Sequence[int], first: int, last: int
 ) -> Iterator[int]:
-    """A bucket at the end of the range may have its peak outside, and that must not hide a spike inside."""
+    """Peak times in a bucket that the range cuts. If its own peak is outside, look in finer buckets."""
     if not widths:
         scored = rows.c.entity_id == entity_id, rows.c.time.between(first, last), rows.c.chi2.is_not(None)
         yield from connection.scalars(

@@ -1,6 +1,6 @@
 """Reads verdicts in time order.
 
-Rows are indexed by entity first. So the database sorts a short span of time at once, for all entities.
+Rows are indexed by entity first, so time order needs a sort. Reading in short spans keeps each sort small.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ from oddwatch.store.database import Database, storable
 from oddwatch.store.read.filters import Filters, VerdictState, check_filters, find_entities, ids, span
 from oddwatch.store.read.paging import PAGE, Place, narrowed, page_of
 
-SEEK_ROWS = 10  # for each entity, in a span of a long export: finding an entity's rows costs as much as that
-GROWTH = 16  # from one span to the next, at most
+SEEK_ROWS = 10  # rows per entity added to a span's size, since each entity costs a seek of about that many
+GROWTH = 16  # a span is at most this many times as wide as the last
 
 Limits = dict[int | None, tuple[float | None, float | None]]  # envelope and page_at, by model
 
@@ -66,7 +66,7 @@ def _spans(
 ) -> Iterator[tuple[int, int]]:
     """Spans of time that cover the entities' rows. Each has under `size` rows, which grows to `most`.
 
-    Only rows that share one time can be more.
+    A span holds more only if they all have the same time.
     """
     (since, until), width = times, SECOND
     while True:
@@ -104,7 +104,7 @@ def _count(connection: Connection, entities: Sequence[int], times: tuple[int, in
 
 
 def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
-    """Read once for each model, and not with each row: they lie behind its arrays."""
+    """Each model's limits. They are read once and not joined to each row, which would be slow."""
     model, new = tables.models.c, models - {None, *known}
     query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(new)))
     found = known | {

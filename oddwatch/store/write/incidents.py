@@ -51,7 +51,7 @@ def describe_incident(connection: Connection, incident_id: int, incident: "Incid
 
 
 def load_open(connection: Connection, monitor_id: int) -> dict[tuple[int | None, str], int]:
-    """The ids of the monitor's open incidents by entity and kind, for the kinds that come one at a time."""
+    """The ids of the monitor's open `silence` and `broken` incidents, by entity and kind."""
     query = select(incidents.c.entity_id, incidents.c.kind, incidents.c.id)
     found = connection.execute(query.where(*_open(monitor_id), incidents.c.kind.not_in(DETECTED)))
     return {(entity_id, kind): incident_id for entity_id, kind, incident_id in found}
