@@ -45,9 +45,9 @@ def fit_distance(points: Floats, shape: Shape, select: bool, seed: int) -> tuple
     width, count = points.shape[1:]
     rows = _shuffled(count, shape.rows, seed)
     if select:
-        shape = _selected(_tame(points.take(np.sort(rows), axis=-1)), shape, seed)
+        shape = _selected(_replace_wild(points.take(np.sort(rows), axis=-1)), shape, seed)
     whole = _fit(points.take(rows, axis=-1), shape)
-    # With so many rows for each thing fitted, leaving some out changes nothing.
+    # With many rows for each parameter, held-out distances would be no different, so skip the folds.
     if count > shape.rows > tuning.YOUTH / 4 * max(shape.landmarks, width):
         return whole, whole(points)
     held_out = []
@@ -63,8 +63,8 @@ def _shuffled(count: int, most: int, seed: int) -> Ints:
     return np.random.default_rng(seed).permutation(robust.sample(count, most))
 
 
-def _tame(points: Floats) -> Floats:
-    """With other rows in place of the wild ones, which would swamp a covariance."""
+def _replace_wild(points: Floats) -> Floats:
+    """Replace the wild rows, which would dominate a covariance, with copies of other rows."""
     wild = np.abs(points).max(axis=1, keepdims=True) >= tuning.WILD
     wild &= wild.mean(axis=-1, keepdims=True) < 0.5
     if not wild.any():
@@ -74,14 +74,14 @@ def _tame(points: Floats) -> Floats:
 
 
 def _fit(points: Floats, shape: Shape) -> Distance:
-    points, (width, count) = _tame(points), points.shape[1:]
+    points, (width, count) = _replace_wild(points), points.shape[1:]
     centre = points.mean(axis=-1, keepdims=True)
     centred = (points - centre).astype(float)
     variances = np.vecdot(centred, centred)[..., None] / count
     if width > tuning.MOST_JOINT:
         whitener = (variances + shape.ridge) ** -0.5
     else:
-        # Few rows for many features give chance correlations, which the last term drowns.
+        # Few rows for many features give chance correlations. A larger diagonal weakens them.
         floor = shape.ridge + variances * min(1, width / count) * (width > 2)
         whitener = np.linalg.inv(np.linalg.cholesky(centred @ centred.mT / count + floor * np.eye(width)))
     whitener *= max(1, shape.ridge) ** 0.5  # so that a large ridge leaves distances in spreads
@@ -95,9 +95,9 @@ def _fit(points: Floats, shape: Shape) -> Distance:
 
 
 def _typical(white: Floats) -> Floats:
-    return np.asarray(2 * np.maximum(np.einsum("erf,erf->e", white, white) / white.shape[1], 1))[
-        :, None, None
-    ]
+    """The typical squared distance between two rows, for each entity."""
+    squares: Floats = np.einsum("erf,erf->e", white, white) / white.shape[1]
+    return 2 * np.maximum(squares, 1)[:, None, None]
 
 
 def _selected(points: Floats, shape: Shape, seed: int) -> Shape:

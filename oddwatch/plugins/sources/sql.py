@@ -109,9 +109,9 @@ class SqlSource(Source):
 
         super().__init__(options, context)
         self._database = Database(options.url.get_secret_value(), options.timeout.total_seconds())
-        self._sums = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
-        # For these a count would be dear, or would depend on where it begins.
-        self._countable = not self._sums and not _BOUND.search(options.query or "")
+        self._grouped = bool(_GROUPS.search(_QUOTED.sub("", options.query or "")))
+        # Late rows are not counted with GROUP BY, where that is slow, or `:cursor`, which changes the count.
+        self._countable = not self._grouped and not _BOUND.search(options.query or "")
 
     def read(self, cursor: Any) -> Batch:
         return self._database.read(lambda connection: self._read(connection, cursor))
@@ -140,8 +140,8 @@ class SqlSource(Source):
         if not records and floor is not None and order != time:
             self._refuse_restart(connection, order, floor)
         new, more = undelivered(records, marks), len(records) == limit
-        if self._sums and order == time:
-            new = self._complete(new, records)
+        if self._grouped and order == time:
+            new = self._finished_periods(new, records)
         tallies = (cursor or {}).get("tallies", [])
         tallies, late = self._recount(connection, order, floor, tallies)
         if not new:
@@ -166,8 +166,8 @@ class SqlSource(Source):
             late + [record.row for record in new if isinstance(record.row, BadRow)],
         )
 
-    def _complete(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
-        """Less the sums whose period is still going on, since a row is read only once."""
+    def _finished_periods(self, new: Sequence[Record], records: Sequence[Record]) -> list[Record]:
+        """Leave out grouped rows whose period is not over: they may change, and a row is read only once."""
         times = sorted({record.row.time for record in records if isinstance(record.row, Row)})
         period = min((later - earlier for earlier, later in pairwise(times)), default=self.options.lookback)
         now = self.context.now()
@@ -176,7 +176,7 @@ class SqlSource(Source):
     def _recount(
         self, connection: "sa.Connection", order: str, floor: Any, tallies: list[Any]
     ) -> tuple[list[Any], list[BadRow]]:
-        """The tallies as they are now, and a note if they have grown."""
+        """Count the rows below the floor again. Returns the new tallies, and a bad row if some came late."""
         import sqlalchemy as sa
 
         def count(start: Any) -> int:
@@ -244,7 +244,7 @@ class SqlSource(Source):
         return None
 
     def _refuse_restart(self, connection: "sa.Connection", order: str, floor: Any) -> None:
-        """A table that was emptied may count from 1 again, and its rows would lie below the floor unseen."""
+        """Raise if the ids have restarted, as after a TRUNCATE. Rows below the floor would never be read."""
         if newest := connection.execute(self._select(order, newest_first=True).limit(1)).mappings().first():
             raise SourceError(
                 f'"{order}" has gone back from {floor} to {newest[order]}: if the table was made anew, '
@@ -267,10 +267,10 @@ class SqlSource(Source):
             reason = str(error)
             if time in self.context.ignore:
                 reason = reason.replace(f"{cells[time]!r:.60}", time)
-            row = BadRow(self._spell(cells), reason)
+            row = BadRow(self._to_text(cells), reason)
         return Record(position, group, digest(list(cells.values())), row)
 
-    def _spell(self, cells: dict[str, Any]) -> str:
+    def _to_text(self, cells: dict[str, Any]) -> str:
         if self.context.ignore:
             try:
                 cells = flatten(cells, self.context.ignore)

@@ -2,15 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    exists,
-    literal_column,
-    or_,
-    select,
-)
+from sqlalchemy import BigInteger, ColumnElement, Connection, exists, literal_column, or_, select
 
 from oddwatch.clock import Clock, to_micros
 from oddwatch.errors import NotFound
@@ -34,10 +26,10 @@ from oddwatch.store.write.feedback import FALSE_ALARM
 from oddwatch.store.write.incidents import as_records, select_incidents
 
 CANDIDATES = 200  # the latest incidents that are compared with one
-LIKENESS = 0.5  # the blame that similar incidents have in common, at least
+LIKENESS = 0.5  # similar incidents have at least this share of their blame in common
 
 _incident, _feedback = tables.incidents.c, tables.feedback.c
-_JUDGED = _feedback.incident_id.is_not(None), _feedback.undone_at.is_(None)
+_JUDGED = select(_feedback.incident_id, _feedback.name).where(_feedback.undone_at.is_(None))
 _ZERO = literal_column("0", BigInteger)  # added to a column, it keeps the database off that column's index
 
 
@@ -49,11 +41,11 @@ def find_incidents(
     since, until = span(filters.get("since"), filters.get("until"), Clock().now())
     with database.read() as connection:
         query = select_incidents().where(*_incident_conditions(connection, filters))
-        column, chosen = _whose(connection, filters)
+        column, chosen = _owner_filter(connection, filters)
     by_start = query.where(column.in_(ids(chosen))) if chosen else query, _incident.start_time
     by_end = query.where((column + _ZERO).in_(ids(chosen))) if chosen else query, _incident.start_time + _ZERO
-    # Open incidents, and those still going at `since`, are few. Found by their start, they would cost a
-    # walk through all the others.
+    # Few incidents are open, or were still open at `since`. The index on the end time finds them quickly,
+    # while that on the start time would be scanned whole.
     parts = [(*(by_end if filters.get("state") == "open" else by_start), since, until)]
     if since > EARLIEST:
         going = select(_incident.id).where(or_(_incident.end_time.is_(None), _incident.end_time >= since))
@@ -88,10 +80,10 @@ def find_similar(database: Database, one: StoredIncident, count: int = 5) -> lis
     """The monitor's earlier incidents that are most like this one."""
     name, before = one.label or one.looks_like, (to_micros(one.start), one.id)
     with database.read() as connection:
-        kin = select_incidents().where(tables.monitors.c.name == one.monitor, _incident.kind == one.kind)
-        queries = [kin.where(_blames(one.features[0])) if one.blame else kin]
+        peers = select_incidents().where(tables.monitors.c.name == one.monitor, _incident.kind == one.kind)
+        queries = [peers.where(_blames(one.features[0])) if one.blame else peers]
         if name and name != FALSE_ALARM:
-            queries.append(kin.where(_labelled(connection, name)))
+            queries.append(peers.where(_labelled(connection, name)))
         key = _incident.start_time, _incident.id
         pages = (page_of(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
         found = {row.id: row for paged in pages for row in connection.execute(paged)}
@@ -106,7 +98,7 @@ def find_similar(database: Database, one: StoredIncident, count: int = 5) -> lis
 
 
 def _common_blame(one: Incident, other: Incident) -> float:
-    """A rise and a fall of one feature have nothing in common."""
+    """The share of blame that two incidents have in common. A rise and a fall of a feature do not match."""
     mine, theirs = (
         {(part.feature, (part.seen or 0) > (part.expected or 0)): part.share for part in each.blame}
         for each in (one, other)
@@ -114,8 +106,8 @@ def _common_blame(one: Incident, other: Incident) -> float:
     return sum(min(share, theirs.get(key, 0)) for key, share in mine.items()) / (sum(mine.values()) or 1)
 
 
-def _whose(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
-    """A column, and the values that it may have. With none, it may have any."""
+def _owner_filter(connection: Connection, filters: Filters) -> tuple[ColumnElement[int], list[int]]:
+    """The column to filter by entity or monitor, and the ids to match. No ids means no filter."""
     monitor = filters.get("monitor")
     if entity := filters.get("entity"):
         return _incident.entity_id, [row.id for row in find_entities(connection, monitor, entity)]
@@ -143,7 +135,7 @@ def _blames(feature: str) -> ColumnElement[bool]:
 
 def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
     wanted = " ".join(label.casefold().split())
-    judged = connection.execute(select(_feedback.incident_id, _feedback.name).where(*_JUDGED))
+    judged = connection.execute(_JUDGED.where(_feedback.incident_id.is_not(None)))
     spellings = {wanted, wanted.replace("_", " ").replace("-", " ")}
     return _incident.id.in_(
         ids(i for i, name in judged if (name.casefold() == wanted if name else FALSE_ALARM in spellings))
@@ -153,9 +145,7 @@ def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
 def _as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredIncident]:
     if not found:
         return []
-    judged = select(_feedback.incident_id, _feedback.name).where(
-        _feedback.incident_id.in_(ids(row.id for row in found)), *_JUDGED
-    )
+    judged = _JUDGED.where(_feedback.incident_id.in_(ids(row.id for row in found)))
     labels = {incident_id: name or FALSE_ALARM for incident_id, name in connection.execute(judged)}
     return [
         StoredIncident(

@@ -6,11 +6,10 @@ from datetime import datetime
 from typing import Any, Literal, get_args
 
 import psutil
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, func, select
 
 from oddwatch.clock import SECOND, iso, to_datetime
-from oddwatch.records import DETECTED
+from oddwatch.records import DETECTED, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, find_monitor
 from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
@@ -23,11 +22,7 @@ WORST_FIRST: tuple[State, ...] = get_args(State)
 _CANNOT_WRITE = "the daemon runs, but cannot write to the store"
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
-
-class EntityStatus(_Record):
+class EntityStatus(Record):
     name: str
     state: State
     incident: int | None
@@ -46,7 +41,7 @@ class EntityStatus(_Record):
     """The share of recent rows, incidents aside, that lay outside the envelope."""
 
 
-class MonitorStatus(_Record):
+class MonitorStatus(Record):
     name: str
     state: State
     """Its own trouble or its entities' worst; "stopped" while no daemon runs it."""
@@ -66,7 +61,7 @@ class MonitorStatus(_Record):
     """Worst first."""
 
 
-class Undelivered(_Record):
+class Undelivered(Record):
     sink: str
     state: Literal["waiting", "refused"]
     """A refused notification is not tried again. It is listed for a week."""
@@ -75,7 +70,7 @@ class Undelivered(_Record):
     error: str | None
 
 
-class DaemonStatus(_Record):
+class DaemonStatus(Record):
     host: str
     pid: int | None
     """None for one that has not been able to write since it started."""
@@ -83,7 +78,7 @@ class DaemonStatus(_Record):
     """Why it stores nothing just now."""
 
 
-class Status(_Record):
+class Status(Record):
     daemons: list[DaemonStatus]
     """Those that are running."""
     monitors: list[MonitorStatus]
@@ -121,7 +116,7 @@ def status(database: Database, monitor: str | None = None, entity: str | None = 
 
 
 def _running(database: Database, connection: Connection, now: int) -> dict[str, DaemonStatus]:
-    """By id. A daemon that cannot write cannot renew its lease, but it keeps its lock or its connections."""
+    """The running daemons by id. One that cannot write loses its lease, but keeps its lock or connections."""
     found = connection.execute(select(daemons)).all()
     live = {r.id: DaemonStatus(host=r.host, pid=r.pid, error=r.error) for r in found if r.expires_at >= now}
     if database.path is None:
@@ -194,9 +189,9 @@ def _monitor(
         "ok": True,
     }
     trouble = next(state for state, shown in signs.items() if shown)
-    # An entity that nothing is heard of is not known to be well.
+    # While the monitor is stopped, failing or silent, its entities show that instead of "ok".
     own = [e.model_copy(update={"state": trouble}) if e.state == "ok" != trouble else e for e in own]
-    # Calm entities go by name, so that a live list holds still.
+    # Entities inside the envelope are sorted by name, so that a live page does not keep reordering.
     own.sort(key=lambda e: (WORST_FIRST.index(e.state), -max((e.chi2 or 0) / (e.limit or 1), 1), e.name))
     states = {trouble, *({entity.state for entity in own} - {"gone"} or {"warming up"})}
     return MonitorStatus(

@@ -4,28 +4,26 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import BigInteger, ColumnElement, Connection, Table, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY, aggregate_order_by
 
 from oddwatch.clock import SECOND, to_datetime, to_micros
-from oddwatch.records import Incident
+from oddwatch.records import Incident, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, ids, one_entity
+from oddwatch.store.read.rows import scattered_rows
 from oddwatch.store.tables import incidents, models, peaks, rows
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
 POINTS = 600
-FEWEST_PEAKS = 128  # for a fair picture. Below that, rows are read instead:
-MANY_ROWS, FEW_ROWS = 200_000, 5_000  # up to this many, and otherwise up to this many
-MOST_PEAKS = 8_192  # beyond that, wider ones are read
+FEWEST_PEAKS = 128  # a range with fewer stored peaks than this is too short to draw from them alone
+MANY_ROWS, FEW_ROWS = 200_000, 5_000  # the most rows to scan in such a short range, and in a longer one
+MOST_PEAKS = 8_192  # a range with more peaks than this uses the next wider buckets
 CONTEXT_ROWS = 60  # on each side of an incident, at least
 
 
-class Point(BaseModel):
+class Point(Record):
     """One scored row."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     time: datetime
     chi2: float
@@ -34,13 +32,11 @@ class Point(BaseModel):
     anomaly: bool
     incident: int | None
     model: int | None
-    values: dict[str, float] = {}
+    values: dict[str, float] = {}  # noqa: RUF012 (pydantic copies the default)
     """The features that were asked for; per second for a counter."""
 
 
-class Timeline(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
-
+class Timeline(Record):
     monitor: str
     entity: str
     first: datetime | None
@@ -97,7 +93,7 @@ def around(database: Database, incident: Incident) -> tuple[int, int]:
 
 
 def _extent(connection: Connection, entity_id: int) -> tuple[int | None, int | None]:
-    # Apart, each is one step into the index.
+    # As two queries, each is a single index lookup.
     first, last = (
         connection.scalar(select(end(rows.c.time)).where(rows.c.entity_id == entity_id))
         for end in (func.min, func.max)
@@ -140,7 +136,7 @@ def _overlap(bucket: int, width: int, first: int, last: int) -> tuple[int, int]:
 def _edge(
     connection: Connection, entity_id: int, widths: Sequence[int], first: int, last: int
 ) -> Iterator[int]:
-    """A bucket at the end of the range may have its peak outside, and that must not hide a spike inside."""
+    """Peak times in a bucket that the range cuts. If its own peak is outside, look in finer buckets."""
     if not widths:
         scored = rows.c.entity_id == entity_id, rows.c.time.between(first, last), rows.c.chi2.is_not(None)
         yield from connection.scalars(
@@ -203,9 +199,7 @@ def _values(
         models.c.id.in_(ids({row.model_id or 0 for row in found}))
     )
     counters = {name for names in connection.scalars(declared) for name in names or ()} & set(features)
-    # These bring numpy, which most commands that read history do without.
-    from oddwatch.detect.expected.readings import rates
-    from oddwatch.store.read.rows import scattered_rows
+    from oddwatch.detect.expected.readings import rates  # here, because it loads scipy
 
     wanted = {row.position - back for row in found for back in range(1 + bool(counters))}
     read: dict[int, tuple[Any, Any]] = {}  # each row's time and values
