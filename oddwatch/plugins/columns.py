@@ -31,7 +31,8 @@ class Columns(Sequence[Row]):
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
-            return next(iter(self[index : index + 1 or None]))
+            at = range(len(self))[index]
+            return next(iter(self[at : at + 1]))
         texts = {name: column[index] for name, column in self.texts.items()}
         return Columns(self.times[index], self.names, self.values[index], texts)
 

@@ -89,13 +89,13 @@ class Pipeline:
             self.state.announcer.past_backlog = True
 
     def step_refits(self, when_done: Callable[[], None]) -> bool:
-        """Store one finished refit task, and start the next. Returns whether it did either."""
+        """Store one finished refit task, or else start the next. Returns whether it did either."""
         finished = self.state.refits.finish_next()
         self.state.changed.update(dict.fromkeys(finished))
         if self.state.unsaved:
             self._commit()
         self._apply_feedback(finished)
-        if task := self.state.refits.begin_next():
+        if task := None if finished else self.state.refits.begin_next():
             task.future.add_done_callback(lambda _: when_done())
         return bool(finished or task)
 
