@@ -42,14 +42,16 @@ class Gaps:
 
         `caught_up` means that the source had no backlog, so these rows arrived just now.
         """
-        alive = False
+        alive, noted = False, None
         empties = np.isnan(rows.values).min(axis=1, initial=True).tolist()
         for time, empty in zip(rows.times.tolist(), empties, strict=True):
             if empty:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue
             if self.last_time is not None:
-                _keep_longest(self.row_gaps, time // (DAY * SECOND), (time - self.last_time) // SECOND)
+                gap = time // (DAY * SECOND), (time - self.last_time) // SECOND
+                if gap != noted:  # most gaps are the same as the one before
+                    _keep_longest(self.row_gaps, *(noted := gap))
             self.last_time, self.empty, alive = time, None, True
         if alive:
             if self.heard is not None and caught_up:

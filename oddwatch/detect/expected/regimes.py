@@ -7,7 +7,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.vq import kmeans, kmeans2, vq
 
 from oddwatch.detect import robust, tuning
 from oddwatch.detect.clock import DAY, WEEK
@@ -151,11 +150,15 @@ def _real(cluster: Ints, training: Training) -> Bools:
 
 
 def _nearest(points: Floats, centres: Floats) -> Ints:
+    from scipy.cluster.vq import vq  # here, since it is large, and only a refit needs it
+
     return np.asarray(vq(points, centres, check_finite=False)[0])
 
 
 def _cluster(points: Floats, seed: int) -> Floats:
     """k-means, with more clusters than there are likely to be regimes."""
+    from scipy.cluster.vq import kmeans, kmeans2
+
     count = min(tuning.CLUSTERS, len(np.unique(points.sum(axis=1).round(2))))
     # Only kmeans2 starts from rows that lie far apart, and only kmeans drops a cluster that has emptied.
     start = kmeans2(points, count, 1, minit="++", check_finite=False, seed=seed)[0]
