@@ -141,6 +141,21 @@ def test_verdicts_come_in_order_however_unevenly_entities_report(any_project, mo
             assert found == (stored[::-1] if newest_first else stored)
 
 
+def test_verdicts_that_are_stored_during_a_read_leave_no_hole(any_project):
+    any_project.configure(CONFIG)
+    with Past(any_project) as past:
+        past.entity("shop", {}, np.ones(100), np.arange(100))
+        found = find_verdicts(past.database, {}, False)
+        places = [place for place, _ in islice(found, 90)]
+        for later in (100, 200, 400):
+            any_project.sql(
+                "INSERT INTO rows (entity_id, position, time, stored_at, anomaly, cells)"
+                f" SELECT entity_id, position + {later}, time + {later * 10**6}, 0, anomaly, cells FROM rows"
+            )
+        places += [place for place, _ in found]
+    assert [position for _, _, position in places] == list(range(800))
+
+
 def test_similar_incidents_are_earlier_and_move_the_same_way_or_share_a_name(history):
     assert [ids(history.similar(number)) for number in (1, 2, 3)] == [[], [], [1]]
     history.real(4, "overload")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic, sleep
 from typing import Any
 from uuid import uuid4
 
@@ -23,7 +24,7 @@ from oddwatch.store.database import StoreAway, StoreRefused, storable
 from oddwatch.store.write.state import Fenced
 
 LONGEST_BACKOFF = 30.0
-BATCH_FIRST = 0.25  # seconds that refits wait for a batch, whose source may be slow to answer
+QUICK_READ = 0.05  # seconds; refits wait for a read of the source only this long
 
 
 @dataclass
@@ -65,8 +66,7 @@ class Monitor:
         self._pipeline: Pipeline | None = None
         self.state_lock = threading.RLock()  # held while the monitor's entities are read or changed
         self._poll_lock = threading.Lock()
-        self._no_batch = threading.Event()  # clear while a batch is on its way to the store
-        self._no_batch.set()
+        self._read_began = 0.0
         self._wanted = self._stopped = False
 
     @property
@@ -83,13 +83,8 @@ class Monitor:
         with self._poll_lock:
             if not self.trouble or self._shared.clock.ticks() >= self.trouble.retry_at:
                 with self._handling_errors():
-                    more = True
-                    while more and self.owned and not self._stopped:
-                        self._no_batch.clear()
-                        try:
-                            more = self._step()
-                        finally:
-                            self._no_batch.set()
+                    while self.owned and not self._stopped and self._step():
+                        pass
             if not self.owned:
                 self._release()
 
@@ -97,8 +92,9 @@ class Monitor:
         """Store the background refits that have finished, and start those that are due."""
         wake = partial(self._shared.wake, f"refit {self.config.name}")
         while self._between_batches(lambda pipeline: pipeline.step_refits(wake)):
-            # A batch needs the state several times, and must not wait for a step of refits at each.
-            self._no_batch.wait(BATCH_FIRST)
+            sleep(0.001)  # locks are not fair, so give a waiting batch time to take this one
+            # A batch needs the state again after its read, and must not wait for a second step of refits.
+            sleep(max(0, self._read_began + QUICK_READ - monotonic()))
 
     def watch(self) -> None:
         """Look for silence, store the monitor's status, and try again after trouble."""
@@ -131,6 +127,7 @@ class Monitor:
             self._wanted = False
             with self._working() as pipeline:
                 cursor, follows = pipeline.state.cursor, pipeline.state.batch
+                self._read_began = monotonic()
             self.held = Held(self._read(cursor), uuid4().hex, follows, self._shared.clock.ticks())
         held = self.held
         with self._working() as pipeline:

@@ -13,7 +13,7 @@ from oddwatch.clock import SECOND, Clock, to_datetime
 from oddwatch.records import Verdict
 from oddwatch.store import tables
 from oddwatch.store.database import Database, storable
-from oddwatch.store.read.filters import Filters, VerdictState, check_filters, find_entities, ids, span
+from oddwatch.store.read.filters import Filters, Found, VerdictState, check_filters, find_entities, ids, span
 from oddwatch.store.read.paging import PAGE, Place, narrowed, page_of
 
 SEEK_ROWS = 10  # rows per entity added to a span's size, since each entity costs a seek of about that many
@@ -76,9 +76,12 @@ def _spans(
             while True:
                 within = (start + 1 - width, start + 1) if backwards else (start, start + width)
                 within = max(since, within[0]), min(until, within[1])
-                if (count := _count(connection, entities, within, size)) < size or width == 1:
+                count, latest = _count(connection, entities, within, size)
+                if count < size or width == 1:
                     break
                 width = max(1, width // GROWTH)
+        if latest is not None:  # rows that are stored meanwhile must fall into a later span
+            within = within[0], latest + 1
         yield within
         since, until = (since, within[0]) if backwards else (within[1], until)
         size = min(2 * size, most)
@@ -96,11 +99,11 @@ def _next_time(
     return time
 
 
-def _count(connection: Connection, entities: Sequence[int], times: tuple[int, int], most: int) -> int:
-    some = select(_row.time).where(
-        _row.entity_id.in_(ids(entities)), _row.time.between(times[0], times[1] - 1)
-    )
-    return connection.execute(select(func.count()).select_from(some.limit(most).subquery())).scalar_one()
+def _count(connection: Connection, entities: Sequence[int], times: tuple[int, int], most: int) -> Found:
+    """How many rows lie within `times`, up to `most`, and the latest time among those."""
+    within = _row.entity_id.in_(ids(entities)), _row.time >= times[0], _row.time < times[1]
+    some = select(_row.time).where(*within).limit(most).subquery()
+    return connection.execute(select(func.count(), func.max(some.c.time))).one()
 
 
 def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
