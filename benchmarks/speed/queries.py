@@ -54,10 +54,6 @@ def _timings(folder: Path, frame: pd.DataFrame) -> Iterator[tuple[str, float]]:
     frame.iloc[-3:, 0] += 1_000  # so that there is an incident to show
     project, wide = project_for(folder, frame), "host" in frame
     run([*ODDWATCH, "run", "--once"], project.folder)
-    yield from timings(project, wide)
-
-
-def timings(project: Project, wide: bool) -> Iterator[tuple[str, float]]:
     for command in COMMANDS:
         yield f"oddwatch {command}", seconds(partial(_command, project, command), 1)
     project.watch_file('by = "host"' if wide else "", listen=f"127.0.0.1:{(port := free_port())}")
