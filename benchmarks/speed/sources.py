@@ -1,5 +1,6 @@
 """Each file format and source, from its first read to the arrays that the engine scores."""
 
+import os
 import sqlite3
 import subprocess
 import time
@@ -11,7 +12,7 @@ import httpx
 import pandas as pd
 from sqlalchemy import create_engine
 
-from benchmarks.speed.common import make_fleet, reported
+from benchmarks.speed.common import make_fleet, one_core, reported
 from benchmarks.speed.entities import as_json
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.intake import take_in
@@ -46,6 +47,15 @@ FILES = {
 
 
 def measure(folder: Path) -> Iterator[str]:
+    cores = os.sched_getaffinity(0)
+    one_core()  # which the servers share
+    try:
+        yield from _measure(folder)
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def _measure(folder: Path) -> Iterator[str]:
     works = {name: _file(write) for name, write in FILES.items()} | {
         "`http`, JSON": _pushed(as_json),
         "`http`, line protocol": _pushed(_lines),

@@ -28,7 +28,7 @@ from oddwatch.detect.summary import summarise
 from oddwatch.detect.training import Purpose, Training, prepare, together
 
 DAEMON = Purpose()
-CELLS = 150_000  # fitted together at most, which keeps the work in cache
+CELLS = 250_000  # fitted together at most, which keeps the work in cache
 
 
 class Job(NamedTuple):

@@ -88,9 +88,7 @@ def _regular(lines: Lines, delimiter: str, width: int, time: int) -> list[Cells]
         )
     except pa.ArrowInvalid:
         return None
-    columns = [column.combine_chunks() for column in table.columns]
-    if f"{delimiter} " in text or text[0] == " " or "\n " in text:
-        columns = [pc.ascii_ltrim(column, " ") for column in columns]
+    columns = [pc.ascii_ltrim(column.combine_chunks(), " ") for column in table.columns]
     timed = pc.all(pc.match_substring_regex(columns[time], "^[0-9]")).as_py()
     return columns if timed and len(table) == len(lines.texts) else None
 

@@ -73,11 +73,12 @@ def insert_rows(
         "chi2": _nullable(chi2),
         "p_value": _nullable(p_value),
         "anomaly": anomaly.astype(int).tolist(),
-        "incident_id": incidents,
-        "blamed": blamed,
-        "label": np.concatenate([stretch.rows.labels for stretch in stretches]).tolist(),
         "cells": _cells(connection, stretches, names),
     }
+    labels = np.concatenate([stretch.rows.labels for stretch in stretches]).tolist()
+    # Columns that are empty throughout are left out, since sqlite3 is slow to bind None.
+    rare: dict[str, Sequence[object]] = {"incident_id": incidents, "blamed": blamed, "label": labels}
+    columns |= {name: column for name, column in rare.items() if column.count(None) < len(column)}
     bulk.insert(connection, tables.rows, columns)
     _raise_peaks(connection, entity, time, chi2)
 
