@@ -66,6 +66,8 @@ def main() -> None:
         with serving(project, start_dask(stack) if given.dask else "") as (url, daemon):
             statuses, waits = zip(*push_all(url, fleet), strict=True)
             memory = daemon.memory_info().rss
+        if given.dask:  # the daemon would fall back to its own pool
+            print(*(line for line in project.log.read_text().splitlines() if "Dask" in line), sep="\n")
         median, slow, slowest = np.percentile(waits, [50, 99, 100])
         print(f"statuses: {dict(Counter(statuses))}")
         print(f"answers: median {median:.3f} s, 99th percentile {slow:.3f} s, slowest {slowest:.3f} s")
