@@ -51,7 +51,8 @@ class Gaps:
             if self.last_time is not None:
                 gap = time // (DAY * SECOND), (time - self.last_time) // SECOND
                 if gap != noted:  # most gaps are the same as the one before
-                    _keep_longest(self.row_gaps, *(noted := gap))
+                    _keep_longest(self.row_gaps, *gap)
+                    noted = gap
             self.last_time, self.empty, alive = time, None, True
         if alive:
             if self.heard is not None and caught_up:

@@ -95,9 +95,11 @@ class Pipeline:
         if self.state.unsaved:
             self._commit()
         self._apply_feedback(finished)
-        if task := None if finished else self.state.refits.begin_next():
+        if finished:
+            return True
+        if task := self.state.refits.begin_next():
             task.future.add_done_callback(lambda _: when_done())
-        return bool(finished or task)
+        return task is not None
 
     def check_health(self, error: str | None, seconds: float) -> None:
         """Check for silence and failure. `error`, if any, has stopped the monitor for `seconds`."""

@@ -108,12 +108,12 @@ def _count(connection: Connection, entities: Sequence[int], times: tuple[int, in
 
 def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
     """Each model's limits. They are read once and not joined to each row, which would be slow."""
-    model, new = tables.models.c, models - {None, *known}
-    query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(new)))
-    found = known | {
-        row.id: (row.chi2_limit, row.page_at) for row in (connection.execute(query) if new else ())
-    }
-    return {model_id: found.get(model_id, (None, None)) for model_id in models}
+    limits = {model_id: known.get(model_id, (None, None)) for model_id in models}
+    if new := models - {None, *known}:
+        model = tables.models.c
+        query = select(model.id, model.chi2_limit, model.page_at).where(model.id.in_(ids(new)))
+        limits |= {row.id: (row.chi2_limit, row.page_at) for row in connection.execute(query)}
+    return limits
 
 
 def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
