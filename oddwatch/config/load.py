@@ -39,6 +39,10 @@ class Plugin(Generic[P]):
     options: Options | None
     problem: str = ""
 
+    @property
+    def defaults(self: "Plugin[Source]") -> Mapping[str, Any]:
+        return self.cls.defaults(self.options) if self.cls and self.options is not None else {}
+
     def create(self, *more: Any) -> P:
         if self.cls is None:
             raise OddwatchError(self.problem)
@@ -62,7 +66,7 @@ class MonitorConfig:
     def policy(self) -> Policy:
         """The detector's policy. The config's feature rules override the source's defaults."""
         policy = self.settings.policy()
-        usual = {name: FeatureRule(**rule) for name, rule in (self.source.cls or Source).features.items()}
+        usual = {name: FeatureRule(**rule) for name, rule in self.source.defaults.get("features", {}).items()}
         return replace(policy, features={**usual, **policy.features})
 
 
@@ -95,6 +99,9 @@ def load_config(path: Path | None) -> Config:
         for sink in sorted(set(notify) - set(sinks)):
             check.add(f"monitors.{name}.notify", f'no sink is named "{sink}"; {suggest(sink, sinks)}')
         source = check.plugin(monitor.source, registry.sources, registry, "monitors", name, "source")
+        if usual := {key: value for key, value in source.defaults.items() if key != "features"}:
+            given = {key: getattr(monitor, key) for key in monitor.model_fields_set}
+            monitor = check.model(MonitorSettings, usual | given, "monitors", name) or monitor
         monitors[name] = MonitorConfig(name, monitor, source, notify)
     try:
         store = parse_store_url(settings.store, folder_of(path))

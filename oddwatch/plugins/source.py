@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
@@ -43,10 +43,20 @@ class Batch:
     more: bool = False  # more rows are waiting: read again at once
     bad: Sequence[BadRow] = ()
     joined: int = 0  # good records merged into another's row; counted when judging if most input is bad
+    # What the source knows of its features. `disk` stands for `disk{mount=/}` too. The daemon keeps both.
+    units: Mapping[str, str] = field(default_factory=dict)  # of the values as they are in `rows`
+    counters: Collection[str] = ()  # running totals, which are watched as rates
 
 
 class SourceError(Exception):
     """The source cannot be read just now. The message tells the user why, and what to do."""
+
+
+class Pivot(NamedTuple):
+    """The columns of a long table."""
+
+    names: str
+    values: str
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Context:
     timezone: tzinfo = UTC  # for times that carry no offset
     by: tuple[str, ...] = ()
     label: str | None = None
-    ignore: frozenset[str] = frozenset()
+    ignore: Set[str] = frozenset()  # `name in ignore` also tries the globs
     once: bool = False  # the process ends when nothing is waiting, so nothing more will be written
     trial: bool = False  # `oddwatch check`: nothing is stored, so leave no trace and disturb no daemon
     wake: Callable[[], None] = lambda: None  # asks for a `read` now; safe from any thread
@@ -65,11 +75,13 @@ class Context:
     log: logging.Logger = field(default=logging.getLogger("oddwatch.source"))
     # Called within `read` by a source that replies to senders. Gives the rows to be refused, by index.
     screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
+    pivot: Pivot | None = None
+    wants: Callable[[str], bool] = lambda feature: True  # False if `only` or `ignore` would drop it unused
 
     @cached_property
     def text_columns(self) -> frozenset[str]:
         """The columns that stay text even where they look like numbers."""
-        return frozenset(self.by if self.label is None else (*self.by, self.label))
+        return frozenset(filter(None, (*self.by, self.label, self.pivot and self.pivot.names)))
 
 
 class Source(ABC):
@@ -89,6 +101,11 @@ class Source(ABC):
     def __init__(self, options: Any, context: Context) -> None:
         self.options = options
         self.context = context
+
+    @classmethod
+    def defaults(cls, options: Any) -> Mapping[str, Any]:
+        """Settings for the monitor, such as `by`, where the config does not give them."""
+        return {"features": cls.features}
 
     @abstractmethod
     def read(self, cursor: Any) -> Batch:

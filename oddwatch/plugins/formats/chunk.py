@@ -1,6 +1,6 @@
 """What every file format returns: unparsed cells, and the place in the file after them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal
@@ -54,7 +54,7 @@ class Table:
         at = slice(index, index + 1)
         return Table(self.names, self.lines[at], [as_list(cells[at]) for cells in self.columns])
 
-    def without(self, ignore: frozenset[str], index: int) -> list[tuple[str, Any]]:
+    def without(self, ignore: Set[str], index: int) -> list[tuple[str, Any]]:
         """A record's names and cells, less the ignored ones."""
         pairs = zip(self.names, self.record(index).columns, strict=True)
         return [(name, cell) for name, [cell] in pairs if name not in ignore]

@@ -1,7 +1,7 @@
 """Records of JSON Lines."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import orjson
@@ -11,7 +11,7 @@ from oddwatch.plugins.formats.lines import Lines
 from oddwatch.plugins.formats.records import MAX_COLUMNS, flatten
 
 
-def read_jsonl(lines: Lines, place: Place, ignore: frozenset[str]) -> Chunk:
+def read_jsonl(lines: Lines, place: Place, ignore: Set[str]) -> Chunk:
     """The objects, in one table for each set of keys. Moves `place` past them."""
     chunk = Chunk(text=lines.text, more=lines.more, unended=lines.unended)
     tables: dict[tuple[str, ...], dict[int, Sequence[Any]]] = {}

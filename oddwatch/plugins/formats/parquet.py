@@ -1,6 +1,6 @@
 """Reads records from Parquet files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ _BATCH_CELLS = 250_000
 class Parquet:
     """Keeps its iterator between reads, because Parquet cannot seek into the middle of a row group."""
 
-    def __init__(self, stream: Stream, ignore: frozenset[str]) -> None:
+    def __init__(self, stream: Stream, ignore: Set[str]) -> None:
         self._stream, self._ignore = stream, ignore
         self._batches: Iterator[Any] = iter(())
         self._offset: int | None = None

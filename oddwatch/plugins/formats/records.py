@@ -1,6 +1,6 @@
 """From one decoded JSON object to a row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import datetime
 from typing import Any
 
@@ -31,7 +31,7 @@ def to_row(
     return Row(moment, to_values(cells, context))
 
 
-def flatten(record: object, ignore: frozenset[str] = frozenset()) -> dict[str, Any]:
+def flatten(record: object, ignore: Set[str] = frozenset()) -> dict[str, Any]:
     """An object's cells, with `{"disk": {"used": 1}}` as `disk.used`, less those under ignored names."""
     if not isinstance(record, Mapping):
         raise ValueError('expected an object, such as {"time": "2024-03-01T12:00:00Z", "load": 0.4}')

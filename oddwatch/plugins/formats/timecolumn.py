@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import cache
@@ -105,7 +105,7 @@ def _mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
     return bool(cells) and 2 * sum(bool(test(cell)) for cell in cells) >= len(cells)
 
 
-def find_time(table: Table, options: FileOptions, ignore: frozenset[str]) -> TimeColumn:
+def find_time(table: Table, options: FileOptions, ignore: Set[str]) -> TimeColumn:
     names = table.names
     if options.time is not None and options.time not in names:
         raise SourceError(f"time (--time): {no_column(options.time, names)}")
@@ -168,7 +168,7 @@ def _format(cells: Sequence[str], name: str, counts: bool, given: str | None) ->
     return "excel" if given is None and _TIMELY.search(name) and _mostly(days.fullmatch, cells) else None
 
 
-def _why_no_time(table: Table, named: str | None, options: FileOptions, ignore: frozenset[str]) -> str:
+def _why_no_time(table: Table, named: str | None, options: FileOptions, ignore: Set[str]) -> str:
     if named is None:
         shown = table.without(ignore, 0)[:6]
         names, row = (", ".join(f"{_text(pair[part]):.24}" for pair in shown) for part in (0, 1))
