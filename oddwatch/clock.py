@@ -32,6 +32,10 @@ def to_micros(moment: datetime) -> int:
     return (moment - EPOCH) // _MICROSECOND
 
 
+def to_span(duration: timedelta) -> int:
+    return duration // _MICROSECOND
+
+
 def to_datetime(micros: int) -> datetime:
     return EPOCH + timedelta(0, 0, micros)
 

@@ -37,6 +37,8 @@ class Blame(Record):
     high: Reading = None
     time: datetime | None = None
     """Of the row that these numbers are from."""
+    unit: str | None = None
+    """As the source gave it, such as `W` or `B/s`."""
 
 
 class Incident(Record):

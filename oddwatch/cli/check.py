@@ -1,6 +1,7 @@
 """`oddwatch check`."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,42 +58,57 @@ def _store(config: "Config") -> list[str]:
 
 
 def _monitor(config: "Config", name: str) -> list[str]:
+    import numpy as np
+
     from oddwatch.clock import Clock, iso, to_datetime
-    from oddwatch.daemon.monitor.log_messages import unknown_features
+    from oddwatch.daemon.monitor.log_messages import doubts
     from oddwatch.daemon.monitor.refusals import Tally
     from oddwatch.daemon.monitor.source import RunningSource, make_context
+    from oddwatch.detect.policy import Policy
+    from oddwatch.engine.declared import Declared
     from oddwatch.engine.entity_limit import EntityLimit
-    from oddwatch.engine.intake import take_in
     from oddwatch.engine.join import join_rows
+    from oddwatch.engine.shaping.shaper import Shaper
     from oddwatch.errors import OddwatchError
 
-    monitor = config.monitors[name]
-    feed = RunningSource(monitor, make_context(monitor, Clock(), once=True, trial=True))
+    monitor, declared = config.monitors[name], Declared()
+    feed = RunningSource(monitor, make_context(name, monitor.settings, Clock(), once=True, trial=True))
     try:
         batch = feed.read(None)
         pushed = getattr(feed.plugin, "app", None) is not None
     finally:
         feed.close()
-    intake = take_in(batch.rows, monitor.settings, EntityLimit(monitor.settings, Clock()).admit)
+    declared.update(batch, monitor.settings)
+    policy = declared.added_to(monitor.policy)
+    shaper, unit = Shaper(monitor.settings, policy), declared.unit_for(Policy())
+    intake = shaper.take_in(batch.rows, EntityLimit(monitor.settings, Clock()).admit, 0, "never")
+    if misfit := shaper.misfit(batch, intake):
+        raise OddwatchError(misfit)
     bad = [*batch.bad, *intake.bad]
     if not intake.pieces:
         if bad:
             raise OddwatchError(f"no row could be read: {bad[0].reason}")
         return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
-    if refusal := Tally.of(intake, batch.bad, batch.joined).mostly_refused:
+    if refusal := Tally.of(replace(intake, undecided=(0, "")), batch).mostly_refused:
         raise OddwatchError(refusal)
     rows = join_rows([piece.rows for piece in intake.pieces.values()])
     if not rows.names:
         raise OddwatchError("its rows have no numbers to watch")
     span = " to ".join(iso(to_datetime(int(time))) for time in sorted({rows.times.min(), rows.times.max()}))
-    last = [f"{feature} = {value:.6g}" for feature, value in zip(rows.names, rows.values[-1], strict=True)]
+    latest = rows.values[-1 - np.isfinite(rows.values[::-1]).argmax(axis=0), np.arange(len(rows.names))]
+    last = [
+        f"{one} = {value:.6g} {unit(one) or ''}".strip()
+        for one, value in zip(rows.names, latest, strict=True)
+    ]
+    left_out = [] if intake.left_out is None else [f"{intake.left_out.sum():,} rows, by only_when and settle"]
     facts = {
         "features": last,
         "entities": [entity for entity in intake.pieces if entity],
         "labels": sorted(set(filter(None, rows.labels))),
         "text, not watched": sorted(intake.text_columns),
         "bad rows": [row.reason for row in bad],
-        "warnings": unknown_features(monitor.settings, intake),
+        "left out": left_out,
+        "warnings": doubts(monitor.settings, intake, shaper),
     }
     return [
         f"ok, {len(rows):,} {'row' if len(rows) == 1 else 'rows'}{' and more' if batch.more else ''}, {span}",

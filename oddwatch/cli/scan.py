@@ -1,6 +1,7 @@
 """`oddwatch scan`."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ from oddwatch.errors import OddwatchError
 
 if TYPE_CHECKING:
     from oddwatch.config.settings import MonitorSettings
+    from oddwatch.engine.declared import Declared
     from oddwatch.engine.intake import Intake
+    from oddwatch.plugins import Batch
 
 log = logging.getLogger("oddwatch")
 
@@ -27,10 +30,19 @@ SHOWN_BAD_ROWS = 10
 @click.option("--label", metavar="COL", help="The column that names each row's operating regime.")
 @click.option("--counter", "counters", metavar="COL", multiple=True, help="A column that only counts up.")
 @click.option("--ignore", metavar="COL", multiple=True, help="A column to leave out.")
+@click.option("--only", metavar="COL", multiple=True, help="A feature to keep. By default, all.")
+@click.option(
+    "--pivot", metavar="NAMES:VALUES", help="The two columns of a table with a line for each value."
+)
+@click.option("--every", metavar="STEP", help="Put the readings on a grid, such as 1m.")
+@click.option("--derive", metavar="NAME=SQL", multiple=True, help="A further feature, such as rate=a/b.")
+@click.option("--only-when", metavar="SQL", help="Leave out other rows, as with \"state = 'RUN'\".")
+@click.option("--settle", metavar="TIME", help="Also leave out this long after each start.")
 @click.option("--by", metavar="COL", multiple=True, help="A column whose values each get their own model.")
 @click.option("--timezone", metavar="TZ", help="The local clock, such as Europe/Berlin. Default: UTC.")
 @click.option("--false-alarm-rate", type=float, help="The share of normal rows outside the envelope.")
 @click.option("--alert-on", type=click.Choice(["incidents", "rows"]), help="Default: incidents.")
+@click.option("--sheet", help="The workbook's sheet.")
 @click.option("--time", metavar="COL", help="The column that holds the time.")
 @click.option("--time-format", metavar="FORMAT", help="As for strptime, or an epoch unit: s, ms, us or ns.")
 @click.option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 03/04.")
@@ -49,10 +61,12 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
     set_up_logs()
     if report:
         _check_destination(report, file)
-    settings, intake = _read(file, {name: value for name, value in given.items() if value is not None})
+    settings, intake, declared = _read(
+        file, {name: value for name, value in given.items() if value is not None}
+    )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(file.stem, intake, settings, advance)
+        result = replay(file.stem, intake, settings, advance, declared)
     if report:
         from oddwatch.web.report import write_report
 
@@ -64,8 +78,10 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
         output.print_incidents(result.incidents, style)
     verdicts = [stretch.verdicts for entity in result.entities for stretch in entity.stretches]
     scored, odd = sum(int((v.chi2 >= 0).sum()) for v in verdicts), sum(int(v.anomaly.sum()) for v in verdicts)
+    if left_out := sum(entity.left_out_count for entity in result.entities):
+        log.info("--only-when and --settle left out %s of %s rows", f"{left_out:,}", f"{rows:,}")
     if not scored:
-        log.warning("no row was scored: all %d went into warm-up", rows)
+        log.warning("no row was scored: all %d went into warm-up", rows - left_out)
     else:
         counts = f"rows: {rows:,}; scored: {scored:,}; outside the envelope: {odd:,}"
         log.info("%s; incidents: %d", counts, len(result.incidents))
@@ -81,52 +97,75 @@ def _check_destination(report: Path, file: Path) -> None:
         raise click.UsageError("--report: that is the file to scan")
 
 
-def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake]":
-    from zoneinfo import ZoneInfo
-
+def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, Declared]":
     from pydantic import ValidationError
 
     from oddwatch.cli.output import progress
+    from oddwatch.clock import Clock
     from oddwatch.config.settings import MonitorSettings
-    from oddwatch.daemon.monitor.log_messages import unknown_features
+    from oddwatch.daemon.monitor.log_messages import sparse_rows, unknown_names
+    from oddwatch.daemon.monitor.source import make_context
+    from oddwatch.engine.declared import Declared
+    from oddwatch.engine.entity_limit import EntityLimit
     from oddwatch.engine.replay import read_all
-    from oddwatch.plugins import Context, SourceError
+    from oddwatch.engine.shaping.shaper import Shaper
+    from oddwatch.plugins import SourceError
     from oddwatch.plugins.options import MissingPackage
     from oddwatch.plugins.sources.file import FileSource
 
     reading = {name: given.pop(name) for name in FileSource.Options.model_fields if name in given}
+    if "pivot" in given:
+        given["pivot"] = dict(
+            zip(("names", "values"), _pair(given["pivot"], ":", "--pivot NAMES:VALUES"), strict=True)
+        )
+    given["derive"] = dict(_pair(text, "=", "--derive NAME=SQL") for text in given["derive"])
     try:
-        options, settings = FileSource.Options(path=file, **reading), MonitorSettings(source={}, **given)
+        options, settings = FileSource.Options(path=file, **reading), MonitorSettings(source=reading, **given)
     except ValidationError as error:
         mistake = error.errors()[0]
         flag = "".join(f"--{name}: ".replace("_", "-") for name in mistake["loc"][:1])
         raise click.UsageError(flag + mistake["msg"].removeprefix("Value error, ")) from None
-    zone, ignore = ZoneInfo(settings.timezone), frozenset(settings.ignore)
-    context = Context(file.stem, zone, settings.by, settings.label, ignore, once=True)
+    context, declared = make_context(file.stem, settings, Clock(), once=True), Declared()
     try:
         with progress("Reading") as advance:
-            intake = read_all(FileSource(options, context), settings, advance)
+            batch = read_all(FileSource(options, replace(context, log=log)), settings, advance)
     except (SourceError, MissingPackage) as error:
         raise OddwatchError(str(error)) from None
-    _report(file, intake)
-    if problems := unknown_features(settings, intake):
-        raise OddwatchError(problems[0].replace("counters:", "--counter:", 1))
-    return settings, intake
+    declared.update(batch, settings)
+    shaper = Shaper(settings, declared.added_to(settings.policy()))
+    intake = shaper.take_in(batch.rows, EntityLimit(settings, Clock()).admit, 0, "never")
+    if intake.interleaving:
+        raise OddwatchError(f"{file}: {intake.interleaving}")
+    if intake.pieces and (problems := unknown_names(settings, intake, shaper)):
+        key, _, problem = problems[0].partition(":")
+        raise OddwatchError(f"--{key.replace('_', '-').removesuffix('s')}:{problem}")
+    _report(file, batch, intake)
+    for doubt in sparse_rows(settings, intake):
+        log.warning("%s", doubt)
+    return settings, intake, declared
 
 
-def _report(file: Path, intake: "Intake") -> None:
-    for bad in intake.bad[:SHOWN_BAD_ROWS]:
-        log.warning("left out a bad row: %s", bad.reason)
-    if len(intake.bad) > SHOWN_BAD_ROWS:
-        log.warning("left out %d bad rows in all", len(intake.bad))
+def _pair(text: str, mark: str, usage: str) -> tuple[str, str]:
+    first, _, second = text.partition(mark)
+    if not first.strip() or not second.strip():
+        raise click.UsageError(f'expected {usage}, not "{text}"')
+    return first.strip(), second.strip()
+
+
+def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
+    bad = [*batch.bad, *intake.bad]
+    for row in bad[:SHOWN_BAD_ROWS]:
+        log.warning("left out a bad row: %s", row.reason)
+    if len(bad) > SHOWN_BAD_ROWS:
+        log.warning("left out %d bad rows in all", len(bad))
     if intake.text_columns:
         names = ", ".join(sorted(intake.text_columns))
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
     if not intake.pieces:
-        raise OddwatchError(f"{file} has no rows{' that can be read' if intake.bad else ''}")
+        raise OddwatchError(f"{file} has no rows{' that can be read' if bad else ''}")
     from oddwatch.daemon.monitor.refusals import Tally
 
-    if refusal := Tally.of(intake).mostly_refused:
+    if refusal := Tally.of(intake, batch).mostly_refused:
         raise OddwatchError(f"{file}: {refusal}")
     if not any(piece.rows.names for piece in intake.pieces.values()):
         raise OddwatchError(f"{file} has no column of numbers to watch")

@@ -48,7 +48,7 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
         lines = (
             [
                 part.feature,
-                *told_apart(part.seen, part.expected),
+                *told_apart(part.seen, part.expected, part.unit),
                 f"{part.share:.0%}",
                 wording.usual(part),
                 output.to_second(part.time) if part.time else "-",

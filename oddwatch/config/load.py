@@ -13,7 +13,7 @@ from sqlalchemy import URL
 from oddwatch.addresses import is_loopback, split_address
 from oddwatch.config.file import ConfigError, folder_of, parse_store_url, read_toml, substitute
 from oddwatch.config.secrets import Secrets
-from oddwatch.config.settings import FeatureSettings, MonitorSettings, Settings
+from oddwatch.config.settings import FeatureSettings, MonitorSettings, PivotSettings, Settings
 from oddwatch.detect.policy import FeatureRule, Policy
 from oddwatch.errors import OddwatchError, suggest
 from oddwatch.plugins import Options, Sink, Source
@@ -61,6 +61,11 @@ class MonitorConfig:
         if self.settings.poll is None:
             return (self.source.cls or Source).poll
         return self.settings.poll.total_seconds()
+
+    @property
+    def rereads(self) -> bool:
+        """The source acknowledges nothing, so its rows wait for it and may be read ahead."""
+        return (self.source.cls or Source).ack is Source.ack
 
     @property
     def policy(self) -> Policy:
@@ -181,7 +186,7 @@ class _Check:
 def _key_hint(cls: type[BaseModel], place: tuple[str, ...]) -> str:
     key = place[-1]
     if cls is Settings and len(place) > 1:
-        cls = MonitorSettings if len(place) == 3 else FeatureSettings
+        cls = MonitorSettings if len(place) == 3 else PivotSettings if len(place) == 4 else FeatureSettings
     if cls is not Settings and key in Settings.model_fields:
         return "it belongs at the top of the file, before the first [section]"
     if cls is not MonitorSettings and key in MonitorSettings.model_fields:

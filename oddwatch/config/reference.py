@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from oddwatch.clock import format_duration
-from oddwatch.config.settings import FeatureSettings, MonitorSettings, Settings
+from oddwatch.config.settings import FeatureSettings, MonitorSettings, PivotSettings, Settings
 from oddwatch.plugins import Source
 from oddwatch.plugins.registry import Registry
 
@@ -43,6 +43,7 @@ def markdown(registry: Registry) -> str:
     sections = [
         ("Top level", "", _keys(Settings)),
         ("`[monitors.NAME]`", "", _keys(MonitorSettings)),
+        ("`[monitors.NAME.pivot]`", "", _keys(PivotSettings)),
         ("`[monitors.NAME.features.FEATURE]`", "", _keys(FeatureSettings)),
         *((f"{e.kind.title()} `{e.name}`", e.summary, e.keys) for e in plugin_entries(registry)),
     ]

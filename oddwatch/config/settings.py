@@ -2,15 +2,19 @@
 
 import re
 from datetime import timedelta
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from oddwatch.addresses import split_address
+from oddwatch.config.expression import parse
 from oddwatch.detect.policy import FeatureRule, Policy
 from oddwatch.errors import suggest
-from oddwatch.plugins import ConfigPath, Duration, Options
+from oddwatch.plugins import ConfigPath, Delay, Duration, Options
+from oddwatch.plugins.formats.times import time_key
+from oddwatch.plugins.patterns import Patterns, short_names
 
 _POLICY = Policy()
 
@@ -40,6 +44,18 @@ def _secret_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _expression(text: str) -> str:
+    parse(text)
+    return text
+
+
+def _step(step: timedelta) -> timedelta:
+    if not timedelta(milliseconds=1) <= step <= timedelta(days=366):
+        raise ValueError("must be between 1ms and a year")
+    return step
+
+
+Sql = Annotated[str, AfterValidator(_expression)]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 ]
@@ -50,6 +66,13 @@ class FeatureSettings(Options):
     """Which way the feature has to move to open an incident."""
     min_change: float = Field(0.0, ge=0, allow_inf_nan=False)
     """The smallest change worth a page, in the feature's own units."""
+
+
+class PivotSettings(Options):
+    names: str = Field(min_length=1)
+    """The column that says which feature a line is about."""
+    values: str = Field(min_length=1)
+    """The column that holds its value."""
 
 
 class MonitorSettings(Options):
@@ -67,10 +90,22 @@ class MonitorSettings(Options):
     """Rows of further entities are kept as bad rows, and the sinks are told."""
     label: str | None = None
     """A column that names each row's operating regime."""
+    pivot: PivotSettings | None = None
+    """Reads a long table, which has a line for each value."""
+    every: Annotated[Duration, AfterValidator(_step)] | None = None
+    """Puts readings on a grid with this step. A sensor that does not report holds its value."""
+    derive: dict[Annotated[str, Field(min_length=1, max_length=500)], Sql] = Field(default_factory=dict)
+    """Further features, by name, as SQL expressions such as `errors / requests`."""
+    only_when: Sql | None = None
+    """A SQL condition, such as `state = 'RUN'`. Other rows are stored, but not scored or learnt from."""
+    settle: Delay = timedelta(0)
+    """How long rows are still left out after `only_when` has become true."""
+    only: Names = ()
+    """The features to keep, as names or globs. By default, all."""
     ignore: Names = ()
-    """Columns to leave out. They are not stored."""
+    """Columns to leave out, as names or globs. They are not stored."""
     counters: Names = ()
-    """Features that only count up. Their rate is what is watched."""
+    """Features that only count up, as names or globs. Their rate is what is watched."""
     timezone: Annotated[str, AfterValidator(check_timezone)] = "UTC"
     """The local clock. It reads times without an offset, and places daily and weekly habits."""
     refit: Duration = timedelta(seconds=_POLICY.refit)
@@ -99,7 +134,65 @@ class MonitorSettings(Options):
         roles = [*set(self.by), *set(self.ignore), *set(self.counters), *filter(None, [self.label])]
         if twice := [name for name in roles if roles.count(name) > 1]:
             raise ValueError(f'"{twice[0]}" can be in only one of by, label, ignore and counters')
+        if self.pivot and (
+            self.pivot.values in self.text_columns or self.pivot.names in (*self.by, self.label)
+        ):
+            raise ValueError("pivot's two columns must differ, and cannot be in by or label")
+        if derived := self.derive.keys() & set(self.by):
+            raise ValueError(f'"{min(derived)}" is in by, which is read before derive')
+        if self.settle and not self.only_when:
+            raise ValueError("settle needs only_when")
         return self
+
+    @cached_property
+    def text_columns(self) -> frozenset[str]:
+        return frozenset(filter(None, (*self.by, self.label, self.pivot.names if self.pivot else None)))
+
+    @cached_property
+    def states(self) -> frozenset[str]:
+        """The names that `only_when` and `label` read."""
+        return frozenset(filter(None, (self.label, *(parse(self.only_when).names if self.only_when else ()))))
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The source's columns that the expressions and `label` read."""
+        names = self.states
+        for name, text in reversed(self.derive.items()):
+            names = names - {name} | parse(text).names
+        return names
+
+    @cached_property
+    def ignored(self) -> Patterns:
+        return Patterns(self.ignore)
+
+    @cached_property
+    def unread(self) -> Patterns:
+        """What a source may drop: `ignore`, less what is needed before that applies."""
+        needed = {*self.text_columns, *self.inputs, self.pivot and self.pivot.values}
+        timed = {
+            self.source.get(key) for key in ("time", "order_by") if isinstance(self.source.get(key), str)
+        }
+
+        def spared(name: str) -> bool:
+            return name in needed or name in timed or time_key([name]) is not None
+
+        return Patterns((name for name in self.ignore if name not in needed), spared)
+
+    @cached_property
+    def _only(self) -> Patterns:
+        return Patterns(self.only)
+
+    def watches(self, feature: str) -> bool:
+        """Whether `only` and `ignore` keep it."""
+        if self.ignore and any(
+            name in self.ignored for name in {feature, *short_names(feature) & self.inputs}
+        ):
+            return False
+        return not self.only or any(name in self._only for name in (feature, *short_names(feature)))
+
+    def wants(self, feature: str) -> bool:
+        """Whether it is watched, or read by an expression or `label`."""
+        return feature in self.inputs or bool(short_names(feature) & self.inputs) or self.watches(feature)
 
     def policy(self) -> Policy:
         return Policy(

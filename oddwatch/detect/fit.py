@@ -124,7 +124,7 @@ def _scale(policy: Policy, training: Training) -> _Scaled:
     """Rates for what accumulates, and every feature on a scale near 1."""
     cells = training.cells
     counters = np.zeros((*cells.shape[:2], 1), bool)
-    if policy.counters:
+    if policy.counters or policy.declared:
         counters[..., 0] = [list(map(policy.is_counter, one.names)) for one in training.each]
     found = readings.find_growth(cells[..., training.latest]) * training.purpose.ordered
     growth = np.where(counters, 1, found)

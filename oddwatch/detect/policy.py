@@ -1,7 +1,8 @@
 """The settings of a monitor that bear on detection. Durations are in seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Literal
 
 DAY = 86_400.0
@@ -23,13 +24,17 @@ class Policy:
     refit: float = DAY
     window: float = 35 * DAY
     timezone: str = "UTC"
-    counters: tuple[str, ...] = ()
+    counters: tuple[str, ...] = ()  # names or globs
+    declared: Collection[str] = ()  # further counters, which the source names as it reads
     features: Mapping[str, FeatureRule] = field(default_factory=dict)
     selection: Literal["rule", "likelihood"] = "rule"
     seed: int = 0
 
     def is_counter(self, feature: str) -> bool:
-        return feature in self.counters or _untagged(feature) in self.counters
+        return any(
+            name in self.declared or any(name == one or fnmatchcase(name, one) for one in self.counters)
+            for name in {feature, _untagged(feature)}
+        )
 
     def rule_for(self, feature: str) -> FeatureRule | None:
         return self.features.get(feature) or self.features.get(_untagged(feature))

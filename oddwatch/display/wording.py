@@ -47,13 +47,13 @@ def _direction(part: Blame) -> str:
 def reading(part: Blame) -> str:
     if part.seen is None or part.expected is None:
         return part.feature
-    return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected))
+    return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected, part.unit))
 
 
 def usual(part: Blame) -> str:
     if part.low is None or part.high is None:
         return "-"
-    return "{} to {}".format(*told_apart(part.low, part.high))
+    return "{} to {}".format(*told_apart(part.low, part.high, part.unit))
 
 
 def rarity(p_value: float) -> str:

@@ -4,11 +4,23 @@ from collections.abc import Callable, Sequence
 
 from oddwatch.detect.stream import advance
 from oddwatch.engine.entity import Entity
-from oddwatch.engine.intake import Piece
+from oddwatch.engine.intake import Intake, Piece
 from oddwatch.engine.refits import TASK_ENTITIES, Refits
 
 STEP_ROWS = 8_192
 LIVE_ROWS = 200  # with more than this waiting, an entity is catching up
+
+
+def to_score(entities: Sequence[Entity], intake: Intake) -> list[tuple[Entity, Piece]]:
+    """Each entity with its rows, less those that are left out. The entities keep those."""
+    work = list(zip(entities, intake.pieces.values(), strict=True))
+    if intake.left_out is None:
+        return work
+    for entity, piece in work:
+        if (left_out := intake.left_out[piece.order]).any():
+            entity.leave_out(piece.rows[left_out], piece.order[left_out])
+    work = [(entity, piece.where(~intake.left_out[piece.order])) for entity, piece in work]
+    return [(entity, piece) for entity, piece in work if len(piece.order)]
 
 
 def score_batch(

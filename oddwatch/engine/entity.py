@@ -8,6 +8,7 @@ from oddwatch.detect.rows import Change, Incident, Ints, Rows, Verdicts
 from oddwatch.detect.stream import Stream
 from oddwatch.engine.feedback import Feedback, Learnt
 from oddwatch.engine.gaps import Gaps
+from oddwatch.store.write.rows import FIRST_LEFT_OUT
 from oddwatch.store.write.state import Fit
 
 
@@ -53,6 +54,9 @@ class Entity:
     latest: tuple[float | None, float | None] = (None, None)  # that row's chi2 and p-value
     gaps: Gaps = field(default_factory=Gaps)
     stretches: list[Stretch] = field(default_factory=list)
+    left_out: list[Stretch] = field(default_factory=list)  # rows that are stored, but not scored
+    left_out_count: int = 0
+    left_out_names: tuple[str, ...] | None = None  # as `stored_names`
     fits: list[Fit] = field(default_factory=list)
     refit: Refit | None = None
     refit_errors: list[str] = field(default_factory=list)  # the last few, since a refit last succeeded
@@ -93,6 +97,12 @@ class Entity:
             self.feedback.note_span(change.incident, end)
         if self.refit is not None:
             self.refit.recent.append(rows)
+
+    def leave_out(self, rows: Rows, order: Ints) -> None:
+        """Keep rows for the next commit that the stream does not see."""
+        verdicts = Verdicts.warming_up(len(rows), 0)
+        self.left_out.append(Stretch(FIRST_LEFT_OUT + self.left_out_count, rows, order, verdicts, None))
+        self.left_out_count += len(rows)
 
     def _accept_if_new_normal(self, change: Change, verdicts: Verdicts, fit: Fit) -> Change:
         """Mark an anomaly as accepted, not recovered, if it ended because a new normal was just learnt.

@@ -1,6 +1,6 @@
 """How feedback affects one entity's refits: when they happen, and which rows count as normal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -105,7 +105,7 @@ class Feedback:
         return Learnt(self.ids(), [list(pair) for pair in began.items()], void)
 
     def apply_to(
-        self, window: Window, learnt: Learnt, counters: Sequence[str], unjudged: set[int]
+        self, window: Window, learnt: Learnt, is_counter: Callable[[str], bool], unjudged: set[int]
     ) -> tuple[Window, Rows]:
         """Return the window with feedback applied, and the rows that this dropped from its end.
 
@@ -122,7 +122,7 @@ class Feedback:
         marked = np.isin(window.incident, list(self.false_alarms))
         window = replace(window, incident=np.where(marked & (others > 0), others, window.incident))
         normal = marked & (others == 0)
-        far = _far_out(window, normal, counters)
+        far = _far_out(window, normal, is_counter)
         if found := self.new_normal:
             keep &= window.rows.times >= found.since
             early = window.incident[window.positions <= found.first_rows[-1][1]]
@@ -150,7 +150,7 @@ class Feedback:
         return newest
 
 
-def _far_out(window: Window, false_alarm: Bools, counters: Sequence[str]) -> Bools:
+def _far_out(window: Window, false_alarm: Bools, is_counter: Callable[[str], bool]) -> Bools:
     """The rows of false alarms that are too far from normal to fit. Repeats are excused instead.
 
     A model stretched to cover them would also accept everything between, and on the opposite side.
@@ -160,6 +160,6 @@ def _far_out(window: Window, false_alarm: Bools, counters: Sequence[str]) -> Boo
         own = np.flatnonzero(window.incident == number)
         around = calm[max(0, int(np.searchsorted(calm, own[0])) - CALM_ROWS) :][:CALM_ROWS]
         if len(around) >= FEWEST_VALUES:
-            trace = make_trace(window.rows[around], window.rows[own], counters)
+            trace = make_trace(window.rows[around], window.rows[own], is_counter)
             far[own] = (np.abs(trace.deviations) > NOISE * trace.spread).any(axis=1)
     return far

@@ -1,12 +1,13 @@
 """Learns the usual gap between an entity's rows, to tell how long a gap counts as a silence."""
 
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from oddwatch.clock import SECOND
-from oddwatch.detect.rows import Rows
+from oddwatch.detect.rows import Bools, Rows
 
 DAY = 86_400
 KEPT_DAYS = 29
@@ -24,6 +25,7 @@ class Gaps:
     arrival_gaps: dict[str, int] = field(default_factory=dict)
     last_time: int | None = None  # of its last row with a value
     empty: list[int] | None = None  # the times of the first and the last of the empty rows since
+    off: int | None = None  # since when its rows have been left out
     live: bool = False  # it has sent current rows, and not just history
     heard: float | None = None  # `Clock.ticks` when rows last arrived; not stored
 
@@ -37,23 +39,31 @@ class Gaps:
         usual = max(_usual(self.row_gaps), _usual(self.arrival_gaps))
         return max(SHORTEST_SILENCE, min(3 * usual, usual + DAY / 4))
 
-    def update(self, rows: Rows, now: int, ticks: float, caught_up: bool) -> bool:
+    def resting(self, limit: float) -> bool:
+        """Its rows stopped as it was switched off, so none are due until it starts again."""
+        return self.off is not None and (self.last_time or 0) - self.off < limit * SECOND
+
+    def update(self, rows: Rows, left_out: Bools | None, now: int, ticks: float, caught_up: bool) -> bool:
         """Record the gaps before these rows. Returns whether any had a value, which ends a silence.
 
         `caught_up` means that the source had no backlog, so these rows arrived just now.
         """
         alive, noted = False, None
         empties = np.isnan(rows.values).min(axis=1, initial=True).tolist()
-        for time, empty in zip(rows.times.tolist(), empties, strict=True):
-            if empty:
+        flags = repeat(False) if left_out is None else left_out.tolist()
+        for time, empty, off in zip(rows.times.tolist(), empties, flags, strict=False):
+            if empty and not off:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue
-            if self.last_time is not None:
+            if self.off is not None and self.resting(SHORTEST_SILENCE):
+                self.heard = None  # the time that it was off is no usual gap
+            elif self.last_time is not None:
                 gap = time // (DAY * SECOND), (time - self.last_time) // SECOND
                 if gap != noted:  # most gaps are the same as the one before
                     _keep_longest(self.row_gaps, *gap)
                     noted = gap
             self.last_time, self.empty, alive = time, None, True
+            self.off = (self.off or time) if off else None
         if alive:
             if self.heard is not None and caught_up:
                 _keep_longest(self.arrival_gaps, now // (DAY * SECOND), round(ticks - self.heard))

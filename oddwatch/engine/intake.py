@@ -3,27 +3,30 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddwatch.clock import to_micros
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.detect.rows import Ints, Rows, interned
+from oddwatch.detect.rows import Bools, Ints, Rows, interned
 from oddwatch.engine.join import MAX_FEATURES, join_rows
+from oddwatch.engine.tables import Tables
 from oddwatch.plugins import BadRow, Row
-from oddwatch.plugins.columns import Columns, from_cells
+from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.patterns import is_glob, short_names
 from oddwatch.plugins.source import WITHHELD
 from oddwatch.records import entity_name
 from oddwatch.store.database import storable
 
 MAX_NAME = 500
 EARLIEST, LATEST = -62 * 10**15, 253 * 10**15  # the times that a datetime can show in any zone
+BAD_NAME = f"a feature's name must be text of 1 to {MAX_NAME} characters, without NUL"
+BAD_TIME = "the time is thousands of years away"
+TOO_WIDE = f"an entity has {MAX_FEATURES} features at most; split it with `by`, or pick some with `only`"
 
 Admit = Callable[[str, int], bool]  # whether there is room for an entity, at the time of its row
 
@@ -43,6 +46,9 @@ class Piece(NamedTuple):
     rows: Rows
     order: Ints  # each row's place in the batch
 
+    def where(self, chosen: Bools) -> "Piece":
+        return Piece(self.labels, self.rows[chosen], self.order[chosen])
+
 
 @dataclass
 class Intake:
@@ -51,6 +57,11 @@ class Intake:
     bad_at: list[int] = field(default_factory=list)  # each one's place in the batch
     past_limit: PastLimit | None = None  # the latest
     text_columns: set[str] = field(default_factory=set)  # those that the monitor does not use
+    # What shaping has found. The flags go by a row's place in the batch.
+    left_out: Bools | None = None  # by `only_when` or `settle`
+    held: Bools | None = None  # `every` has made the row from earlier readings alone
+    undecided: tuple[int, str] = 0, ""  # how many rows lack a value that `only_when` needs, and which
+    interleaving: str | None = None
 
 
 class _Block(NamedTuple):
@@ -63,14 +74,12 @@ class _Block(NamedTuple):
 
 def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_check: bool = False) -> Intake:
     """Split the rows by entity. Invalid ones become bad rows. `only_check` finds just the bad rows."""
-    intake, refused = Intake(), dict[int, Exception]()
-    tables = [(np.arange(len(rows)), rows)] if isinstance(rows, Columns) else _tables(rows, settings, refused)
-    blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables]
+    intake = Intake()
+    tables, refused = Tables.of(rows, settings.text_columns, settings.unread)
+    blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables.parts]
     entities, owners = _assign(blocks, len(rows), settings, admit, refused)
-    for index, error in sorted(refused.items()):
-        intake.bad.append(BadRow(_show(rows[index], settings.ignore), str(error)))
-        intake.bad_at.append(index)
-        intake.past_limit = error if isinstance(error, PastLimit) else intake.past_limit
+    intake.bad, intake.bad_at = as_bad(rows, refused, settings), sorted(refused)
+    intake.past_limit = latest_limit(refused)
     if only_check:
         return intake
     parts: list[list[tuple[Rows, Ints]]] = [[] for _ in entities]
@@ -86,43 +95,38 @@ def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_c
     return intake
 
 
-def _tables(
-    rows: Sequence[Row], settings: MonitorSettings, refused: dict[int, Exception]
-) -> Iterator[tuple[Ints, Columns]]:
-    """A plugin's rows as columns: one table for each set of names, so that sparse rows stay small."""
-    alike: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
-    for index, row in enumerate(rows):
-        try:
-            moment, values = row
-            if not isinstance(moment, datetime) or moment.tzinfo is None:
-                raise ValueError("a row's time must be a datetime with a time zone")
-            record = index, to_micros(moment), *values.values()
-            alike.setdefault(tuple(values), []).append(record)
-        except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            refused[index] = error
-    text = {*settings.by, settings.label or ""}
-    for names, records in alike.items():
-        order, times, *cells = zip(*records, strict=True)
-        kept = {n: c for n, c in zip(names, cells, strict=True) if n in text or n not in settings.ignore}
-        table, wrong = from_cells(times, kept, text)
-        refused.update((order[row], ValueError(reason)) for row, reason in wrong.items())
-        yield np.array(order), table
+def take_tables(rows: Sequence[Row], settings: MonitorSettings) -> tuple[Tables, list[BadRow]]:
+    """The rows as tables, less those that are not rows at all."""
+    tables, refused = Tables.of(rows, settings.text_columns, settings.unread)
+    if refused:
+        tables = tables.select(np.delete(np.arange(len(rows)), list(refused)))
+    return tables, as_bad(rows, refused, settings)
+
+
+def as_bad(rows: Sequence[Row], refused: Mapping[int, Exception], settings: MonitorSettings) -> list[BadRow]:
+    return [BadRow(_show(rows[index], settings), str(refused[index])) for index in sorted(refused)]
+
+
+def latest_limit(refused: Mapping[int, Exception]) -> PastLimit | None:
+    limits = [error for _, error in sorted(refused.items()) if isinstance(error, PastLimit)]
+    return limits[-1] if limits else None
 
 
 def _block(
     order: Ints, table: Columns, settings: MonitorSettings, refused: dict[int, Exception], unused: set[str]
 ) -> _Block:
     """Pick out the table's features, sorted so that nothing depends on the order of a source's columns."""
-    unwatched, filled = {*settings.by, *settings.ignore, settings.label}, np.isfinite(table.values)
+    text, filled = settings.text_columns, np.isfinite(table.values)
     present = filled.max(axis=0, initial=False).tolist()
-    places = {name: i for i, name in enumerate(table.names) if present[i] and name not in unwatched}
-    for name in [name for name in places if not _is_valid_name(name)]:
-        error = PastLimit(f"a feature's name must be text of 1 to {MAX_NAME} characters, without NUL")
-        refused.update(dict.fromkeys(order[filled[:, places.pop(name)]].tolist(), error))
+    places = {name: i for i, name in enumerate(table.names) if present[i] and name not in text}
+    places = {name: i for name, i in places.items() if settings.watches(name)}
+    for name in [name for name in places if not is_valid_name(name)]:
+        refused.update(dict.fromkeys(order[filled[:, places.pop(name)]].tolist(), PastLimit(BAD_NAME)))
     for index in order[(table.times < EARLIEST) | (table.times > LATEST)].tolist():
-        refused[index] = ValueError("the time is thousands of years away")
+        refused[index] = ValueError(BAD_TIME)
     for name, column in table.texts.items():
-        if name not in unwatched and len(unused) < MAX_FEATURES and any(cell is not None for cell in column):
+        used = name in text or name in places or not settings.inputs.isdisjoint([name, *short_names(name)])
+        if not used and len(unused) < MAX_FEATURES and settings.watches(name) and any(column):
             unused.add(storable(str(name)[:MAX_NAME]))
 
     names = interned(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
@@ -137,7 +141,7 @@ def _block(
     return _Block(order, Rows(table.times, names, values, labels), keys)
 
 
-def _is_valid_name(name: object) -> bool:
+def is_valid_name(name: object) -> bool:
     return isinstance(name, str) and 0 < len(name) <= MAX_NAME and storable(name) == name
 
 
@@ -160,15 +164,14 @@ def _assign(
     for index, time, key, row, rows in sorted(every) if len(blocks) > 1 else every:
         if index in refused:
             continue
-        name, labels = _entity(settings.by, key)
+        name, labels = entity_of(settings.by, key)
         new: Collection[str] = ()
         if wide:
             new = {rows.names[i] for i in np.flatnonzero(~np.isnan(rows.values[row]))} - features[name]
         if len(name) > MAX_NAME:
             refused[index] = PastLimit(f"an entity's `by` values may add up to {MAX_NAME} characters at most")
         elif new and len(features[name]) + len(new) > MAX_FEATURES:
-            why = f"an entity has {MAX_FEATURES} features at most; split it with `by`, or `ignore` some"
-            refused[index] = PastLimit(why)
+            refused[index] = PastLimit(TOO_WIDE)
         elif key and not admit(name, time):
             why = f"no room for the entity {name}: max_entities is {settings.max_entities}"
             refused[index] = PastLimit(why, name)
@@ -182,7 +185,7 @@ def _assign(
 
 
 @lru_cache(32_768)
-def _entity(by: tuple[str, ...], key: tuple[str | None, ...]) -> tuple[str, dict[str, str]]:
+def entity_of(by: tuple[str, ...], key: tuple[str | None, ...]) -> tuple[str, dict[str, str]]:
     labels = {column: storable(value or "") for column, value in zip(by, key, strict=True)}
     return entity_name(labels), labels
 
@@ -198,15 +201,32 @@ def _by_entity(block: _Block, owners: Ints) -> Iterator[tuple[int, Rows, Ints]]:
         yield owner, rows[start:end], order[start:end]
 
 
-def without_ignored(bad: Iterable[BadRow], ignore: Collection[str]) -> list[BadRow]:
-    """Withhold the whole text of each bad row that names an ignored column, since it cannot be parsed."""
-    keys = {name.rpartition(".")[2] or name for name in ignore}  # `disk.used` may be nested
-    keys |= {json.dumps(key)[1:-1] for key in keys} | {re.sub(r"([ ,=])", r"\\\1", key) for key in keys}
-    named = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, keys))})(?!\w)")
-    return [row._replace(text=WITHHELD) if keys and named.search(row.text) else row for row in bad]
+def without_ignored(bad: Sequence[BadRow], settings: MonitorSettings) -> list[BadRow]:
+    """Withhold the whole text of each bad row that may hold an ignored column, since it cannot be parsed."""
+    if not bad or not settings.ignore:
+        return list(bad)
+    keys = {name.rpartition(".")[2] or name for name in settings.ignore}  # `disk.used` may be nested
+    # What a glob matches holds its longest plain part.
+    parts = {max(re.split(r"[*?]|\[.*\]", key), key=len) for key in keys if is_glob(key)}
+    if any(name in settings.ignored and name not in settings.unread for name in settings.inputs):
+        parts = {""}  # the source has kept an ignored column, for an expression
+    named = re.compile(rf"(?<!\w)(?:{_spellings(keys)})(?!\w)|{_spellings(parts)}")
+    return [row._replace(text=WITHHELD) if named.search(row.text) else row for row in bad]
 
 
-def _show(row: Any, ignore: Collection[str]) -> str:
+def _spellings(names: set[str]) -> str:
+    """A pattern for the names as they are, and as JSON and line protocol write them."""
+    escaped = {json.dumps(name)[1:-1] for name in names} | {
+        re.sub(r"([ ,=])", r"\\\1", name) for name in names
+    }
+    return "|".join(map(re.escape, names | escaped)) if names else "(?!)"
+
+
+def _show(row: Any, settings: MonitorSettings) -> str:
     if isinstance(row, tuple) and len(row) == 2 and isinstance(row[1], Mapping):
-        return f"{row[0]} { ({name: value for name, value in row[1].items() if name not in ignore}) }"
-    return WITHHELD if ignore else repr(row)
+        if settings.pivot and str(row[1].get(settings.pivot.names)) in settings.ignored:
+            return WITHHELD
+        return (
+            f"{row[0]} { ({name: value for name, value in row[1].items() if name not in settings.ignored}) }"
+        )
+    return WITHHELD if settings.ignore else repr(row)

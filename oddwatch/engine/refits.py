@@ -128,7 +128,7 @@ class Refits:
                 try:
                     window = self.windows.gather(entity, connection)
                     window, left_out = feedback.apply_to(
-                        window, refit.learnt, self._policy.counters, entity.just_recovered
+                        window, refit.learnt, self._policy.is_counter, entity.just_recovered
                     )
                 except ValueError as error:
                     members.append(Member(entity, refit, str(error)))

@@ -2,21 +2,21 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.stream import Stream
-from oddwatch.engine.engine import score_batch
+from oddwatch.engine.batches import as_tables, joined
+from oddwatch.engine.declared import Declared
+from oddwatch.engine.engine import score_batch, to_score
 from oddwatch.engine.entity import Entity, changes_in_order
-from oddwatch.engine.entity_limit import EntityLimit
-from oddwatch.engine.intake import Intake, Piece, take_in
-from oddwatch.engine.join import join_rows
+from oddwatch.engine.intake import Intake
 from oddwatch.engine.pool import Pool
 from oddwatch.engine.refits import Refits
-from oddwatch.plugins import Source
+from oddwatch.plugins import Batch, Source
 from oddwatch.records import Incident, Verdict
 from oddwatch.store.write.incidents import incident_record
 
@@ -32,11 +32,15 @@ class Replay:
 
     def verdicts(self) -> Iterator[Verdict]:
         """In time order."""
-        stretches = [(entity, stretch) for entity in self.entities for stretch in entity.stretches]
+        stretches = [
+            (entity, stretch) for entity in self.entities for stretch in entity.stretches + entity.left_out
+        ]
         which = np.repeat(np.arange(len(stretches)), [len(stretch.rows) for _, stretch in stretches])
         kinds = {incident.id: incident.kind for incident in self.incidents}
         starts = np.searchsorted(which, np.arange(len(stretches)))
-        for index in np.argsort(np.concatenate([stretch.order for _, stretch in stretches])):
+        for index in np.lexsort(
+            np.concatenate([[one.order, one.rows.times] for _, one in stretches], axis=1)
+        ):
             entity, stretch = stretches[which[index]]
             row, verdicts = int(index - starts[which[index]]), stretch.verdicts
             scored = not np.isnan(verdicts.chi2[row])
@@ -56,45 +60,31 @@ class Replay:
             )
 
 
-def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int], None]) -> Intake:
-    """All of the source's rows, sorted stably by time."""
-    whole, cursor, count = Intake(), None, 0
-    parts: dict[str, list[Piece]] = {}
-    limit, more = EntityLimit(settings, Clock()), True
-    while more:
-        batch = source.read(cursor)
-        cursor, more = cursor if batch.cursor is None else batch.cursor, batch.more
-        intake = take_in(batch.rows, settings, limit.admit)
-        for name, piece in intake.pieces.items():
-            parts.setdefault(name, []).append(Piece(piece.labels, piece.rows, piece.order + count))
-        whole.bad += [*batch.bad, *intake.bad]
-        whole.text_columns |= intake.text_columns
-        count += len(batch.rows)
+def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int], None]) -> Batch:
+    """All of the source's rows as one batch, sorted stably by time."""
+    batches, cursor = list[Batch](), None
+    while not batches or batches[-1].more:
+        batches.append(as_tables(source.read(cursor), settings)[0])
+        cursor = cursor if batches[-1].cursor is None else batches[-1].cursor
         source.ack()
-        progress(len(batch.rows))
-    times = np.zeros(count, np.int64)
-    for piece in (piece for pieces in parts.values() for piece in pieces):
-        times[piece.order] = piece.rows.times
-    rank = np.argsort(np.argsort(times, kind="stable"))
-    for name in list(parts):
-        pieces = parts.pop(name)
-        order = rank[np.concatenate([piece.order for piece in pieces])]
-        whole.pieces[name] = Piece(
-            pieces[0].labels, join_rows([p.rows for p in pieces], order), np.sort(order)
-        )
-    return whole
+        progress(len(batches[-1].rows))
+    whole, rows = joined(batches, cursor)
+    return replace(whole, rows=rows.in_time_order())
 
 
 def replay(
-    monitor: str, intake: Intake, settings: MonitorSettings, progress: Callable[[int], None]
+    monitor: str,
+    intake: Intake,
+    settings: MonitorSettings,
+    progress: Callable[[int], None],
+    declared: Declared | None = None,
 ) -> Replay:
-    policy = settings.policy()
-    work = [
-        (Entity(name, piece.labels, Stream(policy, None, None)), piece)
-        for name, piece in intake.pieces.items()
-    ]
-    score_batch(work, Refits(policy, Pool(), log, Clock()), catching_up=True, progress=progress)
-    result = Replay(monitor, [entity for entity, _ in work])
+    declared = declared or Declared()
+    policy = declared.added_to(settings.policy())
+    entities = [Entity(name, one.labels, Stream(policy, None, None)) for name, one in intake.pieces.items()]
+    refits = Refits(policy, Pool(), log, Clock())
+    score_batch(to_score(entities, intake), refits, catching_up=True, progress=progress)
+    result = Replay(monitor, entities)
     changed = [(entity, change.incident) for entity, _, change in changes_in_order(result.entities)]
     still_open = [(entity, one) for entity in result.entities for one in entity.stream.open_incidents]
     # Each incident's last state, in the order in which the incidents opened.
@@ -102,5 +92,7 @@ def replay(
     for incident_id, (entity, one) in enumerate(latest.values(), 1):
         result.incident_ids[entity.name, one.number] = incident_id
         fields = vars(one) | {"id": incident_id, "monitor": monitor, "entity": entity.labels}
-        result.incidents.append(incident_record(fields, one.start, one.end, one.blame))
+        result.incidents.append(
+            incident_record(fields, one.start, one.end, one.blame, declared.unit_for(policy))
+        )
     return result

@@ -46,12 +46,20 @@ class Columns(Sequence[Row]):
         texts = {name: [column[at] for at in rows.tolist()] for name, column in self.texts.items()}
         return Columns(self.times[rows], self.names, self.values[rows], texts)
 
+    def without(self, name: str) -> "Columns":
+        at = [index for index, own in enumerate(self.names) if own != name]
+        texts = {own: column for own, column in self.texts.items() if own != name}
+        return Columns(self.times, tuple(self.names[index] for index in at), self.values[:, at], texts)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        return self.values[:, self.names.index(name)] if name in self.names else np.full(len(self), np.nan)
+
     def text(self, name: str) -> Sequence[str | None]:
         """A column as text, whatever it holds."""
         words = self.texts.get(name) or [None] * len(self)
         if name not in self.names:
             return words
-        numbers = self.values[:, self.names.index(name)].tolist()
+        numbers = self.numbers(name).tolist()
         return [word or name_of(number) for word, number in zip(words, numbers, strict=True)]
 
 

@@ -224,6 +224,7 @@ def _rarity(p_value: float, how: str = "this odd") -> str:
 
 
 def _reading(part: Blame) -> str:
-    name, (seen, expected) = one_line(part.feature, 100), told_apart(part.seen, part.expected)
+    name, unit = one_line(part.feature, 100), one_line(part.unit or "", 30)
+    seen, expected = told_apart(part.seen, part.expected, unit)
     text = f"{name} was {'missing' if part.seen is None else seen}"
     return text if part.expected is None else f"{text}, expected {expected}"

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Set
+from functools import lru_cache
 
 REMEMBERED = 100_000
 
@@ -47,3 +48,12 @@ def is_glob(name: str) -> bool:
 def untagged(feature: str) -> str:
     """`disk` for `disk{mount=/var}`."""
     return feature.partition("{")[0]
+
+
+@lru_cache(REMEMBERED)
+def short_names(feature: str) -> frozenset[str]:
+    """What a setting may call a feature: `heat` for `heat{line=1}` and `value{topic=p1/heat}`."""
+    name, brace, tags = feature.partition("{") if isinstance(feature, str) else ("", "", "")
+    if name == "value" and brace:
+        return frozenset(re.findall(r"[=/]([^=/,{}]+)[,}]", tags))
+    return frozenset([name] if brace else [])

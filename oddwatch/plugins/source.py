@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from oddwatch.plugins import options
+from oddwatch.plugins.patterns import short_names
 
 BATCH_ROWS = 5_000
 """About how many rows a batch should hold at most."""
@@ -77,6 +78,11 @@ class Context:
     screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
     pivot: Pivot | None = None
     wants: Callable[[str], bool] = lambda feature: True  # False if `only` or `ignore` would drop it unused
+    states: frozenset[str] = frozenset()  # the names that `only_when` reads
+
+    def is_state(self, feature: str) -> bool:
+        """Whether `only_when` or `label` reads it."""
+        return any(name in self.states or name == self.label for name in (feature, *short_names(feature)))
 
     @cached_property
     def text_columns(self) -> frozenset[str]:

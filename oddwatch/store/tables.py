@@ -79,6 +79,7 @@ monitors = Table(
     Column("polled_at", BigInteger),
     Column("error", Text),
     Column("text_columns", _Json),
+    Column("declared", _Json),  # the units and counters that its source has named
     Column("swept", _Json),  # retention's last pass: its settings, and the clock's jumps
     _count("bad_rows"),
     Column("refusals", _Json),  # counts of refused rows, to tell a lasting problem from a stray bad row
@@ -95,6 +96,7 @@ entities = Table(
     Column("labels", _Json, nullable=False),
     _flag("gone"),
     _count("row_count"),
+    _count("left_out"),  # further rows, which `only_when` or `settle` left out
     Column("model_id", BigInteger),
     Column("last_time", BigInteger),
     Column("last_chi2", Double),
@@ -107,6 +109,15 @@ entities = Table(
     Column("taught", _Json),  # which feedback its model has taken in
     Column("refit_errors", _Json),  # the last few, since a refit worked
     UniqueConstraint("monitor_id", "name", name="entities_one_per_name"),
+)
+
+# What shaping remembers of an entity, which may have no row yet: `Remembered` in engine/shaping/memory.py.
+shaping = Table(
+    "shaping",
+    metadata,
+    Column("monitor_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("entity", Text, primary_key=True),
+    Column("state", LargeBinary, nullable=False),
 )
 
 models = Table(
@@ -133,7 +144,8 @@ rows = Table(
     "rows",
     metadata,
     Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
-    Column("position", BigInteger, primary_key=True, autoincrement=False),  # in order of arrival, from 0
+    # In order of arrival, from 0. Rows that were left out count up from far below 0, so no window has them.
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
     Column("time", BigInteger, nullable=False),
     Column("stored_at", BigInteger, nullable=False),
     Column("model_id", BigInteger),
@@ -236,6 +248,7 @@ blame = Table(
     Column("low", Double),  # the usual range
     Column("high", Double),
     Column("time", BigInteger),  # of the row that these numbers are from
+    Column("unit", Text),
 )
 
 outbox = Table(

@@ -86,7 +86,7 @@ def _html(title: str, replay: Replay) -> str:
     own: dict[str, list[Incident]] = {}  # the entity of the oddest incident comes first
     for incident in oddest:
         own.setdefault(whose[incident.id], []).append(incident)
-    entities = {entity.name: entity for entity in replay.entities}
+    entities = {entity.name: entity for entity in replay.entities if entity.stretches}
     sections, details = [], {}
     for place, name in enumerate(dict.fromkeys([*own, *entities])):
         chosen = [incident for incident in own.get(name, []) if incident.id in explained]
@@ -107,7 +107,7 @@ def _html(title: str, replay: Replay) -> str:
         "report.html",
         prefix=None,
         title=title,
-        rows=sum(entity.stream.seen for entity in replay.entities),
+        rows=sum(entity.stream.seen + entity.left_out_count for entity in replay.entities),
         entities=len(entities),
         incidents=replay.incidents,
         sections=sections,

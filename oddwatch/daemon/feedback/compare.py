@@ -1,7 +1,7 @@
 """Compares each new incident with those that have feedback, to excuse or name it before it is announced."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -47,7 +47,7 @@ class Progress:
 
 
 def load_case(
-    connection: Connection, incident: Row[Any], start: int, stop: int, counters: Sequence[str] = ()
+    connection: Connection, incident: Row[Any], start: int, stop: int, is_counter: Callable[[str], bool]
 ) -> Case | None:
     """The incident's rows [start, stop), counted from its first. None if they are no longer stored."""
     first, entity_id = incident.first_position, incident.entity_id
@@ -57,7 +57,10 @@ def load_case(
     if not during or sum(len(part.rows) for part in before) < FEWEST_VALUES:
         return None
     window = join_windows(during)
-    trace, positions = make_trace(join_windows(before).rows, window.rows, counters), window.positions.tolist()
+    trace, positions = (
+        make_trace(join_windows(before).rows, window.rows, is_counter),
+        window.positions.tolist(),
+    )
     named = feedback.flagged(connection, entity_id, first + start, end)
     column = {name: i for i, name in enumerate(trace.names)}
     stands_out = abs(trace.deviations) > BLAME_SPREADS * trace.spread
@@ -110,7 +113,7 @@ def _relearning(entity: Entity, incident: Row[Any]) -> int | None:
 
 class Comparer:
     def __init__(self, policy: Policy, state: MonitorState, log: logging.Logger) -> None:
-        self._counters = policy.counters
+        self._is_counter = policy.is_counter
         self._state = state
         self._log = log
         self._progress: dict[int, Progress] = {}  # by incident
@@ -181,7 +184,7 @@ class Comparer:
         while patterns and progress.checked < age:
             start = max(0, progress.checked - 1)  # a counter's rate needs the row before
             stop = min(age, start + PATTERN_ROWS)
-            case = load_case(connection, incident, start, stop, self._counters)
+            case = load_case(connection, incident, start, stop, self._is_counter)
             patterns = [
                 given
                 for given in patterns
@@ -217,7 +220,7 @@ class Comparer:
         if any(given.incident_id == incident.id for given in named) or not (due or incident.end_time):
             return str(incident.looks_like) if incident.looks_like else None
         progress.diagnosed = age
-        case = load_case(connection, incident, 0, age, self._counters)
+        case = load_case(connection, incident, 0, age, self._is_counter)
         name = self._casebook(connection, named, case.trace.names).looks_like(case.trace) if case else None
         if name and incident.reason == "recovered" and incident.entity_id in self._entities:
             self._entities[incident.entity_id].feedback.alike.add(incident.number)
@@ -246,7 +249,7 @@ class Comparer:
 
     def _case(self, connection: Connection, given: Row[Any], rows: int) -> Case | None:
         if (given.id, rows) not in self._cases:
-            self._cases[given.id, rows] = load_case(connection, given, 0, rows, self._counters)
+            self._cases[given.id, rows] = load_case(connection, given, 0, rows, self._is_counter)
         return self._cases[given.id, rows]
 
     def _age(self, incident: Row[Any]) -> int:

@@ -19,7 +19,8 @@ from oddwatch.daemon.monitor.source import RunningSource, SourceFailed, make_con
 from oddwatch.daemon.plugin_thread import Interrupted, explain
 from oddwatch.daemon.shared import Shared
 from oddwatch.engine.refits import Abandoned
-from oddwatch.plugins import BadRow, Batch, Row
+from oddwatch.engine.shaping.assembly import Misshapen
+from oddwatch.plugins import BadRow, Batch, Row, SourceError
 from oddwatch.store.database import StoreAway, StoreRefused, storable
 from oddwatch.store.write.state import Fenced
 
@@ -61,7 +62,9 @@ class Monitor:
         self._shared = shared
         self._log = logging.getLogger(f"oddwatch.monitor.{config.name}")
         self._messages = LogMessages(config.settings, self._log, shared.clock)
-        context = make_context(config, shared.clock, once=shared.once, wake=self.wake, screen=self._screen)
+        context = make_context(
+            config.name, config.settings, shared.clock, once=shared.once, wake=self.wake, screen=self._screen
+        )
         self._source = RunningSource(config, context)
         self._pipeline: Pipeline | None = None
         self.state_lock = threading.RLock()  # held while the monitor's entities are read or changed
@@ -191,7 +194,7 @@ class Monitor:
             self._log.info("has moved to another daemon")
             self.owned = False
             self.wake()
-        except (SourceFailed, StoreRefused) as error:
+        except (SourceFailed, StoreRefused, Misshapen, SourceError) as error:
             self._record_trouble(str(error))
         except StoreAway as error:
             self._record_trouble(f"{error}; waiting for it", in_store=True)

@@ -3,12 +3,16 @@
 import logging
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from oddwatch.clock import Clock
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.intake import Intake
+from oddwatch.engine.shaping.shaper import Shaper
 from oddwatch.errors import suggest
 from oddwatch.plugins import BadRow
+from oddwatch.plugins.patterns import Patterns, short_names, untagged
 
 WARM_UP_SECONDS = 10.0
 BAD_ROW_SECONDS = 60.0
@@ -20,11 +24,11 @@ class LogMessages:
         self._log = log
         self._clock = clock
         self.text_columns: set[str] = set()
-        self.had_rows = self._warm = False
+        self.had_rows = self._warm = self._told_of_series = False
         self._told_progress = 0.0
         self._next_warm_up = self._next_bad_row = 0.0
 
-    def report_intake(self, intake: Intake) -> None:
+    def report_intake(self, intake: Intake, shaper: Shaper) -> None:
         if new := sorted(intake.text_columns - self.text_columns)[: 100 - len(self.text_columns)]:
             self.text_columns.update(new)
             self._log.warning(
@@ -32,8 +36,11 @@ class LogMessages:
             )
         if intake.pieces and not self.had_rows:
             self.had_rows = True
-            for problem in unknown_features(self._settings, intake):
+            for problem in doubts(self._settings, intake, shaper):
                 self._log.warning("%s", problem)
+        if intake.interleaving and not self._told_of_series:
+            self._told_of_series = True
+            self._log.warning("%s", intake.interleaving)
 
     def report_bad_rows(self, bad: Sequence[BadRow], total: int) -> None:
         if bad and self._clock.ticks() >= self._next_bad_row:
@@ -53,13 +60,30 @@ class LogMessages:
             self._log.info("warming up: %.0f%% of the rows for a first model", 100 * furthest)
 
 
-def unknown_features(settings: MonitorSettings, intake: Intake) -> list[str]:
-    """Warnings for configured features that the rows lack, since a misspelt name would do nothing."""
+def doubts(settings: MonitorSettings, intake: Intake, shaper: Shaper) -> list[str]:
+    return [*unknown_names(settings, intake, shaper), *sparse_rows(settings, intake)]
+
+
+def unknown_names(settings: MonitorSettings, intake: Intake, shaper: Shaper) -> list[str]:
+    """Warnings for configured names that the rows lack, since a misspelt one would do nothing."""
     names = {name for piece in intake.pieces.values() for name in piece.rows.names}
-    names |= {name.partition("{")[0] for name in names}  # a name also stands for name{tag=value}
+    names |= {short for name in names for short in (untagged(name), *short_names(name))}
+    named = {"only": settings.only, "counters": settings.counters, "features": settings.features}
     return [
-        f'{key}: the rows have no feature "{name}"; {suggest(name, names)}'
-        for key, wanted in (("counters", settings.counters), ("features", settings.features))
-        for name in wanted
-        if name not in names
+        *shaper.unknown_names("derive"),
+        *shaper.unknown_names("only_when"),
+        *(
+            f'{key}: the rows have no feature "{name}"{"; " + suggest(name, names) if key != "only" else ""}'
+            for key, wanted in named.items()
+            for name in wanted
+            if name not in names and (key == "features" or Patterns([name]).isdisjoint(names))
+        ),
     ]
+
+
+def sparse_rows(settings: MonitorSettings, intake: Intake) -> list[str]:
+    if settings.pivot and not settings.every:
+        filled = [np.isfinite(one.rows.values).mean() for one in intake.pieces.values() if one.rows.names]
+        if filled and np.median(filled) <= 0.5:
+            return ["pivot: the series have different times, so most cells are empty; `every` lines them up"]
+    return []

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,11 @@ from oddwatch.daemon.monitor.refusals import Tally
 from oddwatch.daemon.monitor.silence import SilenceWatch
 from oddwatch.daemon.monitor.state import MonitorState
 from oddwatch.daemon.shared import Shared
-from oddwatch.engine.engine import score_batch
+from oddwatch.engine.engine import score_batch, to_score
 from oddwatch.engine.entity import Entity
-from oddwatch.engine.intake import Intake, PastLimit, Piece, take_in, without_ignored
+from oddwatch.engine.intake import Intake, PastLimit, take_in, without_ignored
+from oddwatch.engine.shaping.assembly import Misshapen
+from oddwatch.engine.shaping.shaper import Waiting
 from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import storable
 
@@ -31,17 +32,20 @@ class Pipeline:
         self, config: MonitorConfig, shared: Shared, log: logging.Logger, messages: LogMessages
     ) -> None:
         self._settings = config.settings
+        self._rereads = config.rereads
         self._shared = shared
         self._messages = messages
         self.state = MonitorState(config, shared, log)
         self._silence = SilenceWatch(config, self.state, shared.clock, shared.once)
         self._broken = BrokenWatch(config.settings, self.state, shared.clock, shared.once)
-        self._feedback = FeedbackApplier(config.policy, self.state, shared.database, shared.clock, log)
+        self._feedback = FeedbackApplier(self.state.policy, self.state, shared.database, shared.clock, log)
         self._feedback.review()
         self._caught_up = False
         self._past_limit: PastLimit | None = None  # a limit that `screen` hit since the last batch
         self._status: dict[str, Any] = {}
+        self._declared: dict[str, Any] = {}  # a further column, for the next commit only
         self._committed = shared.clock.ticks()
+        self._listening = False  # the last read worked
 
     def screen(self, rows: Sequence[Row]) -> dict[int, BadRow]:
         """The rows that would be refused, by index. New entities in the other rows are admitted."""
@@ -56,26 +60,31 @@ class Pipeline:
         cursor = state.cursor if batch.cursor is None else batch.cursor
         was_caught_up, self._caught_up = self._caught_up, not batch.more
         self._silence.read(self._caught_up)
+        if state.declared.update(batch, self._settings):
+            self._declared = {"declared": vars(state.declared)}
+        intake = self._take_in(batch)
         state.announcer.read(self._caught_up)
         self._status = {"polled_at": clock.now(), "error": None}
-        if not batch.rows and not batch.bad and cursor == state.cursor and was_caught_up:
+        if (
+            not (batch.rows or batch.bad or intake.pieces or intake.bad)
+            and cursor == state.cursor
+            and was_caught_up
+        ):
             return
-        intake = take_in(batch.rows, self._settings, state.limit.admit)
-        self._messages.report_intake(intake)
+        self._messages.report_intake(intake, state.shaper)
         entities = state.entities_for(intake.pieces)
-        work = list(zip(entities, intake.pieces.values(), strict=True))
         self._feedback.update(entities)  # a retired entity may have returned
         catching_up = self._shared.once or self._is_backlog(batch, intake)
-        score_batch(work, state.refits, catching_up)
+        score_batch(to_score(entities, intake), state.refits, catching_up)
         for entity in entities if catching_up else ():
             state.refits.windows.extend(entity)
-        self._note_arrivals(work, was_caught_up)
+        self._note_arrivals(entities, intake, was_caught_up)
         state.cursor, state.batch = cursor, mark
         hide = self._shared.secrets.hide
-        bad = [*without_ignored(batch.bad, self._settings.ignore), *intake.bad]
+        bad = [*without_ignored(batch.bad, self._settings), *intake.bad]
         bad = [BadRow(hide(text), hide(reason)) for text, reason in bad]
-        reason = storable(bad[-1].reason[:1000]) if bad else ""
-        tally = replace(Tally.of(intake, batch.bad, batch.joined), reason=reason)
+        tally = Tally.of(intake, batch)
+        tally.reason = storable(hide(tally.reason)[:1000])
         self._broken.refused(tally, intake.past_limit or self._past_limit, intake.pieces.keys())
         self._past_limit = None
         counted(tally)
@@ -105,6 +114,7 @@ class Pipeline:
         """Check for silence and failure. `error`, if any, has stopped the monitor for `seconds`."""
         if error:
             self._silence.pause()
+            self._listening = False
         elif self._caught_up:
             self._silence.look()
         if error or self._status:
@@ -116,18 +126,39 @@ class Pipeline:
         if new_error or idle or self.state.unsaved or self.state.announcer.due:
             self._commit()
 
+    def _take_in(self, batch: Batch) -> Intake:
+        shaper, now = self.state.shaper, self._shared.clock.now()
+        if shaper.assembly and not self._listening:
+            shaper.assembly.restart_waits(now)
+        self._listening = True
+        waiting: Waiting = "more" if batch.more else "none" if self._shared.once else "live"
+        intake = shaper.take_in(batch.rows, self.state.limit.admit, now, waiting)
+        # A backlog that can be read again is not stored under settings that plainly do not fit it.
+        if (
+            self._rereads
+            and not self.state.announcer.past_backlog
+            and (misfit := shaper.misfit(batch, intake))
+        ):
+            raise Misshapen(misfit)
+        return intake
+
     def _is_backlog(self, batch: Batch, intake: Intake) -> bool:
         """Whether more rows wait and these are old. `more` is not enough: a large fleet sets it too."""
         cutoff = self._shared.clock.now() - BACKLOG_AGE
         return batch.more and any(piece.rows.times[0] < cutoff for piece in intake.pieces.values())
 
-    def _note_arrivals(self, work: Sequence[tuple[Entity, Piece]], caught_up: bool) -> None:
-        now, ticks = self._shared.clock.now(), self._shared.clock.ticks()
-        alive = [entity for entity, piece in work if entity.gaps.update(piece.rows, now, ticks, caught_up)]
-        self.state.heard([entity for entity, _ in work])
+    def _note_arrivals(self, entities: list[Entity], intake: Intake, caught_up: bool) -> None:
+        now, ticks, alive = self._shared.clock.now(), self._shared.clock.ticks(), []
+        for entity, piece in zip(entities, intake.pieces.values(), strict=True):
+            arrived = piece if intake.held is None else piece.where(~intake.held[piece.order])
+            left_out = None if intake.left_out is None else intake.left_out[arrived.order]
+            if entity.gaps.update(arrived.rows, left_out, now, ticks, caught_up):
+                alive.append(entity)
+        self.state.heard(entities)
         self._silence.heard(alive)
-        if work and not self._shared.once:
-            self.state.announcer.scored(int(np.ptp(np.concatenate([p.rows.times for _, p in work]))))
+        if entities and not self._shared.once:
+            times = np.concatenate([piece.rows.times for piece in intake.pieces.values()])
+            self.state.announcer.scored(int(np.ptp(times)))
 
     def _apply_feedback(self, changed: Sequence[Entity] = ()) -> None:
         """`changed` are entities that have just been stored or refitted."""
@@ -141,7 +172,7 @@ class Pipeline:
             self._apply_feedback(due)
 
     def _commit(self, bad: Sequence[BadRow] = ()) -> None:
-        columns, changed = dict(self._status), list(self.state.changed)
+        columns, changed, self._declared = self._status | self._declared, list(self.state.changed), {}
         if self._messages.had_rows:  # until rows arrive, keep what an earlier run stored
             columns["text_columns"] = sorted(self._messages.text_columns)
         # Incidents are judged, and entities retired, only once their rows are stored.

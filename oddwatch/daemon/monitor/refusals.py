@@ -1,11 +1,10 @@
 """Counts refused rows, to tell a lasting problem from a stray bad row."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from oddwatch.clock import SECOND
 from oddwatch.engine.intake import Intake
-from oddwatch.plugins import BadRow
+from oddwatch.plugins import Batch
 
 LASTING_ROWS = 20  # the problem is lasting once refused rows outnumber stored ones by this many
 LASTING = 300 * SECOND  # and have done so for this long
@@ -21,11 +20,15 @@ class Tally:
     joined: int = 0  # records that were merged into another record's row
 
     @classmethod
-    def of(cls, intake: Intake, unread: Sequence[BadRow] = (), joined: int = 0) -> "Tally":
-        """`unread` and `joined` are the batch's `bad` and `joined`."""
-        bad = [*unread, *intake.bad]
+    def of(cls, intake: Intake, batch: Batch) -> "Tally":
+        """A row that `only_when` cannot judge counts as refused, or a misspelt name would go unnoticed."""
+        bad, (undecided, why) = [*batch.bad, *intake.bad], intake.undecided
         taken = sum([len(piece.order) for piece in intake.pieces.values()])
-        return cls(taken, len(bad), bad[-1].reason if bad else "", joined)
+        merged = max(len(batch.rows) - taken - len(intake.bad), 0)  # by shaping
+        reason = why if undecided > len(bad) else bad[-1].reason if bad else ""
+        if undecided and taken:
+            merged = merged * max(taken - undecided, 0) // taken
+        return cls(max(taken - undecided, 0), len(bad) + undecided, reason, batch.joined + merged)
 
     @property
     def excess(self) -> int:

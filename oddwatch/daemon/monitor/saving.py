@@ -9,24 +9,35 @@ from sqlalchemy import Connection
 from oddwatch.detect.rows import Change
 from oddwatch.engine.entity import Entity, Stretch, changes_in_order
 from oddwatch.store.write import state
-from oddwatch.store.write.incidents import describe_incident, open_incident, update_incident
+from oddwatch.store.write.incidents import UnitOf, describe_incident, open_incident, update_incident
 from oddwatch.store.write.rows import Scored, insert_rows
 
 
-def save_entities(connection: Connection, monitor_id: int, entities: Sequence[Entity], now: int) -> None:
+def save_entities(
+    connection: Connection, monitor_id: int, entities: Sequence[Entity], unit: UnitOf, now: int
+) -> None:
     new = [entity for entity in entities if entity.id is None]
     ids = state.insert_entities(connection, monitor_id, [(entity.name, entity.labels) for entity in new])
     for entity, entity_id in zip(new, ids, strict=True):
         entity.id = entity_id
     state.insert_models(connection, [(entity.id, fit) for entity in entities for fit in entity.fits], now)
     for entity, stretch, change in changes_in_order(entities):
-        _save_change(connection, monitor_id, entity, stretch, change, now)
+        _save_change(connection, monitor_id, entity, stretch, change, unit, now)
     names = {entity.id or 0: entity.stored_names for entity in entities}
     insert_rows(connection, [_scored(entity, s) for entity in entities for s in entity.stretches], names, now)
     for entity, stored_names in zip(entities, names.values(), strict=True):
         entity.stored_names = stored_names
-        _settle(connection, entity, now)
+        _settle(connection, entity, unit, now)
+    _save_left_out(connection, [entity for entity in entities if entity.left_out], now)
     state.update_entities(connection, [_columns(entity) for entity in entities])
+
+
+def _save_left_out(connection: Connection, entities: Sequence[Entity], now: int) -> None:
+    names = {entity.id or 0: entity.left_out_names for entity in entities}
+    unscored = [_scored(entity, s)._replace(model_id=None) for entity in entities for s in entity.left_out]
+    insert_rows(connection, unscored, names, now)
+    for entity, stored_names in zip(entities, names.values(), strict=True):
+        entity.left_out, entity.left_out_names, entity.stored_at = [], stored_names, now
 
 
 def _model_id(entity: Entity, stretch: Stretch) -> int | None:
@@ -34,7 +45,13 @@ def _model_id(entity: Entity, stretch: Stretch) -> int | None:
 
 
 def _save_change(
-    connection: Connection, monitor_id: int, entity: Entity, stretch: Stretch, change: Change, now: int
+    connection: Connection,
+    monitor_id: int,
+    entity: Entity,
+    stretch: Stretch,
+    change: Change,
+    unit: UnitOf,
+    now: int,
 ) -> None:
     incident = change.incident
     if change.event == "opened":
@@ -52,7 +69,7 @@ def _save_change(
         return
     assert incident.end is not None
     incident_id = entity.incident_ids[incident.number]
-    describe_incident(connection, incident_id, incident)
+    describe_incident(connection, incident_id, incident, unit)
     update_incident(
         connection,
         incident_id,
@@ -68,13 +85,13 @@ def _scored(entity: Entity, stretch: Stretch) -> Scored:
     return Scored(entity.id, stretch.position, stretch.rows, stretch.verdicts, model_id, entity.incident_ids)
 
 
-def _settle(connection: Connection, entity: Entity, now: int) -> None:
+def _settle(connection: Connection, entity: Entity, unit: UnitOf, now: int) -> None:
     """Keep in memory only what the next commit needs."""
     going = entity.stream.open_incidents
     entity.incident_ids = {incident.number: entity.incident_ids[incident.number] for incident in going}
     for incident in going:
         if incident not in entity.described:
-            describe_incident(connection, entity.incident_ids[incident.number], incident)
+            describe_incident(connection, entity.incident_ids[incident.number], incident, unit)
     entity.described = going
     if entity.stretches:
         verdicts = entity.stretches[-1].verdicts
@@ -91,6 +108,7 @@ def _columns(entity: Entity) -> dict[str, Any]:
         "id": entity.id,
         "gone": False,
         "row_count": stream.seen,
+        "left_out": entity.left_out_count,
         "model_id": entity.model_id,
         "last_time": entity.gaps.last_time,
         "last_chi2": entity.latest[0],

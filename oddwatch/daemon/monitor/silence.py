@@ -119,7 +119,11 @@ class SilenceWatch:
 
     def _expected(self, entity: Entity) -> bool:
         """Whether more rows are expected. A single row gives no interval to go by."""
-        return entity.gaps.live and (entity.stream.seen > 1 or self._settings.silence is not None)
+        if entity.gaps.off is not None and entity.gaps.resting(self._limit(entity)):
+            return False
+        return entity.gaps.live and (
+            entity.stream.seen + entity.left_out_count > 1 or self._settings.silence is not None
+        )
 
     def _limit(self, entity: Entity) -> float:
         return silence_limit(entity, self._settings)

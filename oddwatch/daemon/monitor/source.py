@@ -10,9 +10,12 @@ import orjson
 
 from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.load import MonitorConfig
+from oddwatch.config.settings import MonitorSettings
 from oddwatch.daemon.plugin_thread import Interrupted, PluginThread, explain
+from oddwatch.engine.batches import read_ahead
 from oddwatch.plugins import BadRow, Batch, Context, Source, SourceError
 from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.source import Pivot
 
 T = TypeVar("T")
 
@@ -27,16 +30,18 @@ class SourceFailed(Exception):
         return isinstance(raised and (raised.__cause__ or raised), FileNotFoundError)
 
 
-def make_context(config: MonitorConfig, clock: Clock, **more: Any) -> Context:
-    settings = config.settings
+def make_context(monitor: str, settings: MonitorSettings, clock: Clock, **more: Any) -> Context:
     return Context(
-        monitor=config.name,
+        monitor=monitor,
         timezone=ZoneInfo(settings.timezone),
         by=settings.by,
-        label=settings.label,
-        ignore=frozenset(settings.ignore),
+        label=None if settings.label in settings.derive else settings.label,
+        ignore=settings.unread or frozenset(),
+        pivot=Pivot(settings.pivot.names, settings.pivot.values) if settings.pivot else None,
+        wants=settings.wants,
+        states=settings.states,
         now=lambda: to_datetime(clock.now()),
-        log=logging.getLogger(f"oddwatch.monitor.{config.name}"),
+        log=logging.getLogger(f"oddwatch.monitor.{monitor}"),
         **more,
     )
 
@@ -45,8 +50,14 @@ class RunningSource(PluginThread[Source]):
     def __init__(self, config: MonitorConfig, context: Context) -> None:
         super().__init__(f"source {config.name}", lambda: config.source.create(context))
         self._seconds = config.settings.timeout.total_seconds()
+        self._config = config
 
     def read(self, cursor: Any) -> Batch:
+        if self._config.settings.pivot and self._config.rereads:
+            return read_ahead(self._read, cursor, self._config.settings)
+        return self._read(cursor)
+
+    def _read(self, cursor: Any) -> Batch:
         return self._call(lambda source: _checked(source.read(_as_stored(cursor))), interruptible=True)
 
     def ack(self) -> None:

@@ -18,12 +18,14 @@ from oddwatch.detect.model import Model
 from oddwatch.detect.packing import OldFormat
 from oddwatch.detect.rows import Incident, interned
 from oddwatch.detect.stream import Stream
+from oddwatch.engine.declared import Declared
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.entity_limit import EntityLimit
 from oddwatch.engine.feedback import Learnt
 from oddwatch.engine.gaps import Gaps
 from oddwatch.engine.intake import Piece
 from oddwatch.engine.refits import Refits
+from oddwatch.engine.shaping.shaper import Shaper
 from oddwatch.plugins import BadRow
 from oddwatch.records import Kind, Reason
 from oddwatch.store.write import incidents, state
@@ -33,7 +35,6 @@ from oddwatch.store.write.rows import insert_bad_rows
 class MonitorState:
     def __init__(self, config: MonitorConfig, shared: Shared, log: logging.Logger) -> None:
         self._config = config
-        self._policy = config.policy
         self._database = database = shared.database
         self._owner = shared.daemon_id
         self._clock = clock = shared.clock
@@ -45,13 +46,16 @@ class MonitorState:
         with database.read() as connection:
             record = state.load_monitor(connection, config.name)
             self.id: int = record.id
+            self.declared = Declared(**record.declared or {})
+            self.policy = self.declared.added_to(config.policy)
+            self.shaper = Shaper(config.settings, self.policy, state.load_shaping(connection, self.id))
             self.open = incidents.load_open(connection, self.id)
             ongoing = incidents.load_detected(connection, self.id)
             self.entities = {
                 found.name: self._restore(found, ongoing.get(found.id, {}))
                 for found in state.load_entities(connection, self.id)
             }
-        self.refits = Refits(self._policy, shared.pool, log, clock, database.read)
+        self.refits = Refits(self.policy, shared.pool, log, clock, database.read)
         self.refits.queue_due(self.entities.values())
         self.emptied = {entity: None for entity in self.entities.values() if entity.gaps.empty}
         self.newest = 0  # the time of the latest row with a value
@@ -87,7 +91,7 @@ class MonitorState:
                     self.entities[found.name] = self._restore(found, {})
             for name in unknown:
                 if name not in self.entities:
-                    self.entities[name] = Entity(name, pieces[name].labels, Stream(self._policy, None, None))
+                    self.entities[name] = Entity(name, pieces[name].labels, Stream(self.policy, None, None))
         return [self.entities[name] for name in pieces]
 
     def heard(self, entities: list[Entity]) -> None:
@@ -195,7 +199,8 @@ class MonitorState:
             )
             for step in self._queued:
                 step(connection)
-            save_entities(connection, self.id, list(self.changed), now)
+            save_entities(connection, self.id, list(self.changed), self.declared.unit_for(self.policy), now)
+            state.save_shaping(connection, self.id, self.shaper.memory.changes())
             insert_bad_rows(connection, self.id, bad, now)
             news = tell and self.announcer.announce(connection, self.id, self.newest, now)
         self.announcer.past_backlog = past_backlog
@@ -222,13 +227,13 @@ class MonitorState:
         except ValueError as error:
             self._log.warning("the stored model%s is damaged, and will be refitted: %s", subject, error)
         try:
-            stream = None if record.state is None else Stream(self._policy, record.state, model)
+            stream = None if record.state is None else Stream(self.policy, record.state, model)
         except OldFormat:
             pass
         except ValueError as error:
             self._log.warning("the stored state%s is damaged, and starts afresh: %s", subject, error)
         stream = stream or Stream(
-            self._policy,
+            self.policy,
             None,
             model,
             seen=record.row_count,
@@ -242,6 +247,7 @@ class MonitorState:
         entity.gaps, entity.stored_at = Gaps(**record.rhythm), record.stored_at
         entity.learnt, entity.refit_errors = Learnt(**record.taught), record.refit_errors or []
         entity.stored_names = None if record.names is None else interned(tuple(record.names))
+        entity.left_out_count = record.left_out
         entity.latest = record.last_chi2, record.last_p_value
         return entity
 
@@ -252,5 +258,5 @@ def _last_time(entity: Entity) -> int:
 
 def _setup_digest(config: MonitorConfig) -> str:
     """A hash of the settings that, if wrong, keep the source from being read."""
-    setup = config.source.options, config.settings.by, config.settings.label
+    setup = config.source.options, config.settings.by, config.settings.label, config.settings.pivot
     return sha256(repr(setup).encode()).hexdigest()[:16]

@@ -63,6 +63,8 @@ class Retention:
     def _sweep(self, monitor: Row[Any], ages: Ages) -> Iterator[object]:
         running = self._daemon.monitors.get(monitor.name)
         for entity in retention.entities_to_sweep(self._database, monitor.id):
+            if entity.left_out:
+                yield from pruning.prune_left_out(self._database, entity.id, ages.expiry, ages.now)
             if (entity.gone or not running) and entity.stored_at < ages.entity_expiry:
                 yield from self._prune(entity.id, entity.row_count)
                 # Wait for the current batch, in which the entity may have returned.
@@ -77,7 +79,7 @@ class Retention:
         yield from pruning.prune_outbox(self._database, monitor.id, min(ages.expiry, ages.now - SENT_LATELY))
 
     def _prune(self, entity_id: int, end: int) -> Iterator[object]:
-        yield from pruning.prune_rows(self._database, entity_id, end)
+        yield from pruning.prune_rows(self._database, entity_id, 0, end)
         yield from pruning.prune_models(self._database, entity_id, end)
 
     def _expired(self, entity_id: int, ages: Ages) -> int:

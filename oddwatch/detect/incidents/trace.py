@@ -1,6 +1,6 @@
 """An incident's rows as deviations from the calm rows before it. It uses no model, so it outlasts refits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +32,12 @@ class Trace:
         return Trace(self.names, self.deviations[rows], self.spread, self.jitter)
 
 
-def make_trace(calm: Rows, during: Rows, counters: Sequence[str] = ()) -> Trace:
+def make_trace(calm: Rows, during: Rows, is_counter: Callable[[str], bool] = lambda name: False) -> Trace:
     names = tuple(sorted({*calm.names, *during.names}))
     cells = readings.tidy(np.concatenate([calm.columns(names), during.columns(names)]).T)[None]
     times = np.concatenate([calm.times, during.times])[None, None]
     growth = readings.find_growth(cells[..., : len(calm)])
-    growth[0, np.isin(names, counters)] = 1
+    growth[0, np.array(list(map(is_counter, names)), bool)] = 1
     nothing = readings.Last.nothing(cells)
     values = readings.read(cells, times, growth, clock.usual_step(calm.times), nothing).values[0].T
     known = (~np.isnan(values[: len(calm)])).sum(axis=0) >= FEWEST_VALUES

@@ -30,6 +30,7 @@ Record = TypeVar("Record")
 
 _REPLACED = "\ufffd"  # stands for a byte that is not UTF-8
 _BARE = re.compile(r"[-+]?\.?[0-9][-+.0-9eE]*+|true|false", re.IGNORECASE)
+_WORDS = re.compile(r"[^=\n{\[]{1,200}")  # such as a machine's state, on a topic of its own
 _JSON_LINE = re.compile(r"\S[^\n]*+")
 _PLAIN = re.compile(r'[^,={}"]*+')
 
@@ -96,7 +97,7 @@ class Decoder:
     def decode(
         self, body: bytes, arrival: datetime, tags: Mapping[str, str], precision: str | None = None
     ) -> Payload:
-        """Read JSON (an object, an array or lines), a bare number, or line protocol.
+        """Read JSON (an object, an array or lines), a bare value, or line protocol.
 
         `tags` are what the transport knows, such as the topic. They are treated as line protocol's are.
         """
@@ -104,8 +105,8 @@ class Decoder:
             raise TooLarge(f"the payload is larger than {MAX_BYTES // 2**20} MiB")
         text = body.decode("utf-8-sig", "replace").strip()
         damaged = text.count(_REPLACED) > body.count(_REPLACED.encode())
-        if _BARE.fullmatch(text):
-            return self._collect([text], partial(self._from_number, arrival, tags), damaged)
+        if _BARE.fullmatch(text) or (tags and _WORDS.fullmatch(text)):
+            return self._collect([text], partial(self._from_value, arrival, tags), damaged)
         if text.lstrip(_REPLACED).startswith(("{", "[")):
             return self._collect(_json_records(text), partial(self._from_json, arrival, tags), damaged)
         read = partial(self._from_line, arrival, tags, precision or self.options.precision)
@@ -140,16 +141,18 @@ class Decoder:
         return payload
 
     def _why_unusable(self, part: Part) -> str | None:
-        """Why the part has nothing to watch, or None. An empty cell is usable, as is a lone label."""
+        """Why the part has nothing to watch, or None. An empty cell is usable, as is a lone state."""
         values, text = part.row.values, self.context.text_columns
         for name, value in values.items():
             if not isinstance(value, str) and name not in text:
                 return None
         words = [name for name in values if name not in text]
-        if not part.whole and (not words or self.context.label in values):
+        if any(map(self.context.is_state, values)) or (not part.whole and not words):
+            return None
+        if (pivot := self.context.pivot) and pivot.values in values:
             return None
         if "resourceMetrics" in words:
-            return "it is OTLP, which is not read; send JSON rows or line protocol"
+            return "it is OTLP, which is read only at an http monitor's /v1/metrics"
         cause = (
             f': "{words[0]:.60}" is {"a list" if values[words[0]] == "(list)" else "text"}' if words else ""
         )
@@ -165,11 +168,8 @@ class Decoder:
                 record = WITHHELD
         return BadRow(_to_text(record)[:EXCERPT], str(reason))
 
-    def _from_number(self, arrival: datetime, tags: Mapping[str, str], text: str) -> Part:
-        values = to_row({"value": text}, self.context, arrival).values
-        if isinstance(values.get("value"), str):
-            raise ValueError("expected a number")
-        return self._tagged(Row(arrival, values), tags, timed=False)
+    def _from_value(self, arrival: datetime, tags: Mapping[str, str], text: str) -> Part:
+        return self._tagged(to_row({"value": text.strip('"')}, self.context, arrival), tags, timed=False)
 
     def _from_json(self, arrival: datetime, tags: Mapping[str, str], record: object) -> Part:
         if isinstance(record, _Unparsed):
@@ -203,6 +203,10 @@ class Decoder:
         if len(ending) > MAX_TAGS:
             raise ValueError(f"the tags are longer than {MAX_TAGS:,} characters")
         values: dict[str, float | str | None] = {tag: tags[tag] for tag in text if tag in tags}
+        if row.values.keys() == {
+            self.context.label
+        }:  # its tags mark it as a state, which holds until the next
+            text = frozenset()
         values.update(
             {n if n in text else n + ending: v for n, v in row.values.items()} if ending else row.values
         )

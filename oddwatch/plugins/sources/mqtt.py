@@ -5,7 +5,17 @@ import time
 from hashlib import blake2b
 from typing import Any
 
-from oddwatch.plugins import BadRow, Batch, Context, RegisterSource, Source, SourceError, hookimpl, require
+from oddwatch.plugins import (
+    BadRow,
+    Batch,
+    Context,
+    RegisterSource,
+    Row,
+    Source,
+    SourceError,
+    hookimpl,
+    require,
+)
 from oddwatch.plugins.formats.messages import Decoder, Payload
 from oddwatch.plugins.sources import _mqtt_topics
 from oddwatch.plugins.sources._joining import Joiner
@@ -127,8 +137,22 @@ class MqttSource(Source):
     def _decode(self, arrival: Arrival) -> Payload:
         message = arrival.message
         # The broker replays a retained message at each subscription; it is old, and may be stored already.
+        # A machine's state still holds, though, and may not be sent again for days.
         if message.retain and not self.context.trial:
-            return Payload()
+            return Payload([part for part in self._read(arrival).parts if self._is_state(part.row)])
+        payload = self._read(arrival)
+        if not message.qos:
+            self._say("messages come at QoS 0, and a broker keeps none of those while oddwatch is away")
+        if arrival.queued and not all(part.timed for part in payload.parts):
+            self._say("queued messages have no time, so they are dated now; put a time in the payload")
+        return payload
+
+    def _is_state(self, row: Row) -> bool:
+        pivot, names = self.context.pivot, row.values.keys() - set(self.context.by)
+        return all(map(self.context.is_state, [str(row.values.get(pivot.names))] if pivot else names))
+
+    def _read(self, arrival: Arrival) -> Payload:
+        message = arrival.message
         try:
             tags = _mqtt_topics.tags(self.options.topics, message.topic, "topic" in self.context.text_columns)
         except UnicodeDecodeError:
@@ -136,10 +160,6 @@ class MqttSource(Source):
         if tags is None:
             return Payload(bad=[BadRow(message.topic, "the topic matches none of `topics`")])
         payload = self._decoder.message(message.payload, arrival.time, tags)
-        if not message.qos:
-            self._say("messages come at QoS 0, and a broker keeps none of those while oddwatch is away")
-        if arrival.queued and not all(part.timed for part in payload.parts):
-            self._say("queued messages have no time, so they are dated now; put a time in the payload")
         if self.context.ignore.isdisjoint(tags):  # else the topic holds an ignored value
             payload.bad = [BadRow(bad.text, f"on {message.topic}: {bad.reason}") for bad in payload.bad]
         return payload

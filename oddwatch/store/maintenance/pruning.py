@@ -19,7 +19,7 @@ from oddwatch.store.tables import (
     rows,
 )
 from oddwatch.store.write.incidents import IN_LIST, chunks
-from oddwatch.store.write.rows import PEAK_WIDTHS
+from oddwatch.store.write.rows import FIRST_LEFT_OUT, PEAK_WIDTHS
 
 STEP_ROWS = 1_000
 STEP_MODELS = 20
@@ -29,12 +29,21 @@ FEEDBACK_BEFORE, FEEDBACK_FIRST = 200, 1_000  # rows kept before and after the s
 
 
 def expired_rows_end(connection: Connection, entity_id: int, expiry: int, now: int) -> int:
-    return _expired_end(connection, rows.c.position, rows.c.entity_id == entity_id, expiry, now)
+    scored = (rows.c.entity_id == entity_id) & (rows.c.position >= 0)
+    return _expired_end(connection, rows.c.position, scored, expiry, now) or 0
+
+
+def prune_left_out(database: Database, entity_id: int, expiry: int, now: int) -> Iterator[None]:
+    """No window holds the rows that were left out, so they go as they expire."""
+    left_out = (rows.c.entity_id == entity_id) & (rows.c.position < 0)
+    with database.read() as connection:
+        end = _expired_end(connection, rows.c.position, left_out, expiry, now)
+    yield from prune_rows(database, entity_id, FIRST_LEFT_OUT, end or FIRST_LEFT_OUT)
 
 
 def _expired_end(
     connection: Connection, key: Column[int], ours: ColumnElement[bool], expiry: int, now: int
-) -> int:
+) -> int | None:
     """The key before which every record has expired.
 
     A wrong clock may have set `stored_at`, so order of arrival decides: a record stamped far in the past
@@ -44,12 +53,12 @@ def _expired_end(
     young = connection.scalar(select(key).where(ours, stored_at.between(expiry, now)).order_by(key).limit(1))
     old = select(key).where(ours, stored_at < expiry, *([] if young is None else [key < young]))
     last = connection.scalar(old.order_by(key.desc()).limit(1))
-    return 0 if last is None else last + 1
+    return None if last is None else last + 1
 
 
-def prune_rows(database: Database, entity_id: int, end: int) -> Iterator[None]:
-    """Delete the rows before position `end`, except those around incidents."""
-    row, start = rows.c, 0
+def prune_rows(database: Database, entity_id: int, start: int, end: int) -> Iterator[None]:
+    """Delete the rows at positions [start, end), except those around incidents."""
+    row = rows.c
     page = select(row.position, row.time).where(row.entity_id == entity_id).order_by(row.position)
     while start < end:
         with database.read() as connection:
@@ -98,7 +107,9 @@ def _prune_names(connection: Connection, entity_id: int, low: int, high: int) ->
     """Delete the lists of feature names that no row uses. The latest stays for rows to come."""
     own, other = feature_names.c, feature_names.alias().c
     following = select(func.min(other.first_position)).where(
-        other.entity_id == entity_id, other.first_position > own.first_position
+        other.entity_id == entity_id,
+        other.first_position > own.first_position,
+        (other.first_position < 0) == (own.first_position < 0),  # rows that were left out have their own
     )
     end = following.correlate(feature_names).scalar_subquery()
     left = exists().where(rows.c.entity_id == entity_id, rows.c.position.between(own.first_position, end - 1))

@@ -28,8 +28,9 @@ def record_sweep(database: Database, monitor_id: int, swept: Mapping[str, Any]) 
 def entities_to_sweep(database: Database, monitor_id: int) -> Sequence[Any]:
     """The monitor's entities, each with `oldest`: when its first remaining row was stored."""
     entity = entities.c
-    first = select(rows.c.stored_at).where(rows.c.entity_id == entity.id).order_by(rows.c.position).limit(1)
-    query = select(*entity["id", "monitor_id", "gone", "stored_at", "row_count"], first.label("oldest"))
+    first = select(rows.c.stored_at).where(rows.c.entity_id == entity.id, rows.c.position >= 0)
+    oldest = first.order_by(rows.c.position).limit(1).label("oldest")
+    query = select(*entity["id", "monitor_id", "gone", "stored_at", "row_count", "left_out"], oldest)
     with database.read() as connection:
         return connection.execute(
             query.where(entity.monitor_id == monitor_id, entity.stored_at.is_not(None))
@@ -38,7 +39,7 @@ def entities_to_sweep(database: Database, monitor_id: int) -> Sequence[Any]:
 
 def latest_rows(connection: Connection, entity_id: int, count: int) -> tuple[list[int], list[int]]:
     """The positions and times of the entity's latest rows, in order of arrival."""
-    query = select(rows.c.position, rows.c.time).where(rows.c.entity_id == entity_id)
+    query = select(rows.c.position, rows.c.time).where(rows.c.entity_id == entity_id, rows.c.position >= 0)
     found = connection.execute(query.order_by(rows.c.position.desc()).limit(count)).all()[::-1]
     return [row.position for row in found], [row.time for row in found]
 
@@ -46,7 +47,12 @@ def latest_rows(connection: Connection, entity_id: int, count: int) -> tuple[lis
 def window_first(connection: Connection, entity_id: int, start: int, end: int) -> int:
     """The lowest position among the EDGE_ROWS earliest rows between these times."""
     inside = select(rows.c.position).where(rows.c.entity_id == entity_id, rows.c.time.between(start, end))
-    edge = inside.order_by(rows.c.time, rows.c.position).limit(EDGE_ROWS).subquery()
+    edge = (
+        inside.where(rows.c.position + 0 >= 0)
+        .order_by(rows.c.time, rows.c.position)
+        .limit(EDGE_ROWS)
+        .subquery()
+    )
     return connection.scalar(select(func.min(edge.c.position))) or 0
 
 
@@ -55,7 +61,10 @@ def forget_entity(database: Database, entity: Row[Any], owner: str | None) -> No
 
     Nothing happens if it has had a row since it was read, or if its monitor has changed hands.
     """
-    unchanged = entities.c.id == entity.id, entities.c.row_count == entity.row_count
+    unchanged = (
+        entities.c.id == entity.id,
+        entities.c.row_count + entities.c.left_out == entity.row_count + entity.left_out,
+    )
     with database.write() as connection:
         holder = select(monitors.c.owner).where(monitors.c.id == entity.monitor_id)
         if connection.scalar(holder.with_for_update(key_share=True)) != owner:

@@ -19,8 +19,12 @@ _WINDOW = (
     .where(_ITS)
 )
 _RUN = _WINDOW.where(rows.c.position >= bindparam("first"), rows.c.position < bindparam("end"))
-_CALM = _WINDOW.where(rows.c.position < bindparam("end"), rows.c.incident_id.is_(None))
-_EARLIEST = select(rows.c.time, rows.c.position).where(_ITS, rows.c.time >= bindparam("time"))
+_SCORED = rows.c.position >= 0  # the others were left out
+_CALM = _WINDOW.where(_SCORED, rows.c.position < bindparam("end"), rows.c.incident_id.is_(None))
+# The + 0 keeps SQLite on the index by time.
+_EARLIEST = select(rows.c.time, rows.c.position).where(
+    _ITS, rows.c.time >= bindparam("time"), rows.c.position + 0 >= 0
+)
 _FIRST, _ITS_NAMES = feature_names.c.first_position, feature_names.c.entity_id == bindparam("entity")
 _IN_FORCE = select(func.max(_FIRST)).where(_ITS_NAMES, bindparam("first") >= _FIRST).correlate(None)
 _NAMES = (

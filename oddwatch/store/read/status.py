@@ -136,7 +136,8 @@ def _running(database: Database, connection: Connection, now: int) -> dict[str, 
 
 
 _ENTITIES = (
-    select(*entities.c["id", "monitor_id", "name", "gone", "row_count", "model_id", "warm_up", "health"])
+    select(*entities.c["id", "monitor_id", "name", "gone", "model_id", "warm_up", "health"])
+    .add_columns((entities.c.row_count + entities.c.left_out).label("row_count"))
     .add_columns(entities.c.last_time, entities.c.last_chi2, models.c.chi2_limit)
     .join_from(entities, monitors)
     .outerjoin(models, models.c.id == entities.c.model_id)

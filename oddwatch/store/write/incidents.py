@@ -1,6 +1,6 @@
 """Opening, updating and resolving incidents, and reading them as records."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite, nan
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 IN_LIST = 500  # old SQLite builds bind 999 values at most
 READINGS = "seen", "expected", "low", "high"
+
+UnitOf = Callable[[str], str | None]
 
 
 def open_incident(connection: Connection, **values: Any) -> int:
@@ -37,12 +39,13 @@ def end_incident(connection: Connection, incident_id: int, time: int, reason: st
     )
 
 
-def describe_incident(connection: Connection, incident_id: int, incident: "Incident") -> None:
+def describe_incident(connection: Connection, incident_id: int, incident: "Incident", unit: UnitOf) -> None:
     """Store how odd the incident is by now, and why."""
     update_incident(connection, incident_id, chi2=incident.chi2, p_value=incident.p_value)
     connection.execute(blame.delete().where(blame.c.incident_id == incident_id))
     parts = [
         {"rank": rank, "feature": part.feature, "share": part.share, "time": part.time or None}
+        | {"unit": unit(part.feature)}
         | {name: value if isfinite(value := getattr(part, name)) else None for name in READINGS}
         for rank, part in enumerate(incident.blame, 1)
     ]
@@ -97,17 +100,18 @@ def load_blame(connection: Connection, incident_ids: Sequence[int]) -> dict[int,
 
 
 def incident_record(
-    fields: Mapping[str, Any], start: int, end: int | None, parts: Iterable[Any]
+    fields: Mapping[str, Any], start: int, end: int | None, parts: Iterable[Any], unit: UnitOf | None = None
 ) -> records.Incident:
-    """Build a record from a stored incident or from a stream's. Extra keys in `fields` are ignored."""
+    """Build a record from a stored incident, or from a stream's with `unit`. Extra `fields` are ignored."""
     times = {"start": to_datetime(start), "end": None if end is None else to_datetime(end)}
-    return records.Incident.model_validate({**fields, **times, "blame": tuple(map(_blame_record, parts))})
+    blamed = tuple(_blame_record(part, unit(part.feature) if unit else part.unit) for part in parts)
+    return records.Incident.model_validate({**fields, **times, "blame": blamed})
 
 
-def _blame_record(part: Any) -> records.Blame:
+def _blame_record(part: Any, unit: str | None) -> records.Blame:
     time = to_datetime(part.time) if part.time else None
     readings = {name: getattr(part, name) for name in READINGS}
-    return records.Blame(feature=part.feature, share=part.share, time=time, **readings)
+    return records.Blame(feature=part.feature, share=part.share, time=time, unit=unit, **readings)
 
 
 def select_incidents() -> Select[Any]:

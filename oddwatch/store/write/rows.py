@@ -17,6 +17,7 @@ from oddwatch.store.write import bulk
 
 PEAK_WIDTHS = tuple(seconds * SECOND for seconds in (2**10, 2**14, 2**18))
 BAD_ROW_CHARACTERS = 65_536
+FIRST_LEFT_OUT = -(2**46)  # the position of an entity's first row that is left out
 
 Names = tuple[str, ...]
 

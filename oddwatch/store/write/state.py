@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, Table, func, select
 
 from oddwatch.store.database import to_json
-from oddwatch.store.tables import entities, feature_names, incidents, models, monitors
+from oddwatch.store.tables import entities, feature_names, incidents, models, monitors, shaping
 from oddwatch.store.write import bulk
 from oddwatch.store.write.incidents import chunks
 
@@ -48,7 +48,9 @@ def load_entities(
     numbered = select(func.coalesce(func.max(incidents.c.number), 0)).where(
         incidents.c.entity_id == entities.c.id
     )
-    latest = select(feature_names.c.names).where(feature_names.c.entity_id == entities.c.id)
+    latest = select(feature_names.c.names).where(
+        feature_names.c.entity_id == entities.c.id, feature_names.c.first_position >= 0
+    )
     query = (
         select(entities, models.c.arrays, numbered.scalar_subquery().label("incident_count"))
         .add_columns(latest.order_by(feature_names.c.first_position.desc()).limit(1).label("names"))
@@ -83,6 +85,24 @@ def update_entities(connection: Connection, changes: Sequence[Mapping[str, Any]]
 def retire_entity(connection: Connection, entity_id: int | None, forget_state: bool) -> None:
     values = {"gone": True, **({"state": None} if forget_state else {})}
     connection.execute(entities.update().where(entities.c.id == entity_id).values(values))
+
+
+def load_shaping(connection: Connection, monitor_id: int) -> Sequence[bytes]:
+    return connection.scalars(select(shaping.c.state).where(shaping.c.monitor_id == monitor_id)).all()
+
+
+def save_shaping(connection: Connection, monitor_id: int, states: Mapping[str, bytes | None]) -> None:
+    """By entity name. None deletes."""
+    for names in chunks([name for name, state in states.items() if state is None]):
+        ours = shaping.c.monitor_id == monitor_id, shaping.c.entity.in_(names)
+        connection.execute(shaping.delete().where(*ours))
+    if kept := {name: state for name, state in states.items() if state is not None}:
+        columns: dict[str, Sequence[Any]] = {
+            "monitor_id": [monitor_id] * len(kept),
+            "entity": list(kept),
+            "state": list(kept.values()),
+        }
+        bulk.upsert(connection, shaping, columns, "(monitor_id, entity) DO UPDATE SET state = excluded.state")
 
 
 def insert_models(connection: Connection, fits: Sequence[tuple[int | None, Fit]], now: int) -> None:

@@ -34,6 +34,8 @@ def upgrade() -> None:
     op.add_column("blame", sa.Column("low", sa.Double()))
     op.add_column("blame", sa.Column("high", sa.Double()))
     op.add_column("blame", sa.Column("time", sa.BigInteger()))
+    op.add_column("blame", sa.Column("unit", sa.Text()))
+    _shaping()
     op.add_column("models", sa.Column("page_at", sa.Double()))
     op.create_index("models_limits", "models", ["id", "chi2_limit", "page_at"])
     _cells_as_arrays()
@@ -50,6 +52,18 @@ def _flag(name: str) -> sa.Column[bool]:
 def _partial(name: str, table: str, columns: list[str], where: str, unique: bool = False) -> None:
     only = sa.text(where)
     op.create_index(name, table, columns, unique=unique, sqlite_where=only, postgresql_where=only)
+
+
+def _shaping() -> None:
+    op.add_column("monitors", sa.Column("declared", sa.JSON()))
+    op.add_column("entities", sa.Column("left_out", sa.BigInteger(), server_default="0", nullable=False))
+    op.create_table(
+        "shaping",
+        sa.Column("monitor_id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("entity", sa.Text(), nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("monitor_id", "entity", name="shaping_pk"),
+    )
 
 
 def _missing_features() -> None:

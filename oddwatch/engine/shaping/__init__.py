@@ -1,0 +1,1 @@
+"""Reshapes a source's rows before they are scored."""
