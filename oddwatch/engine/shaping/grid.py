@@ -8,6 +8,7 @@ from typing import NamedTuple
 from oddwatch.clock import SECOND, to_datetime
 from oddwatch.config.expression import Value
 from oddwatch.engine.gaps import DAY, SHORTEST_SILENCE
+from oddwatch.engine.intake import EARLIEST
 
 SHORTEST_HOLD = round(SHORTEST_SILENCE * SECOND)
 KNOWN_GAPS = 10  # before this many, a sensor may be one that reports once a week
@@ -66,11 +67,10 @@ class Sensor:
 
     def hold(self, rules: Rules) -> int:
         """How long its value holds. The third longest gap covers a setpoint, and ignores an outage or two."""
-        if rules.silence:
-            return rules.silence
-        if self.gaps < KNOWN_GAPS and not self.periodic:
-            return rules.longest_hold
-        return max(SHORTEST_HOLD, 3 * self.longest[0], 3 * self.interval)
+        if rules.silence or self.gaps < KNOWN_GAPS:
+            return rules.silence or rules.longest_hold
+        margin = 3 if self.periodic else 3 + 10 * KNOWN_GAPS / self.gaps  # few gaps say little of the longest
+        return max(SHORTEST_HOLD, round(margin * self.longest[0]))
 
     def overdue(self, rules: Rules) -> int:
         """When, if nothing else has come either, the entity counts as silent."""
@@ -80,7 +80,7 @@ class Sensor:
 
     @property
     def periodic(self) -> bool:
-        return self.gaps >= 3 and self.regular >= REGULAR_SHARE * (self.gaps - 1)
+        return self.regular >= REGULAR_SHARE * (self.gaps - 1)
 
 
 @dataclass(slots=True)
@@ -151,9 +151,14 @@ class Grid:
 
     def _silent(self, rules: Rules) -> int:
         """When the first sensor falls overdue, of those that were not by the latest reading."""
-        latest = max((one.time for one in self.sensors.values() if one.time < self.end), default=0)
-        due = (one.overdue(rules) for one in self.sensors.values() if type(one.value) is float)
-        return min((time for time in due if time >= latest), default=self.start - 1)
+        sensors = [one for one in self.sensors.values() if one.time < self.end]
+        latest = max((one.time for one in sensors), default=EARLIEST)
+        known = [
+            one for one in sensors if type(one.value) is float and (rules.silence or one.gaps >= KNOWN_GAPS)
+        ]
+        longest = max((one.longest[-1] for one in sensors), default=0)
+        otherwise = latest + (rules.silence or max(SHORTEST_HOLD, KNOWN_GAPS * longest))
+        return min((time for one in known if (time := one.overdue(rules)) >= latest), default=otherwise)
 
     def _move(self, time: int, rules: Rules, made: list[Made]) -> None:
         """Open the step at this time. After a backfill, the later steps already have rows."""

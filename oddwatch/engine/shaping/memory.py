@@ -21,7 +21,8 @@ class Remembered:
     labels: dict[str, str]
     grid: Grid | None = None
     same_time: SameTime | None = None
-    states: dict[str, Value] = field(default_factory=dict)  # the latest under `only_when` and `label`
+    states: dict[str, Value] = field(default_factory=dict)  # the latest of what `only_when` reads
+    label: Value = None  # the latest that came apart from the readings
     off: bool = False
     started: int | None = None  # when `only_when` last became true
 
@@ -76,4 +77,5 @@ class Memory:
             elif isinstance(same_time, dict) and settings.pivot and not settings.every:
                 entity.same_time = SameTime(**same_time)
         entity.states = {name: value for name, value in entity.states.items() if name in settings.states}
+        entity.label = entity.label if settings.label else None
         return entity

@@ -125,12 +125,14 @@ class Shaper:
             apart[order] |= name != label or bool(self._settings.pivot)
         if not apart.any() and not self.memory.entities:
             return rows
-        cells = cells_of(rows, label)
-        held = _hold(
-            label, np.where(apart, np.array(cells, object), np.array(None)).tolist(), self._entities(rows)
-        )
+        labels = []
+        for cell, entity, lone in zip(
+            cells_of(rows, label), self._entities(rows), apart.tolist(), strict=True
+        ):
+            if lone and cell is not None:
+                entity.label = cell
+            labels.append(entity.label if cell is None else cell)
         rest = [Table(order, own.without(name)) for (order, own), name in zip(rows.parts, found, strict=True)]
-        labels = [before if cell is None else cell for cell, before in zip(cells, held, strict=True)]
         return with_column(Tables(rest, len(rows)), label, labels)
 
 

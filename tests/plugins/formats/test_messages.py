@@ -67,7 +67,7 @@ def test_different_tags_never_share_a_name():
         (f"[{A},\n{B}", 0, "not JSON"),
         ('{"time": "soon"}', 0, "is not a time"),
         ("m x=1\nhello there\nm y=2", 2, "expected line protocol"),
-        ("1.2.3", 0, "expected a number"),
+        ("1.2.3", 0, "holds no number"),
         (b"\xff\x00\x01", 0, "UTF-8"),
         ("[" * 1000 + "]" * 1000, 0, "expected an object"),
         ("[" * 100_000, 0, "not JSON"),
