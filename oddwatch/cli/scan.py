@@ -134,8 +134,8 @@ def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, 
     declared.update(batch, settings)
     shaper = Shaper(settings, declared.added_to(settings.policy()))
     intake = shaper.take_in(batch.rows, EntityLimit(settings, Clock()).admit, 0, "never")
-    if intake.interleaving:
-        raise OddwatchError(f"{file}: {intake.interleaving}")
+    if intake.misfit:
+        raise OddwatchError(f"{file}: {intake.misfit}")
     if intake.pieces and (problems := unknown_names(settings, intake, shaper)):
         key, _, problem = problems[0].partition(":")
         raise OddwatchError(f"--{key.replace('_', '-').removesuffix('s')}:{problem}")

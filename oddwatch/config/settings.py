@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from oddwatch.addresses import split_address
+from oddwatch.config.columns import ColumnUse
 from oddwatch.config.expression import parse
 from oddwatch.detect.policy import FeatureRule, Policy
 from oddwatch.errors import suggest
 from oddwatch.plugins import ConfigPath, Delay, Duration, Options
-from oddwatch.plugins.formats.times import time_key
-from oddwatch.plugins.patterns import Patterns, short_names
+from oddwatch.plugins.source import Pivot
 
 _POLICY = Policy()
 
@@ -134,9 +134,7 @@ class MonitorSettings(Options):
         roles = [*set(self.by), *set(self.ignore), *set(self.counters), *filter(None, [self.label])]
         if twice := [name for name in roles if roles.count(name) > 1]:
             raise ValueError(f'"{twice[0]}" can be in only one of by, label, ignore and counters')
-        if self.pivot and (
-            self.pivot.values in self.text_columns or self.pivot.names in (*self.by, self.label)
-        ):
+        if self.pivot and len({self.pivot.names, self.pivot.values} - {*self.by, self.label}) < 2:
             raise ValueError("pivot's two columns must differ, and cannot be in by or label")
         if derived := self.derive.keys() & set(self.by):
             raise ValueError(f'"{min(derived)}" is in by, which is read before derive')
@@ -145,54 +143,17 @@ class MonitorSettings(Options):
         return self
 
     @cached_property
-    def text_columns(self) -> frozenset[str]:
-        return frozenset(filter(None, (*self.by, self.label, self.pivot.names if self.pivot else None)))
-
-    @cached_property
-    def states(self) -> frozenset[str]:
-        """The names that `only_when` and `label` read."""
-        return frozenset(filter(None, (self.label, *(parse(self.only_when).names if self.only_when else ()))))
-
-    @cached_property
-    def inputs(self) -> frozenset[str]:
-        """The source's columns that the expressions and `label` read."""
-        names = self.states
-        for name, text in reversed(self.derive.items()):
-            names = names - {name} | parse(text).names
-        return names
-
-    @cached_property
-    def ignored(self) -> Patterns:
-        return Patterns(self.ignore)
-
-    @cached_property
-    def unread(self) -> Patterns:
-        """What a source may drop: `ignore`, less what is needed before that applies."""
-        needed = {*self.text_columns, *self.inputs, self.pivot and self.pivot.values}
-        timed = {
-            self.source.get(key) for key in ("time", "order_by") if isinstance(self.source.get(key), str)
-        }
-
-        def spared(name: str) -> bool:
-            return name in needed or name in timed or time_key([name]) is not None
-
-        return Patterns((name for name in self.ignore if name not in needed), spared)
-
-    @cached_property
-    def _only(self) -> Patterns:
-        return Patterns(self.only)
-
-    def watches(self, feature: str) -> bool:
-        """Whether `only` and `ignore` keep it."""
-        if self.ignore and any(
-            name in self.ignored for name in {feature, *short_names(feature) & self.inputs}
-        ):
-            return False
-        return not self.only or any(name in self._only for name in (feature, *short_names(feature)))
-
-    def wants(self, feature: str) -> bool:
-        """Whether it is watched, or read by an expression or `label`."""
-        return feature in self.inputs or bool(short_names(feature) & self.inputs) or self.watches(feature)
+    def columns(self) -> ColumnUse:
+        return ColumnUse(
+            by=self.by,
+            label=self.label,
+            pivot=Pivot(self.pivot.names, self.pivot.values) if self.pivot else None,
+            derive=self.derive,
+            only_when=self.only_when,
+            only=self.only,
+            ignore=self.ignore,
+            times=[self.source.get("time"), self.source.get("order_by")],
+        )
 
     def policy(self) -> Policy:
         return Policy(

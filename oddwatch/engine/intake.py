@@ -17,7 +17,7 @@ from oddwatch.engine.join import MAX_FEATURES, join_rows
 from oddwatch.engine.tables import Tables
 from oddwatch.plugins import BadRow, Row
 from oddwatch.plugins.columns import Columns
-from oddwatch.plugins.patterns import is_glob, short_names
+from oddwatch.plugins.patterns import is_glob
 from oddwatch.plugins.source import WITHHELD
 from oddwatch.records import entity_name
 from oddwatch.store.database import storable
@@ -61,7 +61,7 @@ class Intake:
     left_out: Bools | None = None  # by `only_when` or `settle`
     held: Bools | None = None  # `every` has made the row from earlier readings alone
     undecided: tuple[int, str] = 0, ""  # how many rows lack a value that `only_when` needs, and which
-    interleaving: str | None = None
+    misfit: str | None = None  # why the settings plainly do not fit the rows
 
 
 class _Block(NamedTuple):
@@ -75,7 +75,7 @@ class _Block(NamedTuple):
 def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_check: bool = False) -> Intake:
     """Split the rows by entity. Invalid ones become bad rows. `only_check` finds just the bad rows."""
     intake = Intake()
-    tables, refused = Tables.of(rows, settings.text_columns, settings.unread)
+    tables, refused = Tables.of(rows, settings.columns.text, settings.columns.unread)
     blocks = [_block(order, table, settings, refused, intake.text_columns) for order, table in tables.parts]
     entities, owners = _assign(blocks, len(rows), settings, admit, refused)
     intake.bad, intake.bad_at = as_bad(rows, refused, settings), sorted(refused)
@@ -97,7 +97,7 @@ def take_in(rows: Sequence[Row], settings: MonitorSettings, admit: Admit, only_c
 
 def take_tables(rows: Sequence[Row], settings: MonitorSettings) -> tuple[Tables, list[BadRow]]:
     """The rows as tables, less those that are not rows at all."""
-    tables, refused = Tables.of(rows, settings.text_columns, settings.unread)
+    tables, refused = Tables.of(rows, settings.columns.text, settings.columns.unread)
     if refused:
         tables = tables.select(np.delete(np.arange(len(rows)), list(refused)))
     return tables, as_bad(rows, refused, settings)
@@ -116,17 +116,17 @@ def _block(
     order: Ints, table: Columns, settings: MonitorSettings, refused: dict[int, Exception], unused: set[str]
 ) -> _Block:
     """Pick out the table's features, sorted so that nothing depends on the order of a source's columns."""
-    text, filled = settings.text_columns, np.isfinite(table.values)
+    text, filled = settings.columns.text, np.isfinite(table.values)
     present = filled.max(axis=0, initial=False).tolist()
     places = {name: i for i, name in enumerate(table.names) if present[i] and name not in text}
-    places = {name: i for name, i in places.items() if settings.watches(name)}
+    places = {name: i for name, i in places.items() if settings.columns.watches(name)}
     for name in [name for name in places if not is_valid_name(name)]:
         refused.update(dict.fromkeys(order[filled[:, places.pop(name)]].tolist(), PastLimit(BAD_NAME)))
     for index in order[(table.times < EARLIEST) | (table.times > LATEST)].tolist():
         refused[index] = ValueError(BAD_TIME)
     for name, column in table.texts.items():
-        used = name in text or name in places or not settings.inputs.isdisjoint([name, *short_names(name)])
-        if not used and len(unused) < MAX_FEATURES and settings.watches(name) and any(column):
+        used = name in text or name in places or settings.columns.reads(name)
+        if not used and len(unused) < MAX_FEATURES and settings.columns.watches(name) and any(column):
             unused.add(storable(str(name)[:MAX_NAME]))
 
     names = interned(tuple(sorted(map(str, places))))  # JSON takes no subclass of str, such as numpy's
@@ -208,7 +208,10 @@ def without_ignored(bad: Sequence[BadRow], settings: MonitorSettings) -> list[Ba
     keys = {name.rpartition(".")[2] or name for name in settings.ignore}  # `disk.used` may be nested
     # What a glob matches holds its longest plain part.
     parts = {max(re.split(r"[*?]|\[.*\]", key), key=len) for key in keys if is_glob(key)}
-    if any(name in settings.ignored and name not in settings.unread for name in settings.inputs):
+    if any(
+        name in settings.columns.ignored and name not in settings.columns.unread
+        for name in settings.columns.inputs
+    ):
         parts = {""}  # the source has kept an ignored column, for an expression
     named = re.compile(rf"(?<!\w)(?:{_spellings(keys)})(?!\w)|{_spellings(parts)}")
     return [row._replace(text=WITHHELD) if named.search(row.text) else row for row in bad]
@@ -223,10 +226,9 @@ def _spellings(names: set[str]) -> str:
 
 
 def _show(row: Any, settings: MonitorSettings) -> str:
-    if isinstance(row, tuple) and len(row) == 2 and isinstance(row[1], Mapping):
-        if settings.pivot and str(row[1].get(settings.pivot.names)) in settings.ignored:
-            return WITHHELD
-        return (
-            f"{row[0]} { ({name: value for name, value in row[1].items() if name not in settings.ignored}) }"
-        )
-    return WITHHELD if settings.ignore else repr(row)
+    pivot, ignored = settings.pivot, settings.columns.ignored
+    if not (isinstance(row, tuple) and len(row) == 2 and isinstance(row[1], Mapping)):
+        return WITHHELD if ignored else repr(row)
+    if pivot and str(row[1].get(pivot.names)) in ignored:
+        return WITHHELD
+    return f"{row[0]} { ({name: value for name, value in row[1].items() if name not in ignored}) }"

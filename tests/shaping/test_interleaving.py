@@ -15,18 +15,16 @@ def test_names_beside_one_column_of_values_ask_for_pivot():
     rows = [
         (t, {"tag": n, "value": draw(), "quality": 192.0, "site": "x"}) for t in range(50) for n in LEVELS
     ]
-    assert 'pivot = { names = "tag", values = "value" }' in take(rows).interleaving
-    assert take(rows, pivot={"names": "tag", "values": "value"}).interleaving is None
-    assert take(rows, by=["tag"]).interleaving is None
-    assert take(rows, ignore=["tag"]).interleaving is None
+    assert 'pivot = { names = "tag", values = "value" }' in take(rows).misfit
+    assert take(rows, pivot={"names": "tag", "values": "value"}).misfit is None
+    assert take(rows, by=["tag"]).misfit is None
+    assert take(rows, ignore=["tag"]).misfit is None
 
 
 @pytest.mark.parametrize(("column", "names"), [("host", "abc"), ("sensor_id", [1.0, 2.0])])
 def test_several_columns_of_values_ask_for_by(column, names):
     draw = noise()
-    message = take(
-        [(t, {column: n, "cpu": draw(), "load": draw()}) for t in range(50) for n in names]
-    ).interleaving
+    message = take([(t, {column: n, "cpu": draw(), "load": draw()}) for t in range(50) for n in names]).misfit
     assert f'by = ["{column}"]' in message
     assert "pivot" not in message
 
@@ -34,14 +32,14 @@ def test_several_columns_of_values_ask_for_by(column, names):
 def test_hosts_in_a_long_table_ask_for_both_and_then_for_by():
     draw = noise()
     rows = [(t, {"host": h, "_field": n, "_value": draw()}) for h in "ab" for n in LEVELS for t in range(50)]
-    assert '--pivot "_field:_value" --by "host"' in take(rows).interleaving
-    assert 'Add by = ["host"]' in take(rows, pivot={"names": "_field", "values": "_value"}).interleaving
+    assert '--pivot "_field:_value" --by "host"' in take(rows).misfit
+    assert 'Add by = ["host"]' in take(rows, pivot={"names": "_field", "values": "_value"}).misfit
 
 
 def test_series_with_times_of_their_own_are_told_by_their_levels():
     draw, names = noise(), np.random.default_rng(1).choice(list(LEVELS), 200).tolist()
     rows = [(t, {"Messstelle": name, "Wert": draw(LEVELS[name])}) for t, name in enumerate(names)]
-    assert '--pivot "Messstelle:Wert"' in take(rows).interleaving
+    assert '--pivot "Messstelle:Wert"' in take(rows).misfit
 
 
 @pytest.mark.parametrize("rows_a_second", [1, 2, 10])
@@ -60,4 +58,4 @@ def test_one_series_with_text_beside_it_passes(rows_a_second):
         )
         for n in range(1_000)
     ]
-    assert take(rows).interleaving is None
+    assert take(rows).misfit is None

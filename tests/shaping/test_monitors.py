@@ -127,6 +127,17 @@ def test_a_misspelt_condition_loses_nothing(project):
     assert project.count("verdicts") == 0
 
 
+@pytest.mark.parametrize("pivot", ["", PIVOT])
+def test_an_only_that_matches_nothing_loses_nothing(project, pivot):
+    project.append(melted(metrics(100)) if pivot else metrics(100))
+    project.watch_file(pivot + 'only = ["Flow"]')
+    assert not project.run_once()
+    assert 'did you mean "flow"?' in project.sql("SELECT error FROM monitors")[0][0]
+    project.watch_file(pivot + 'only = ["fl*"]')
+    assert project.run_once()
+    assert stored(project) == metrics(100)[["flow"]].to_dict("records")
+
+
 def live(project, daemon, seconds=60, **values):
     now = pd.Timestamp(project.clock.now(), unit="us", tz="UTC")
     project.append(pd.DataFrame([values], pd.DatetimeIndex([now], name="time")))

@@ -65,6 +65,11 @@ def test_by_default_a_setpoint_holds_for_days_and_a_regular_sensor_that_stops_fo
     assert column(rows, "heat") == [2] * 105 + [None] * 2_895
 
 
+def test_an_outage_is_filled_with_too_few_rows_to_look_frozen():
+    rows = shaped([(time, {"x": 1.0}) for time in (*range(100), 10_000)], every="1s")
+    assert len(rows) == 101 + 5
+
+
 def test_outages_of_regular_sensors_are_not_filled_however_often_they_come():
     times = [day * DAY + 60 * minute for day in range(6) for minute in range(100)]
     rows = shaped([(0, {"setpoint": 1.0}), *((time, {"flow": 1.0}) for time in times)], every="1m")

@@ -24,7 +24,7 @@ class LogMessages:
         self._log = log
         self._clock = clock
         self.text_columns: set[str] = set()
-        self.had_rows = self._warm = self._told_of_series = False
+        self.had_rows = self._warm = self._told_of_misfit = False
         self._told_progress = 0.0
         self._next_warm_up = self._next_bad_row = 0.0
 
@@ -38,9 +38,9 @@ class LogMessages:
             self.had_rows = True
             for problem in doubts(self._settings, intake, shaper):
                 self._log.warning("%s", problem)
-        if intake.interleaving and not self._told_of_series:
-            self._told_of_series = True
-            self._log.warning("%s", intake.interleaving)
+        if intake.misfit and not self._told_of_misfit:
+            self._told_of_misfit = True
+            self._log.warning("%s", intake.misfit)
 
     def report_bad_rows(self, bad: Sequence[BadRow], total: int) -> None:
         if bad and self._clock.ticks() >= self._next_bad_row:
@@ -73,7 +73,7 @@ def unknown_names(settings: MonitorSettings, intake: Intake, shaper: Shaper) -> 
         *shaper.unknown_names("derive"),
         *shaper.unknown_names("only_when"),
         *(
-            f'{key}: the rows have no feature "{name}"{"; " + suggest(name, names) if key != "only" else ""}'
+            f'{key}: the rows have no feature "{name}"{"" if key == "only" else "; " + suggest(name, names)}'
             for key, wanted in named.items()
             for name in wanted
             if name not in names and (key == "features" or Patterns([name]).isdisjoint(names))

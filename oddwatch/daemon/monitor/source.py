@@ -15,7 +15,6 @@ from oddwatch.daemon.plugin_thread import Interrupted, PluginThread, explain
 from oddwatch.engine.batches import read_ahead
 from oddwatch.plugins import BadRow, Batch, Context, Source, SourceError
 from oddwatch.plugins.columns import Columns
-from oddwatch.plugins.source import Pivot
 
 T = TypeVar("T")
 
@@ -36,10 +35,10 @@ def make_context(monitor: str, settings: MonitorSettings, clock: Clock, **more: 
         timezone=ZoneInfo(settings.timezone),
         by=settings.by,
         label=None if settings.label in settings.derive else settings.label,
-        ignore=settings.unread or frozenset(),
-        pivot=Pivot(settings.pivot.names, settings.pivot.values) if settings.pivot else None,
-        wants=settings.wants,
-        states=settings.states,
+        ignore=settings.columns.unread or frozenset(),
+        pivot=settings.columns.pivot,
+        wants=settings.columns.wants,
+        states=settings.columns.states,
         now=lambda: to_datetime(clock.now()),
         log=logging.getLogger(f"oddwatch.monitor.{monitor}"),
         **more,

@@ -68,7 +68,8 @@ class Assembly:
                 entity, before = entities[keys[index]], len(made)
                 open_row = entity.open_row or self._begin(entity)
                 try:
-                    readings = readers[part](row)
+                    if (readings := readers[part](row)) is None:
+                        continue
                     if not EARLIEST < time < LATEST:
                         raise ValueError(BAD_TIME)
                     room = MAX_FEATURES - len(open_row.sensors)
@@ -152,36 +153,38 @@ class Assembly:
             raise Misshapen(f"every: steps of {step} are far too short for readings this far apart")
 
     def _pack(self) -> None:
-        self._tables.append(Tables.of_valid([row[:2] for row in self._made], self._settings.text_columns))
+        self._tables.append(Tables.of_valid([row[:2] for row in self._made], self._settings.columns.text))
         self._held += [row.held for row in self._made]
         self._made.clear()
 
-    def _reader(self, columns: Columns) -> Callable[[int], Readings]:
-        """A function that gives a row's readings. An empty cell is no reading."""
+    def _reader(self, columns: Columns) -> Callable[[int], Readings | None]:
+        """A function that gives a row's readings, or None if it is unwanted. An empty cell is no reading."""
         return _long(columns, self._settings) if self._settings.pivot else _wide(columns, self._settings)
 
 
-def _long(columns: Columns, settings: MonitorSettings) -> Callable[[int], Readings]:
+def _long(columns: Columns, settings: MonitorSettings) -> Callable[[int], Readings | None]:
     assert settings.pivot
     names, values = columns.text(settings.pivot.names), settings.pivot.values
     # A state or a label may be a column of its own, beside the names and the values.
-    beside = _wide(columns, settings, settings.states - {values, settings.pivot.names})
+    beside = _wide(columns, settings, settings.columns.states - {values, settings.pivot.names})
     numbers = columns.numbers(values)
     words, wanted = columns.texts.get(values), dict[str, bool]()
     absent = words is None and values not in columns.names
-    with_states = not settings.states.isdisjoint([*columns.names, *columns.texts])
+    with_states = not settings.columns.states.isdisjoint([*columns.names, *columns.texts])
 
-    def read(row: int) -> Readings:
+    def read(row: int) -> Readings | None:
         if (name := names[row]) is None or absent:
             lacking = settings.pivot and (values if absent else settings.pivot.names)
             raise ValueError(f'pivot: it has nothing under "{lacking}"')
         if name not in wanted:
             if not is_valid_name(name):
                 raise ValueError(BAD_NAME)
-            wanted[name] = name not in settings.by and settings.wants(name)
+            wanted[name] = name not in settings.by and settings.columns.wants(name)
+        if not wanted[name]:
+            return None
         number = numbers.item(row)
         value = number if isfinite(number) else words[row] if words else None
-        own: Readings = [(name, value)] if wanted[name] and value is not None else []
+        own: Readings = [(name, value)] if value is not None else []
         return own + beside(row) if with_states else own
 
     return read
@@ -191,7 +194,7 @@ def _wide(
     columns: Columns, settings: MonitorSettings, among: frozenset[str] | None = None
 ) -> Callable[[int], Readings]:
     def kept(name: str) -> bool:
-        wanted = settings.wants(name) if among is None else name in among
+        wanted = settings.columns.wants(name) if among is None else name in among
         return wanted and name not in settings.by and is_valid_name(name)
 
     at = [index for index, name in enumerate(columns.names) if kept(name)]

@@ -14,6 +14,7 @@ SHORTEST_HOLD = round(SHORTEST_SILENCE * SECOND)
 KNOWN_GAPS = 10  # before this many, a sensor may be one that reports once a week
 REGULAR_SHARE = 0.9
 LATE = 60 * SECOND  # a reading this late, or one step late, counts towards the open step
+OUTAGE_STEPS = 5
 MOST_HELD_STEPS = 100_000  # in one gap
 
 
@@ -75,7 +76,8 @@ class Sensor:
     def overdue(self, rules: Rules) -> int:
         """When, if nothing else has come either, the entity counts as silent."""
         if self.periodic and not rules.silence:
-            return self.time + max(SHORTEST_HOLD, 3 * self.interval)
+            # This is an outage, and a long run of held rows would page as frozen values.
+            return self.time + max(min(SHORTEST_HOLD, OUTAGE_STEPS * rules.step), 3 * self.interval)
         return self.time + self.hold(rules)
 
     @property

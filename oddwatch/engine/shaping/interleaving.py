@@ -19,9 +19,9 @@ _VALUE = re.compile(r"(^|[\W_])(value|val|reading)$", re.I)
 
 def interleaving(rows: Tables, settings: MonitorSettings) -> str | None:
     """A message with the `pivot` or `by` to add, or None."""
-    used = {*settings.text_columns, *settings.inputs, settings.pivot and settings.pivot.values}
+    used = settings.columns.needed
     texts, numeric = (
-        [name for name in dict.fromkeys(names) if name not in used and name not in settings.ignored]
+        [name for name in dict.fromkeys(names) if name not in used and name not in settings.columns.ignored]
         for names in (
             (name for _, columns in rows.parts for name in columns.texts),
             (name for _, columns in rows.parts for name in columns.names if isinstance(name, str)),

@@ -72,10 +72,14 @@ class Memory:
         entity.grid = entity.same_time = None
         if entity.labels.keys() == set(settings.by):
             if isinstance(grid, dict) and settings.every:
-                sensors = {n: Sensor(**one) for n, one in grid.pop("sensors").items() if settings.wants(n)}
+                sensors = {
+                    n: Sensor(**one) for n, one in grid.pop("sensors").items() if settings.columns.wants(n)
+                }
                 entity.grid = Grid(**grid, sensors=sensors)
             elif isinstance(same_time, dict) and settings.pivot and not settings.every:
                 entity.same_time = SameTime(**same_time)
-        entity.states = {name: value for name, value in entity.states.items() if name in settings.states}
+        entity.states = {
+            name: value for name, value in entity.states.items() if name in settings.columns.states
+        }
         entity.label = entity.label if settings.label else None
         return entity

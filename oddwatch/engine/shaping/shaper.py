@@ -33,15 +33,17 @@ class Shaper:
         self._settings = settings
         self.memory = Memory(settings, stored)
         self.assembly = Assembly(settings, policy, self.memory) if settings.pivot or settings.every else None
-        self._unmet = dict.fromkeys(sorted(settings.inputs))  # names that no row has had
+        self._unmet = dict.fromkeys(sorted(settings.columns.inputs))  # names that no row has had
         self._names: dict[str, None] = {}  # those that rows have had meanwhile
         self._sample = Tables([], 0)
+        self._kept_any = not settings.only
 
     def take_in(self, given: Sequence[Row], admit: Admit, now: int, waiting: Waiting) -> Intake:
         """Shape the rows, and split them by entity."""
         settings, refused = self._settings, dict[int, Exception]()
         rows, bad = take_tables(given, settings)
-        mixed, held = self._interleaving(rows), np.zeros(len(rows), bool)
+        misfit = self._interleaving(rows) or self._nothing_kept(rows, waiting)
+        held = np.zeros(len(rows), bool)
         if self.assembly:
             self.assembly.add(rows, now, refused)
             bad += as_bad(rows, refused, settings)
@@ -53,7 +55,7 @@ class Shaper:
         self._note_names(rows)
         alone = np.zeros(len(rows), bool)  # a state that came by itself
         for order, columns in rows.parts:
-            alone[order] = not columns.names and any(find(columns, name) for name in settings.states)
+            alone[order] = not columns.names and any(find(columns, name) for name in settings.columns.states)
         for name, text in settings.derive.items():
             expression = parse(text)
             cells = {one: cells_of(rows, one) for one in expression.names}
@@ -66,13 +68,13 @@ class Shaper:
         intake.bad[:0], intake.past_limit = bad, intake.past_limit or latest_limit(refused)
         intake.left_out = left_out[kept] if left_out.any() else None
         intake.held = held[kept] if held.any() else None
-        intake.undecided, intake.interleaving = undecided, mixed
+        intake.undecided, intake.misfit = undecided, misfit
         return intake
 
     def misfit(self, batch: Batch, intake: Intake) -> str | None:
         """Why the settings plainly do not fit the batch. A table's header shows all of its columns."""
         headed = isinstance(batch.rows, Columns) and intake.undecided[0] > 0 and not self._settings.pivot
-        return intake.interleaving or next(iter(self.unknown_names("only_when") if headed else ()), None)
+        return intake.misfit or next(iter(self.unknown_names("only_when") if headed else ()), None)
 
     def unknown_names(self, key: str) -> list[str]:
         """Complaints about what `derive` or `only_when` names, and no row has had."""
@@ -96,6 +98,16 @@ class Shaper:
         if 0 < len(rows) < SAMPLE_ROWS and len(self._sample) < SAMPLE_ROWS:
             rows = self._sample = Tables.joined([self._sample, rows])
         return interleaving(rows, self._settings)
+
+    def _nothing_kept(self, rows: Tables, waiting: Waiting) -> str | None:
+        if self._kept_any or not len(rows):
+            return None
+        pivot, names = self._settings.pivot, [name for _, columns in rows.parts for name in columns.names]
+        names = list(dict.fromkeys(filter(None, rows.text(pivot.names) if pivot else names)))
+        self._kept_any = any(map(self._settings.columns.watches, [*names, *self._settings.derive]))
+        if self._kept_any or (pivot and waiting == "more"):
+            return None
+        return f"only: {no_column(self._settings.only[0], map(str, names))}"
 
     def _left_out(self, rows: Tables) -> tuple[Bools, tuple[int, str]]:
         """The rows that `only_when` and `settle` leave out; how many of them lack a value, and which."""
