@@ -1,21 +1,18 @@
-"""From a column's cells to numbers or text. Arrow is imported late, as in reader.py."""
+"""From a column's cells to numbers or text."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from types import NoneType
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oddwatch.plugins.formats.chunk import Cells, as_list
 from oddwatch.plugins.formats.numbers import as_text, to_number
+from oddwatch.plugins.formats.quantities import Numbers, Quantities, finite, plain, quantities
+from oddwatch.plugins.formats.units import BARE, Unit
 
 PROOF = 10
 """A column is numeric for good once it has had this many more numbers than words."""
-
-Numbers = NDArray[np.float64]
 
 
 @dataclass
@@ -25,76 +22,112 @@ class Column:
     decimal: str | None = None
     lead: int = 0  # numbers minus words so far, kept between -PROOF and PROOF
     numeric: bool = False
+    unit: str = ""
+    # 980 beside 1.2 GiB may be in any multiple, so a column has bare numbers or multiples, never both.
+    form: Literal["bare", "multiples"] | None = None
+    counts: bool = False  # it has had cells like 12k
 
-    def read(self, column: Cells) -> tuple[Numbers | list[str | None], list[int]]:
-        """The column as numbers or as text, and the indexes of words that make their rows bad."""
-        if (plain := _plain(column, self.decimal)) is not None:
-            lead = self.lead + int(np.count_nonzero(~np.isnan(plain)))
+    def read(self, cells: Cells, name: str) -> tuple[Numbers | list[str | None], list[int]]:
+        """The column as numbers or as text, and the indexes of words that make their rows bad.
+
+        A number in a unit that does not fit the column counts as a word.
+        """
+        if self.form != "multiples" and (numbers := plain(cells, self.decimal)) is not None:
+            lead = self.lead + int(np.count_nonzero(~np.isnan(numbers)))
             if self.numeric or lead >= 0:
                 self.lead = min(lead, PROOF)
                 self.numeric |= self.lead == PROOF
-                return plain, []
-        cells = as_list(column)
-        decimal = self.decimal or "."
-        known = {cell: to_number(cell, decimal) for cell in {c for c in cells if isinstance(c, str)}}
-        values = [known[cell] if isinstance(cell, str) else to_number(cell, decimal) for cell in cells]
-        words, lead, top = [], self.lead, self.lead
-        for index, value in enumerate(values):
-            if isinstance(value, str):
-                lead = max(lead - 1, -PROOF)
-                words.append((index, lead))
-            elif value is not None:
-                lead = min(lead + 1, PROOF)
-                top = max(top, lead)
-        self.lead, self.numeric = lead, self.numeric or top == PROOF
-        if not self.numeric and lead < 0:
-            texts = zip(values, cells, strict=True)
-            return [as_text(cell) if isinstance(value, float) else value for value, cell in texts], []
-        for index, _ in words:
-            values[index] = None
+                if self.form is None and np.nan_to_num(numbers).any():
+                    self.admits(BARE)
+                return numbers, []
+        found = quantities(cells, self.decimal or ".")
+        numbers = self._convert(found, name)
+        filled = found.words | ~np.isnan(found.numbers)
+        words = filled & np.isnan(numbers)
+        leads, top = [], self.lead
+        if words.any():
+            for word in words[filled].tolist():
+                self.lead = max(self.lead - 1, -PROOF) if word else min(self.lead + 1, PROOF)
+                top = max(top, self.lead)
+                leads += [self.lead] * word
+        else:
+            top = self.lead = min(self.lead + int(filled.sum()), PROOF)
+        self.numeric |= top == PROOF
+        if not self.numeric and self.lead < 0:
+            self.unit, self.form, self.counts = "", None, False
+            return _texts(cells, filled.tolist()), []
         # If a sensor keeps sending ERR, its cells count as empty, so that the other columns stay watched.
-        return np.array(values, float), [index for index, lead in words if lead > -PROOF]
+        return numbers, np.flatnonzero(words)[np.array(leads) > -PROOF].tolist()
+
+    def admits(self, unit: Unit) -> bool:
+        """Whether numbers in `unit` go with the column's so far. If so, the column now has such numbers."""
+        # An m may also be minutes or thousandths, so a bare number beside it is unclear too.
+        multiple = unit.times != unit.per or unit.base == "m"
+        form: Literal["bare", "multiples"] | None = "multiples" if multiple else None
+        form = form if unit.base else "bare"
+        if (unit.base and self.unit and unit.base != self.unit) or (form and self.form and form != self.form):
+            return False
+        self.unit, self.form = self.unit or unit.base, self.form or form
+        self.counts |= multiple and not unit.base
+        return True
+
+    def _convert(self, found: Quantities, name: str) -> Numbers:
+        """The numbers in the base unit; NaN where the unit does not fit. The commonest unit goes first."""
+        units = [unit.under(name) for unit in found.units]
+        zero = (found.numbers == 0) & (found.codes == 0)  # a bare 0 fits any unit
+        counts = np.bincount(found.codes[~np.isnan(found.numbers) & ~zero])
+        fits = np.zeros(len(units), bool)
+        for code in sorted(np.flatnonzero(counts), key=lambda code: (units[code].doubtful, -counts[code])):
+            unit = units[code]
+            if not unit.doubtful or self._expects(unit):
+                fits[code] = self.admits(unit)
+        return _in_base_units(found.numbers, units, found.codes, fits[found.codes] | zero)
+
+    def _expects(self, unit: Unit) -> bool:
+        """Whether other cells show that one like 12A or 5G is a number: 1.5A, or 12k."""
+        return self.unit == unit.base != "" or (self.counts and unit.base in ("", "B"))
 
 
-def _plain(cells: Cells, decimal: str | None) -> Numbers | None:
-    """The column as Arrow reads it, if it holds nothing but ordinary numbers and empty cells."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+class Series(NamedTuple):
+    """The values column of a long table."""
 
-    try:
-        if isinstance(cells, Sequence):
-            if (kinds := set(map(type, cells)) - {NoneType}) != {str}:
-                return _finite(np.array(cells, float)) if kinds <= {float, int, bool} else None
-            cells = pa.array(cells, pa.string())
-        present = cells.is_valid()
-        if pa.types.is_string(cells.type):
-            if decimal == ",":
-                if holds(cells, "."):
-                    return None
-                cells = pc.replace_substring(cells, ",", ".")
-            with suppress(pa.ArrowInvalid):
-                return _numbers(cells, present)
-            present = pc.and_kleene(present, pc.invert(pc.match_substring_regex(cells, "^(NA)?$")))
-        return _numbers(cells, present)
-    except (ValueError, OverflowError):
-        return None
+    numbers: Numbers
+    words: list[str | None]
+    units: dict[str, str]  # by the series' name
+    mixed: set[str]  # series whose units do not go together
 
 
-def holds(cells: Any, mark: str) -> bool:
-    """Whether any cell of an Arrow array contains `mark`."""
-    import pyarrow.compute as pc
+def read_series(cells: Cells, names: Sequence[str | None], decimal: str | None) -> Series:
+    """Each cell is a number or a word by itself, since its neighbours belong to other series."""
+    if (numbers := plain(cells, decimal)) is not None:
+        return Series(numbers, [None] * len(numbers), {}, set())
+    found = quantities(cells, decimal or ".")
+    numbers, columns, mixed = found.numbers, dict[str, Column](), set[str]()
+    if len(found.units) > 1:
+        pairs: dict[tuple[str | None, int], int] = {}
+        rows = zip(names, found.codes.tolist(), strict=True)
+        codes = np.array([pairs.setdefault(pair, len(pairs)) for pair in rows])
+        units = [found.units[code].under(name or "") for name, code in pairs]
+        sure = np.array([not unit.doubtful for unit in units])[codes]
+        numbers = _in_base_units(numbers, units, codes, sure)
+        used = np.bincount(codes, np.nan_to_num(numbers) != 0)
+        for (name, _), unit, count in zip(pairs, units, used, strict=True):
+            if name and count and not columns.setdefault(name, Column()).admits(unit):
+                mixed.add(name)
+    words = found.words | (np.isnan(numbers) & ~np.isnan(found.numbers))
+    stated = {name: column.unit for name, column in columns.items() if column.unit}
+    return Series(numbers, _texts(cells, words.tolist()), stated, mixed)
 
-    return cells.type == "string" and bool(pc.any(pc.match_substring(cells, mark)).as_py())
+
+def _in_base_units(numbers: Numbers, units: list[Unit], codes: Cells, wanted: Cells) -> Numbers:
+    times, per = np.array([(unit.times, unit.per) for unit in units])[codes].T
+    with np.errstate(over="ignore"):
+        return finite(np.where(wanted, numbers * times / per, np.nan))
 
 
-def _numbers(cells: Any, present: Any) -> Numbers:
-    # Arrow's own `to_numpy` would import pandas, which takes longer than reading most files.
-    found = np.full(len(cells), np.nan)
-    if len(numbers := cells.filter(present).cast("float64", safe=False)):
-        found[np.from_dlpack(present.cast("uint8")) > 0] = np.from_dlpack(numbers)
-    return _finite(found)
-
-
-def _finite(numbers: Numbers) -> Numbers:
-    numbers[np.isinf(numbers)] = np.nan
-    return numbers
+def _texts(cells: Cells, wanted: list[bool]) -> list[str | None]:
+    # `to_number` names a list or another object, rather than spell out what it holds.
+    return [
+        (as_text(cell if isinstance(cell, str | int | float) else to_number(cell))) if want else None
+        for cell, want in zip(as_list(cells), wanted, strict=True)
+    ]

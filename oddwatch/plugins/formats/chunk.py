@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ class Place:
     former: list[str] = field(default_factory=list)  # the previous header, until a row fits the new one
     begun: bool = False  # a record has been read; before that, a line of words is units, not a header
     row_names: bool = False  # rows begin with a cell that the header leaves out, as R writes them
+    dated: datetime | None = None  # a date above the header, for times that have no year
 
 
 Cells = Any  # a column: an Arrow array, or a sequence of Python's values

@@ -17,10 +17,17 @@ _CLOCK = re.compile(
 _NUMERIC = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d./])")
 _COUNT = re.compile(r"\d+([.,]\d*)?([eE]\+?\d+)?")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bat\b|(?<=\d)t$")
+_YEARLESS = re.compile(
+    r"\s*(?:[A-Za-z]{3,9},? )?(?:\d\d?([./-])\d\d?|[A-Za-z]{3,9}[ -] ?\d\d?|\d\d?[ -][A-Za-z]{3,9})"
+    r"(?=[.,]? +\d\d?:\d\d(?!.* \d{4}))"
+)
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
+
+NO_YEAR = 1904
+"""Stands in for a missing year. It is a leap year, and too early for any real row."""
 
 
 class Ambiguous(ValueError):
@@ -63,10 +70,36 @@ def bare_date(text: str) -> str:
     return text.strip().removesuffix(" 00:00:00")
 
 
+def lacks_year(text: str) -> bool:
+    return _YEARLESS.match(text) is not None
+
+
+def with_year(text: str) -> str:
+    """The text with NO_YEAR after its day and month, if it is like "Mar 14 10:00" or "14-03 10:00"."""
+    if (date := _YEARLESS.match(text)) is None:
+        return text
+    return f"{date[0]}{date[1] or ' '}{NO_YEAR}{text[date.end() :].lstrip('.,')}"
+
+
+def is_month(text: str) -> bool:
+    """Whether the text is like "March" or "Mar 2024"."""
+    return text[:1].isalpha() and (is_time(f"1 {text}") or is_time(f"1 {text} {NO_YEAR}"))
+
+
+def date_in(text: str) -> datetime | None:
+    """The date that a text such as "Started: 14 Mar 2024 10:00" ends with, unless it is ambiguous."""
+    words = text.split()[-8:]
+    for start in range(len(words)):
+        with suppress(ValueError, ArithmeticError):
+            if not _COUNT.fullmatch(rest := " ".join(words[start:])) and re.search(r"(19|20)\d\d", rest):
+                return parse(rest, None, None).replace(tzinfo=None)
+    return None
+
+
 def is_time(text: str) -> bool:
     """Whether the text can be read as a date, with or without a time of day, or as an epoch time."""
     try:
-        parse(text, None, None)
+        parse(with_year(text), None, None)
     except ValueError as error:
         return isinstance(error, Ambiguous)
     return True

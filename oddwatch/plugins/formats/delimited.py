@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Cells, Chunk, Place, Table, distinct_names
 from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split
 from oddwatch.plugins.formats.lines import Lines
@@ -17,6 +18,7 @@ MAX_SPAN = 100
 """Lines that a quoted cell may span."""
 
 _OPEN_QUOTE = "a quote is opened and not closed"
+_ANNOTATIONS = ("#group", "#datatype", "#default")  # InfluxDB writes these above each table
 
 
 def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool) -> Chunk:
@@ -36,10 +38,11 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
         if isinstance(cells, str):
             chunk.bad[line] = cells
             continue
+        if cells and cells[0] in _ANNOTATIONS:
+            continue
         if place.former and measures(cells, options) and not _is_header(cells, place, options):
             former, place.former = place.former, []
-            own, names = cells[place.row_names :], place.header[: filled(place.header)]
-            if _fits(own, former) and not _fits(own, names):  # it was a footer, such as "Date,March"
+            if _was_footer(place.header, former, cells[place.row_names :], options):
                 place.header = former
                 return read_delimited(lines, place, options, final)
         if place.former or len(cells) != width or not cells[time_index][:1].isdigit():
@@ -95,6 +98,24 @@ def _regular(lines: Lines, delimiter: str, width: int, time: int) -> list[Cells]
 
 def _fits(cells: Sequence[str], header: Sequence[str]) -> bool:
     return filled(cells) <= len(header) and filled(header) <= len(cells)
+
+
+def _was_footer(line: list[str], header: list[str], row: list[str], options: FileOptions) -> bool:
+    """Whether a line that looked like a new header was a footer, such as "Date,March", by the next row."""
+    if not _fits(row, header):
+        return False
+    if not _fits(row, line[: filled(line)]):
+        return True
+    at = next((at for at, name in enumerate(line) if names_time([name], options)), None)
+    if at is None or line == header or not any(header):
+        return False
+    if not (has_time(row[at : at + 1], options) or dates.is_clock(row[at])):
+        return True
+    if any(map(dates.is_month, line[at + 1 : at + 2])):
+        return True
+    # The row fits both. A footer labels a value with "Date" or "Time", and has none of the header's names.
+    known = {name.casefold() for name in header if name}
+    return line[at].strip(":").upper() in ("DATE", "TIME") and known.isdisjoint(map(str.casefold, line))
 
 
 def _is_header(cells: list[str], place: Place, options: FileOptions) -> bool:

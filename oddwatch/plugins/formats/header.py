@@ -12,7 +12,7 @@ from oddwatch.plugins.formats.lines import Lines
 from oddwatch.plugins.formats.numbers import is_number
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.timecolumn import reads_as_time
-from oddwatch.plugins.formats.times import time_key
+from oddwatch.plugins.formats.zones import time_name
 
 PREAMBLE = 200
 """Lines within which the first row must come."""
@@ -37,7 +37,7 @@ def has_time(cells: Sequence[str], options: FileOptions) -> bool:
 
 def names_time(cells: Sequence[str], options: FileOptions) -> bool:
     """Whether one of the cells is the name of a time column."""
-    return options.time in map(str.strip, cells) if options.time else time_key(cells) is not None
+    return options.time in map(str.strip, cells) if options.time else time_name(cells) is not None
 
 
 def _delimiter(texts: Sequence[str]) -> str:
@@ -73,6 +73,8 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
             place.row_names = _has_row_names(names, below, options)
             if all(filled(cells) > len(names) + place.row_names for cells in below):
                 _refuse_misfit(records, row, options)
+            titles = (cell for cells in records[:above] for cell in cells[:20])
+            place.dated = next(filter(None, map(dates.date_in, titles)), None)
             lines.advance(place, above + 1)
             return True
     if timed:
@@ -138,7 +140,7 @@ def _header_above(records: list[list[str]], row: int, rows: list[int], options: 
         and at not in rows
         and (names_time(above, options) or not has_time(above, options))
     ]
-    time = options.time or time_key(cell.strip() for at in fitting for cell in records[at])
+    time = options.time or time_name(cell.strip() for at in fitting for cell in records[at])
     return max(fitting, key=merit, default=None)
 
 

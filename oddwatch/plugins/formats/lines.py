@@ -8,7 +8,7 @@ import chardet
 
 from oddwatch.plugins import BATCH_ROWS, SourceError
 from oddwatch.plugins.formats.chunk import Place
-from oddwatch.plugins.formats.stream import BLOCK, Stream
+from oddwatch.plugins.formats.stream import BLOCK, WORKBOOKS, Stream
 
 TOO_LONG = f"it is longer than the limit of {BLOCK >> 20} MiB"
 
@@ -89,13 +89,12 @@ def begin(stream: Stream, place: Place, encoding: str | None) -> None:
     # A writer that keeps its position after a truncation leaves a hole of zeros before its next line.
     while (block := stream.read(place.offset)).startswith(bytes(4)):
         place.offset += len(block) - len(block.lstrip(b"\0"))
-    if block.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise SourceError(
-            "it is a spreadsheet workbook or a zip archive; save the sheet as CSV, or unpack it"
-        )
+    if block.startswith(WORKBOOKS):
+        raise SourceError("it is a compressed workbook or zip archive; unpack it")
     codec = encoding_of(block.replace(bytes(8), b""), encoding)
     if codec is None:
         raise SourceError(
-            "it is not text; oddwatch reads Parquet, and CSV, TSV and JSON Lines, also in gzip, xz or bzip2"
+            "it is not text; oddwatch reads Parquet and workbooks, "
+            "and CSV, TSV and JSON Lines, also in gzip, xz or bzip2"
         )
     place.encoding = codec

@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 
+from oddwatch.plugins.formats.units import BARE, Unit, unit_of
+
 Value = float | str | None
 
 CLEAR_VOTES = 10  # counting stops once one decimal mark leads by this many cells
@@ -18,6 +20,8 @@ MISSING = frozenset(
 BOOLEANS = {"true": 1.0, "false": 0.0}
 _EMPTY = MISSING | {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity", "-nan", "\u221e", "-\u221e"}
 _EMPTY |= {"nan(ind)", "-nan(ind)", "nan(snan)"}  # as Windows prints them
+_EMPTY |= {"[n/a]", "[not supported]"}  # as nvidia-smi does
+_SUFFIXED = re.compile(r"([^A-Za-z]{0,40}\d(?:[eE][+-]?\d+)?)(\s?[^\d\s.,].{0,11})")
 _PLAIN = re.compile(r"[+-]?(\d+(?:[.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?", re.ASCII)
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
@@ -26,6 +30,17 @@ _SIGNS |= dict.fromkeys(map(ord, "%$\u20ac\u00a3\u00a5"), "")
 
 
 def tidy(cell: str) -> str:
+    """A cell's number without its unit, in the form that the patterns above expect."""
+    return _ordinary(_without_unit(cell)[0])
+
+
+def _without_unit(cell: str) -> tuple[str, Unit]:
+    parts = _SUFFIXED.fullmatch(cell.strip())
+    unit = parts and unit_of(parts[2], parts[1].isdigit())
+    return (parts[1], unit) if parts and unit else (cell, BARE)
+
+
+def _ordinary(cell: str) -> str:
     """Without a currency or percent sign, with ordinary digits, and with its minus sign in front."""
     text = unicodedata.normalize("NFKC", cell).translate(_SIGNS).strip()
     if not text.isascii():
@@ -35,11 +50,30 @@ def tidy(cell: str) -> str:
     return "-" + text[:-1] if text.endswith("-") and len(text) > 1 else text
 
 
-def to_number(cell: object, decimal: str | None = None) -> Value:
-    """A number, None for an empty cell, or else the cell as text.
+def to_number(cell: object, decimal: str | None = None, name: str = "") -> Value:
+    """A number in its base unit, None for an empty cell, or else the cell as text.
 
     `decimal` decides an ambiguous cell. Without it, 1,234 is text and 1.234 has a decimal point.
+    `name` is the column's.
     """
+    value, unit = quantity(cell, decimal)
+    if unit is BARE or not isinstance(value, float):
+        return value
+    unit = unit.under(name)
+    return as_text(cell) if unit.doubtful else _number(value * unit.times / unit.per, None)
+
+
+def quantity(cell: object, decimal: str | None) -> tuple[Value, Unit]:
+    """As `to_number`, but the number is as written, and its unit comes with it."""
+    if isinstance(cell, str):
+        text, unit = _without_unit(cell)
+        if unit is not BARE:
+            value = _number(text, decimal)
+            return (as_text(cell), BARE) if isinstance(value, str) else (value, unit)
+    return _number(cell, decimal), BARE
+
+
+def _number(cell: object, decimal: str | None) -> Value:
     if isinstance(cell, int | float | Decimal):
         try:
             return number if math.isfinite(number := float(cell)) else None
@@ -48,7 +82,7 @@ def to_number(cell: object, decimal: str | None = None) -> Value:
     if not isinstance(cell, str):
         # A list or other object becomes text, so that it is reported rather than silently dropped.
         return None if cell is None else f"({type(cell).__name__})"
-    text = tidy(cell)
+    text = _ordinary(cell)
     if (word := text.lower()) in _EMPTY or word in BOOLEANS:
         return BOOLEANS.get(word)
     if EITHER_WAY.fullmatch(text) and (decimal or ".") not in text:

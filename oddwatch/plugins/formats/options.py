@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from oddwatch.plugins import ConfigPath, Options
 from oddwatch.plugins.formats.times import EPOCH_UNITS
@@ -21,6 +21,12 @@ class FileOptions(Options):
 
     dayfirst: bool | None = None
     """Whether 03/04/2024 is in April. Needed only where no date in the file settles it."""
+
+    year: int | None = Field(None, ge=1900, lt=2200)
+    """The year of the first row. Needed only where the times have none, and no date is above the header."""
+
+    sheet: str | None = Field(None, pattern=r"^[^\x00]+$")
+    """The name of a workbook's sheet. Needed only where several hold a table."""
 
     encoding: str | None = None
     """The text's encoding. UTF-8, UTF-16, UTF-32 and Windows-1252 need no mention."""

@@ -1,12 +1,13 @@
 """From a file to rows, a batch at a time."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,6 +24,10 @@ from oddwatch.plugins.formats.stream import Stream
 from oddwatch.plugins.formats.timecolumn import TimeColumn, find_time, settle_order
 from oddwatch.plugins.formats.values import Features, Values
 from oddwatch.plugins.formats.wallclock import WallClock
+from oddwatch.plugins.formats.workbook import sheet_as_csv
+from oddwatch.plugins.formats.years import Years
+from oddwatch.plugins.formats.zones import PERFMON
+from oddwatch.plugins.patterns import Patterns
 from oddwatch.plugins.source import WITHHELD
 
 if TYPE_CHECKING:
@@ -41,16 +46,19 @@ class Progress:
     dayfirst: bool | None = None  # in the file before this one
     clock: WallClock = field(default_factory=WallClock)
     features: Features = field(default_factory=Features)
+    years: Years = field(default_factory=Years)
 
     def copy(self) -> "Progress":
         time, clock = self.time and replace(self.time), replace(self.clock)
-        return replace(self, place=replace(self.place), time=time, clock=clock, features=self.features.copy())
+        place, features, years = replace(self.place), self.features.copy(), replace(self.years)
+        return replace(self, place=place, time=time, clock=clock, features=features, years=years)
 
     def for_next_file(self) -> "Progress":
         """A start for the next file. It keeps the header and formats, which that file may not show."""
         place = Place(header=self.place.former or self.place.header, row_names=self.place.row_names)
         dayfirst = self.dayfirst if self.time is None or self.time.dayfirst is None else self.time.dayfirst
-        return Progress(place, None, "", dayfirst, deepcopy(self.clock), self.features.for_next_file())
+        features, years = self.features.for_next_file(), replace(self.years, begun=False)
+        return Progress(place, None, "", dayfirst, deepcopy(self.clock), features, years)
 
 
 class Portion(NamedTuple):
@@ -58,6 +66,7 @@ class Portion(NamedTuple):
     bad: dict[int, BadRow]  # by line
     progress: Progress
     more: bool
+    units: Mapping[str, str] = MappingProxyType({})  # by feature
 
 
 class Reader:
@@ -65,6 +74,9 @@ class Reader:
 
     def __init__(self, stream: Stream, options: FileOptions, context: Context, said: set[str]) -> None:
         self.stream = stream
+        if stream.workbook:
+            stream.convert = partial(sheet_as_csv, stream.file, options)
+            options = options.model_copy(update={"delimiter": ",", "encoding": "utf-8"})
         self._options, self._context, self._said = options, context, said
         self._parquet: Parquet | None = None
 
@@ -93,8 +105,10 @@ class Reader:
         if progress.place.format is None:
             return Portion([], {}, before, False), None
 
-        if before.place.former not in ([], progress.place.header) and not progress.place.former:
-            self._say(f"rows follow a new header: {', '.join(progress.place.header):.200}")
+        if before.place.former not in ([], before.place.header) and not progress.place.former:
+            new = progress.place.header == before.place.header
+            what = "rows follow a new header" if new else "a line is skipped as a footer"
+            self._say(f"{what}: {', '.join(before.place.header):.200}")
 
         def rest() -> Iterator[Table]:
             yield from chunk.tables
@@ -105,14 +119,20 @@ class Reader:
 
         tables = [table for table in chunk.tables if table.lines]
         rows: Sequence[Row] = []
-        if tables and (time := self._time_column(tables, progress, chunk)):
+        units: dict[str, str] = {}
+        ignore = self._ignored(tables, progress)
+        if tables and (time := self._time_column(tables, progress, chunk, ignore)):
+            if time.yearless:
+                self._find_year(time, progress)
             if time.format == "numeric":
                 self._settle_order(time, progress, tables, rest())
-            values = Values(progress.features, time, self._options, self._context, rest, self._say)
+            context = replace(self._context, ignore=ignore)
+            values = Values(progress.features, time, self._options, context, rest, self._say, units)
             semicolons = progress.place.format == "delimited" and progress.place.delimiter == ";"
-            rows = self._rows(tables, time, values, semicolons, progress.clock, chunk.bad)
-        unit = "row" if progress.place.format == "parquet" else "line"
-        text = self._without_ignored(chunk, progress) if chunk.bad and self._context.ignore else chunk.text
+            rows = self._rows(tables, time, values, semicolons, progress, chunk.bad)
+        unit = "row" if progress.place.format == "parquet" or self.stream.workbook else "line"
+        hide = chunk.bad and self._context.ignore
+        text = self._without_ignored(chunk, progress, ignore) if hide else chunk.text
         bad = {
             line: BadRow(text(line)[:2000].replace("\0", "\ufffd"), f"{unit} {line}: {reason}")
             for line, reason in sorted(chunk.bad.items())
@@ -120,9 +140,32 @@ class Reader:
         if (line := before.place.line) in bad:
             reason = f"line {line}: more was added to it after it had been read without its newline"
             bad[line] = bad[line]._replace(reason=reason)
-        return Portion(rows, bad, progress, chunk.more), chunk.unended
+        return Portion(rows, bad, progress, chunk.more, units), chunk.unended
 
-    def _without_ignored(self, chunk: Chunk, progress: Progress) -> Callable[[int], str]:
+    def _ignored(self, tables: list[Table], progress: Progress) -> Set[str]:
+        """The names to leave out. A pattern that matches none as it is written matches in any case."""
+        context, keyed = self._context, progress.place.format == "jsonl"
+        if not (context.ignore and tables):
+            return context.ignore
+        names = dict.fromkeys(name for table in tables for name in table.names)
+        unnamed = (f"column {at + 1}" for at, name in enumerate(tables[0].names) if not name)
+        names |= dict.fromkeys(unnamed)
+        ignored, used = {name for name in names if name in context.ignore}, {*context.text_columns}
+        used.update(context.pivot or ())
+        for pattern in sorted(context.ignore):
+            if any(map(Patterns([pattern]).__contains__, names)):
+                continue
+            loose = Patterns([pattern.casefold(), f"{pattern.casefold()}.*"])  # with what is nested in it
+            if near := [name for name in names if name.casefold() in loose and name not in used]:
+                ignored.update(near)
+                self._say(f'ignore: "{pattern}" is taken to mean "{near[0]:.60}"')
+            elif not (context.pivot or (keyed and progress.time)):  # with `pivot`, it may name a series
+                unknown = no_column(pattern, names)
+                if not keyed or "did you mean" in unknown:  # JSON has dropped ignored keys already
+                    self._say(f"ignore: {unknown}")
+        return ignored
+
+    def _without_ignored(self, chunk: Chunk, progress: Progress, ignore: Set[str]) -> Callable[[int], str]:
         """A function that gives a bad line's text without its ignored cells, or WITHHELD if unsure."""
         place, time, texts = progress.place, progress.time, {}
         for table in chunk.tables:
@@ -134,7 +177,7 @@ class Reader:
                 if place.format == "delimited" and (not time or time.read(time.cells(one), UTC)[1]):
                     chunk.bad[line] = "its time cannot be read"
                 else:
-                    cells = one.without(self._context.ignore, 0)
+                    cells = one.without(ignore, 0)
                     texts[line] = ", ".join(f"{name}={cell}" for name, cell in cells)
         return lambda line: texts.get(line, WITHHELD)
 
@@ -177,18 +220,20 @@ class Reader:
             return read_jsonl(lines, place, self._context.ignore)
         return read_delimited(lines, place, options, final)
 
-    def _time_column(self, tables: list[Table], progress: Progress, chunk: Chunk) -> TimeColumn | None:
+    def _time_column(
+        self, tables: list[Table], progress: Progress, chunk: Chunk, ignore: Set[str]
+    ) -> TimeColumn | None:
         options, time = self._options, progress.time
         stated = repr((options.time, options.time_format, options.dayfirst))
         keyed = progress.place.format == "jsonl"  # in JSON Lines, any object may lack any key
         if time is None or not keyed:
-            self._check_names({name: None for table in tables for name in table.names}, keyed)
+            self._check_names({name: None for table in tables for name in table.names})
         if time and stated == progress.time_options and (keyed or time.among(tables[0].names)):
             return time
         errors = []
         for table in sorted(tables, key=lambda table: -len(table.lines))[:10]:
             try:
-                progress.time = find_time(table, options, self._context.ignore)
+                progress.time = find_time(table, options, ignore)
             except SourceError as error:
                 errors.append(error)
                 continue
@@ -201,22 +246,35 @@ class Reader:
         chunk.bad[tables[0].lines[0]] = str(errors[0])  # the only row may just be cut off
         return None
 
-    def _check_names(self, names: dict[str, None], keyed: bool) -> None:
+    def _check_names(self, names: dict[str, None]) -> None:
         context = self._context
-        for name in sorted(context.text_columns - names.keys()):
-            raise SourceError(f"{'by' if name in context.by else 'label'}: {no_column(name, names)}")
-        for name in sorted(context.ignore - names.keys()):
-            if not keyed or "did you mean" in no_column(name, names):  # JSON has dropped ignored keys already
-                self._say(f"ignore: {no_column(name, names)}")
+        needed = dict.fromkeys(context.by, "by") | dict.fromkeys(context.pivot or (), "pivot")
+        if context.label and not context.pivot:  # else it may be one of the series
+            needed[context.label] = "label"
+        for name in sorted(needed.keys() - names.keys()):
+            raise SourceError(f"{needed[name]}: {no_column(name, names)}")
+
+    def _find_year(self, time: TimeColumn, progress: Progress) -> None:
+        years = progress.years
+        if not years.begun:
+            years.near = progress.place.dated or years.near
+        if not (years.near or self._options.year):
+            raise SourceError(
+                f'the times under "{time.names[0]:.60}" have no year, and no date is above the header; '
+                "set year (--year) to that of the first row"
+            )
 
     def _settle_order(
         self, time: TimeColumn, progress: Progress, tables: list[Table], rest: Iterator[Table]
     ) -> None:
         if time.dayfirst is None:
-            found = (dates.numeric_date(cell.strip()) for table in tables for cell in time.cells(table))
+            found = [dates.numeric_date(cell.strip()) for table in tables for cell in time.cells(table)]
             if any(date and (date.first != date.second or len(date.year) == 2) for date in found):
                 cells = (cell.strip() for table in rest for cell in time.cells(table))
-                time.dayfirst = settle_order(cells, progress.dayfirst)
+                likely = progress.dayfirst
+                if likely is None:  # perfmon puts the month first in every locale
+                    likely = False if PERFMON.match(time.names[0]) else progress.years.dayfirst(found)
+                time.dayfirst = settle_order(cells, likely)
 
     def _rows(
         self,
@@ -224,14 +282,15 @@ class Reader:
         time: TimeColumn,
         values: Values,
         semicolons: bool,
-        clock: WallClock,
+        progress: Progress,
         bad: dict[int, str],
     ) -> Sequence[Row]:
         lines: list[int] = []
         moments: list[datetime] = []
         parts: list[Columns] = []
+        complete = partial(progress.years.complete, stated=self._options.year) if time.yearless else None
         for table in tables:
-            own, faults = time.read(time.cells(table), self._context.timezone)
+            own, faults = time.read(time.cells(table), self._context.timezone, complete)
             if faults:  # drop these first, so that units or totals do not affect the columns' types
                 bad.update((table.lines[index], reason) for index, reason in faults.items())
                 table = table.only([index for index in range(len(table.lines)) if index not in faults])
@@ -252,7 +311,10 @@ class Reader:
 
         ordered = [moments[at] for at in order.tolist()] if len(parts) > 1 else moments
         times = np.empty(len(lines), np.int64)
-        times[order] = clock.place(ordered, self._context.timezone, lambda at: repr(entities()[order[at]]))
+        if ordered and time.first is None:
+            time.first = ordered[0].replace(tzinfo=None)
+        zone = time.zone(self._context.timezone)
+        times[order] = progress.clock.place(ordered, zone, lambda at: repr(entities()[order[at]]))
         own_times = np.split(times, np.cumsum([len(part) for part in parts]))
         parts = [replace(part, times=own) for part, own in zip(parts, own_times, strict=False)]
         good = order[~np.isin(lines, list(bad))[order]]

@@ -76,5 +76,5 @@ def to_values(cells: Mapping[str, Any], context: Context) -> dict[str, float | s
         elif type(cell) is float and cell - cell == 0:  # most cells are finite floats, and need no call
             values[name] = cell
         else:
-            values[name] = to_number(cell)
+            values[name] = to_number(cell, None, name)
     return values

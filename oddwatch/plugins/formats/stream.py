@@ -4,6 +4,7 @@ import io
 import os
 import re
 import stat
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
@@ -19,6 +20,8 @@ Signature = tuple[int, int, int, int]
 
 # Magic bytes by module. Modules are imported on demand, since Python can be built without them.
 _MAGIC = {"gzip": rb"\x1f\x8b", "lzma": rb"\xfd7zXZ\x00", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P)"}
+
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Damaged(SourceError):
@@ -42,7 +45,9 @@ class Stream:
         head = self.file.read(10)
         self.file.seek(0)
         module = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
-        self.compressed = module is not None
+        self.workbook = head.startswith(WORKBOOKS)
+        self.compressed = module is not None or self.workbook
+        self.convert: Callable[[], bytes] | None = None  # gives the bytes that stand for the file's own
         try:
             self._bytes: io.BufferedIOBase = import_module(module).open(self.file) if module else self.file
         except ImportError as error:
@@ -51,6 +56,8 @@ class Stream:
         self._start, self._window, self._ended = 0, b"", False
 
     def read(self, offset: int, size: int = BLOCK) -> bytes:
+        if self.convert:
+            self._bytes, self.convert = io.BytesIO(self.convert()), None
         end = self._start + len(self._window)
         if not self._start <= offset <= end:
             self._start, self._window, self._ended, end = offset, b"", False, offset

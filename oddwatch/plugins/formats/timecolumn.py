@@ -12,7 +12,8 @@ from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Cells, Table, as_list, no_column
 from oddwatch.plugins.formats.numbers import MISSING, is_number
 from oddwatch.plugins.formats.options import FileOptions
-from oddwatch.plugins.formats.times import EPOCH_UNITS, from_epoch, time_key
+from oddwatch.plugins.formats.times import EPOCH_UNITS, from_epoch
+from oddwatch.plugins.formats.zones import stated_zone, time_name
 
 SET_FORMAT = 'set time_format (--time-format) to its pattern, such as "%d.%m.%Y %H:%M"'
 _SET_ORDER = "set dayfirst = true (--dayfirst) or false (--monthfirst)"
@@ -26,6 +27,8 @@ class TimeColumn:
     names: list[str]  # the time's column, or the date's and the time of day's
     format: str  # a `time_format`; or "numeric" for dates like 03/04/2024; or "plain" for unambiguous ones
     dayfirst: bool | None = None
+    yearless: bool = False
+    first: datetime | None = None  # the first row's time as written
 
     def among(self, names: Sequence[str]) -> list[int]:
         """The positions of the time columns in this header, or [] if one is missing."""
@@ -33,7 +36,15 @@ class TimeColumn:
             return []
         return [names.index(name) if name else at for name, at in zip(self.names, self.indexes, strict=True)]
 
+    def zone(self, own: tzinfo) -> tzinfo:
+        """The zone of the times that have no offset."""
+        return stated_zone(" ".join(self.names), self.first, own) if self.first else own
+
     def cells(self, table: Table) -> list[str]:
+        cells = self._joined(table)
+        return list(map(dates.with_year, cells)) if self.yearless else cells
+
+    def _joined(self, table: Table) -> list[str]:
         if not (indexes := self.among(table.names)):
             return [""] * len(table.lines)
         columns = [_texts(table.columns[index]) for index in indexes]
@@ -54,9 +65,14 @@ class TimeColumn:
             return dates.from_excel
         return lambda text: datetime.strptime(text.strip(), form)  # noqa: DTZ007
 
-    def read(self, cells: Sequence[str], zone: tzinfo) -> tuple[list[datetime], dict[int, str]]:
-        """The times of the cells that hold one, and by index what is wrong with the others."""
-        if self.format == "plain" and {cell[4:8:3] for cell in cells} == {"--"}:
+    def read(
+        self, cells: Sequence[str], zone: tzinfo, complete: Callable[[datetime], datetime] | None = None
+    ) -> tuple[list[datetime], dict[int, str]]:
+        """The times of the cells that hold one, and by index what is wrong with the others.
+
+        `complete` gives each time its year.
+        """
+        if self.format == "plain" and not complete and {cell[4:8:3] for cell in cells} == {"--"}:
             try:
                 moments = list(map(datetime.fromisoformat, cells))
                 if all(1900 <= moment.year < 2200 for moment in moments):
@@ -68,7 +84,7 @@ class TimeColumn:
             try:
                 if not 1900 <= (moment := parse(cell)).year < 2200:
                     raise ValueError("its year is outside 1900 to 2199")
-                moments.append(moment)
+                moments.append(complete(moment) if complete else moment)
             except (ValueError, ArithmeticError) as error:
                 why = f": {error}" if str(error) else ""
                 faults[index] = f'"{cell:.40}" is not a time{why:.120}' if cell.strip() else "it has no time"
@@ -109,7 +125,7 @@ def find_time(table: Table, options: FileOptions, ignore: Set[str]) -> TimeColum
     names = table.names
     if options.time is not None and options.time not in names:
         raise SourceError(f"time (--time): {no_column(options.time, names)}")
-    named = options.time or time_key(name for name in names if name not in ignore)
+    named = options.time or time_name(name for name in names if name not in ignore)
     order = sorted(
         range(len(names)),
         key=lambda at: (names[at] != named, names[at] in ignore, not _TIMELY.search(names[at])),
@@ -118,15 +134,22 @@ def find_time(table: Table, options: FileOptions, ignore: Set[str]) -> TimeColum
         del order[1:]
     elif named is not None and named.lower() == "time" and _holds_clocks(table, order[0]):
         order.append(order.pop(0))  # 10.11.12 is a date only if no other column has one
+    yearless = None  # used only if no column has whole dates
     for index in order:
         for indexes in _with_clock(table, index, options.time):
             column = TimeColumn(indexes, [names[at] for at in indexes], options.time_format or "plain")
             cells = _sample(Table([""], table.lines, [column.cells(table)]), 0)
             # Numbers count as times only in a first or time-named column: a byte count looks the same.
             counts = names[index] == named or index == 0 or bool(_TIMELY.search(names[index]))
+            column.yearless = not options.time_format and _mostly(dates.lacks_year, cells)
+            cells = list(map(dates.with_year, cells)) if column.yearless else cells
             if form := _format(cells, names[index], counts, options.time_format):
                 column.format = form
-                return column
+                if not column.yearless:
+                    return column
+                yearless = yearless or column
+    if yearless:
+        return yearless
     raise SourceError(_why_no_time(table, named, options, ignore))
 
 
@@ -135,7 +158,9 @@ def _with_clock(table: Table, index: int, chosen: str | None) -> Iterator[list[i
 
     def is_date(cell: str) -> bool:
         cell = dates.bare_date(cell)
-        return ":" not in cell and (len(cell) == 8 or not is_number(cell)) and dates.is_time(cell)
+        if ":" in cell or (len(cell) != 8 and is_number(cell)):
+            return False
+        return dates.is_time(cell) or dates.is_time(f"{cell} 00:00")  # the latter may lack its year
 
     cells, names = _sample(table, index), table.names
     if not _mostly(lambda cell: re.search(r"\d", cell), cells):

@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from oddwatch.plugins import Context, SourceError
 from oddwatch.plugins.columns import Columns
-from oddwatch.plugins.formats.cells import PROOF, Column, Numbers, holds
+from oddwatch.plugins.formats.cells import PROOF, Column, read_series
 from oddwatch.plugins.formats.chunk import Cells, Table, as_list
 from oddwatch.plugins.formats.numbers import EITHER_WAY, as_text, decimal_mark, is_number, tidy
 from oddwatch.plugins.formats.options import FileOptions
+from oddwatch.plugins.formats.quantities import Numbers, holds
 from oddwatch.plugins.formats.records import MAX_COLUMNS
 from oddwatch.plugins.formats.timecolumn import TimeColumn
 
 _SET_DECIMAL = 'set decimal (--decimal) to "," or "."'
+_FLUX = ("result", "table", "_start", "_stop")  # InfluxDB's own columns, which describe the query
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Features:
         return Features({name: Column(**vars(column)) for name, column in self.columns.items()}, self.decimal)
 
     def for_next_file(self) -> "Features":
-        columns = {name: Column(None, old.lead, old.numeric) for name, old in self.columns.items()}
+        columns = {name: replace(old, decimal=None) for name, old in self.columns.items()}
         return Features(columns, self.usual_decimal() or self.decimal)
 
     def usual_decimal(self) -> str | None:
@@ -53,6 +55,7 @@ class Values:
     context: Context
     rest: Callable[[], Iterator[Table]]  # this batch and all that follows it
     say: Callable[[str], None]
+    units: dict[str, str] = field(default_factory=dict)  # of the features read
 
     def read(self, table: Table, semicolons: bool, bad: dict[int, str]) -> Columns:
         """The table's rows, with their times still 0. The reasons for refusing rows go in `bad`, by line."""
@@ -60,6 +63,7 @@ class Values:
         self._settle_decimals(
             {name: cells for name, cells in columns.items() if name not in text}, semicolons
         )
+        pivot = self.context.pivot
         numbers: dict[str, Numbers] = {}
         texts: dict[str, list[str | None]] = {}
         for name, cells in columns.items():
@@ -67,24 +71,37 @@ class Values:
                 texts[name] = list(map(as_text, as_list(cells)))
                 continue
             column = self.features.column(name)
-            values, odd = column.read(cells)
+            if pivot and name == pivot.values:
+                names = list(map(as_text, as_list(columns.get(pivot.names, [None] * len(cells)))))
+                numbers[name], texts[name], units, mixed = read_series(cells, names, column.decimal)
+                self.units |= units
+                for series in mixed:
+                    self.say(f'the values of "{series:.60}" are in units that do not go together')
+                continue
+            values, odd = column.read(cells, name)
             if isinstance(values, list):
                 texts[name] = values
             else:
                 numbers[name] = values
+                if column.unit:
+                    self.units[name] = column.unit
             for index in odd:
                 [cell] = as_list(cells[index : index + 1])
-                bad.setdefault(table.lines[index], f'{name:.60} is "{cell!s:.40}", not a number')
+                why = "not a number"
+                if is_number(str(cell)):
+                    why = f"but its other cells are {f'in {column.unit}' if column.unit else 'bare numbers'}"
+                bad.setdefault(table.lines[index], f'{name:.60} is "{cell!s:.40}", {why}')
             if column.numeric and column.lead == -PROOF:
-                self.say(f'"{name:.60}" goes on holding words, which now count as empty cells')
+                self.say(f'"{name:.60}" goes on holding words or other units, which now count as empty cells')
         matrix = np.array(list(numbers.values())).reshape(len(numbers), len(table.lines)).T
         return Columns(np.zeros(len(matrix), np.int64), tuple(numbers), matrix, texts)
 
     def _columns(self, table: Table) -> dict[str, Cells]:
         times, headed = self.time.among(table.names), any(table.names)
+        flux = tuple(table.names[:3]) == ("", "result", "table")
         columns: dict[str, Cells] = {}
         for index, (name, cells) in enumerate(zip(table.names, table.columns, strict=True)):
-            if index in times:
+            if index in times or (flux and name in _FLUX and name not in self.context.text_columns):
                 continue
             if not name:
                 # Unnamed leading columns are R's row names or pandas' index.

@@ -21,7 +21,7 @@ def table(cells, start=0, delimiter=";"):
         *[(cell, None) for cell in ("", "NA", "#N/A", "null", "-", "NaN", "inf", "-Infinity", "1e999")],
         ("-nan(ind)", None),
         ("\u0661\u0662", 12),
-        *[(cell, cell) for cell in ("1_000", "192.168.100.200", "1.2.3", "12 kW", "#DIV/0!", "0x1f")],
+        *[(cell, cell) for cell in ("1_000", "192.168.100.200", "1.2.3", "12 kilos", "#DIV/0!", "0x1f")],
         ("12,34,567", 1234567),
         ("\uff11\uff12", 12),
         ("TRUE", 1),

@@ -174,7 +174,7 @@ def test_damage_costs_few_rows_and_never_crashes(tmp_path):
 
 
 def test_a_table_without_numbers_still_yields_its_text(tmp_path):
-    assert scan(tmp_path, "time,power\n2024-03-13,12 kW\n").column("power") == ["12 kW"]
+    assert scan(tmp_path, "time,power\n2024-03-13,high\n").column("power") == ["high"]
 
 
 def test_a_broken_first_row_is_not_taken_for_the_header(tmp_path):
@@ -207,3 +207,21 @@ def test_a_new_header_is_followed_and_reported(tmp_path, caplog):
 def test_a_row_without_its_time_is_no_new_header(tmp_path):
     file = scan(tmp_path, "when,kind,a\n2024-03-13,x,1\n,time,2\n2024-03-15,x,3\n")
     assert (file.column("a"), file.reasons) == ([1, 3], ["line 3: it has no time"])
+
+
+@pytest.mark.parametrize(
+    ("name", "footer"),
+    [
+        ("Date", "Date,March,North"),
+        ("Date", "North,Date,today"),
+        ("time", "Date:,last week,North"),
+        ("time", "Total,Sum,Avg"),
+    ],
+)
+def test_a_footer_as_wide_as_the_table_is_no_header(tmp_path, name, footer):
+    file = Follower(tmp_path / "a.csv", restarts=True).write(f"{name},n,load\n{lines(0, 3)}{footer}\n")
+    file.poll()
+    file.append(f"{lines(3, 6)}{footer}\n").poll()
+    file.path.rename(tmp_path / "a.csv.1")
+    file.write(lines(6, 9)).poll()
+    assert file.rows == rows(0, 9)

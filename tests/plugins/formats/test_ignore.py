@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from oddwatch.plugins import Context, SourceError
+from oddwatch.plugins.patterns import Patterns
 from oddwatch.plugins.source import WITHHELD
 from tests.plugins.files import Follower, at, scan
 from tests.project import Project, metrics
@@ -98,3 +99,22 @@ def test_no_damage_to_a_line_shows_it(tmp_path, caplog, clean):
         assert "secr" not in shown + caplog.text
         bad += len(file.bad)
     assert bad > 75
+
+
+@pytest.mark.parametrize("pattern", ["User", "us*", "US*"])
+@pytest.mark.parametrize(
+    "content",
+    [TABLE + "2024-03-14,secret,high\n", OBJECTS + '{"time": "soon", "user": {"id": "secret"}}\n'],
+    ids=["csv", "jsonl"],
+)
+def test_a_glob_or_another_case_hides_it_too(tmp_path, caplog, content, pattern):
+    file = scan(tmp_path, content, {"ignore": Patterns([pattern])})
+    assert (len(file.rows), len(file.bad)) == (12, 1)
+    assert "secret" not in told(file, caplog)
+    assert "no column" not in caplog.text
+
+
+def test_case_counts_where_a_column_has_the_very_name(tmp_path, caplog):
+    file = scan(tmp_path, "time,t,T\n2024-03-13,1,2\n", {"ignore": Patterns(["t", "disk*"])})
+    assert file.rows[0].values == {"T": 2}
+    assert 'ignore: there is no column "disk*"' in caplog.text
