@@ -18,8 +18,8 @@ _NUMERIC = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d./])")
 _COUNT = re.compile(r"\d+([.,]\d*)?([eE]\+?\d+)?")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bat\b|(?<=\d)t$")
 _YEARLESS = re.compile(
-    r"\s*(?:[A-Za-z]{3,9},? )?(?:\d\d?([./-])\d\d?|[A-Za-z]{3,9}[ -] ?\d\d?|\d\d?[ -][A-Za-z]{3,9})"
-    r"(?=[.,]? +\d\d?:\d\d(?!.* \d{4}))"
+    r"\s*(?:[A-Za-z]{3,9},? )?(?:\d\d?([./-])\d\d?|[A-Za-z]{3,9}[\s-]\s?\d\d?|\d\d?[\s-][A-Za-z]{3,9})"
+    r"(?=[.,]?\s+\d\d?:\d\d(?!.*\s\d{4}))"
 )
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

@@ -74,7 +74,8 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
             if all(filled(cells) > len(names) + place.row_names for cells in below):
                 _refuse_misfit(records, row, options)
             titles = (cell for cells in records[:above] for cell in cells[:20])
-            place.dated = next(filter(None, map(dates.date_in, titles)), None)
+            dated = list(filter(None, map(dates.date_in, titles)))
+            place.dated = dated[0] if len({date.year for date in dated}) == 1 else None
             lines.advance(place, above + 1)
             return True
     if timed:

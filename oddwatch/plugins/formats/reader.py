@@ -122,8 +122,11 @@ class Reader:
         units: dict[str, str] = {}
         ignore = self._ignored(tables, progress)
         if tables and (time := self._time_column(tables, progress, chunk, ignore)):
-            if time.yearless:
-                self._find_year(time, progress)
+            if time.yearless and not (self._options.year or progress.place.dated or progress.years.last):
+                raise SourceError(
+                    f'the times under "{time.names[0]:.60}" have no year, and the lines above the header '
+                    "settle none; set year (--year) to that of the first row"
+                )
             if time.format == "numeric":
                 self._settle_order(time, progress, tables, rest())
             context = replace(self._context, ignore=ignore)
@@ -254,16 +257,6 @@ class Reader:
         for name in sorted(needed.keys() - names.keys()):
             raise SourceError(f"{needed[name]}: {no_column(name, names)}")
 
-    def _find_year(self, time: TimeColumn, progress: Progress) -> None:
-        years = progress.years
-        if not years.begun:
-            years.near = progress.place.dated or years.near
-        if not (years.near or self._options.year):
-            raise SourceError(
-                f'the times under "{time.names[0]:.60}" have no year, and no date is above the header; '
-                "set year (--year) to that of the first row"
-            )
-
     def _settle_order(
         self, time: TimeColumn, progress: Progress, tables: list[Table], rest: Iterator[Table]
     ) -> None:
@@ -272,8 +265,10 @@ class Reader:
             if any(date and (date.first != date.second or len(date.year) == 2) for date in found):
                 cells = (cell.strip() for table in rest for cell in time.cells(table))
                 likely = progress.dayfirst
-                if likely is None:  # perfmon puts the month first in every locale
-                    likely = False if PERFMON.match(time.names[0]) else progress.years.dayfirst(found)
+                if likely is None and PERFMON.match(time.names[0]):  # it puts the month first
+                    likely = False
+                elif likely is None and time.yearless:
+                    likely = progress.years.dayfirst(found, progress.place.dated)
                 time.dayfirst = settle_order(cells, likely)
 
     def _rows(
@@ -288,7 +283,8 @@ class Reader:
         lines: list[int] = []
         moments: list[datetime] = []
         parts: list[Columns] = []
-        complete = partial(progress.years.complete, stated=self._options.year) if time.yearless else None
+        start = self._options.year or progress.place.dated
+        complete = partial(progress.years.complete, start=start) if time.yearless else None
         for table in tables:
             own, faults = time.read(time.cells(table), self._context.timezone, complete)
             if faults:  # drop these first, so that units or totals do not affect the columns' types

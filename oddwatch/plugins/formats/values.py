@@ -145,7 +145,7 @@ class Values:
         if 2 * sum(map(is_number, texts)) < sum(map(bool, texts)):
             return
         # Semicolons come with decimal commas, and there 987 beside 1.234 suggests thousands.
-        if "," in cell or (semicolons and any(re.fullmatch(r"-?\d{3}", other) for other in texts)):
+        if "," in cell or (semicolons and any(re.fullmatch(r"-?\d{3}", tidy(other)) for other in texts)):
             raise SourceError(
                 f'"{cell}" under "{name:.60}" is ambiguous: its mark may set off decimals or thousands; '
                 + _SET_DECIMAL

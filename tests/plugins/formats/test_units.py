@@ -154,3 +154,8 @@ def test_influxdb_tables(tmp_path):
     assert (file.column("_value"), file.bad) == (["RUN", "OFF", 0.5, 1.5, 7, 8, "eco", "max"], [])
     assert [row.time for row in file.rows] == [at(0), at(1)] * 4
     assert {name for row in file.rows for name in row.values} == {"_field", "_value", "host"}
+
+
+def test_an_ambiguous_mark_before_a_unit_is_not_guessed(tmp_path):
+    with pytest.raises(SourceError, match="ambiguous"):
+        scan(tmp_path, table(["1.234 kW", "987 kW"]))

@@ -103,3 +103,10 @@ def test_the_year_carries_on_through_rotation_and_saving_anew(tmp_path):
 
 def test_a_column_with_years_is_preferred(tmp_path):
     assert times(scan(tmp_path, "time,epoch,n\n13-03 11:00:00,1710324000,1\n")) == ["2024-03-13 10:00"]
+
+
+def test_a_date_of_export_comes_after_the_rows(tmp_path):
+    text = "Exported: 1 Dec 2024\n" + table("time", ["Feb 14 10:00"])
+    assert times(scan(tmp_path, text)) == ["2024-02-14 10:00"]
+    with pytest.raises(SourceError, match="no year"):
+        scan(tmp_path, "Calibrated: 2019-05-01\n" + text)
