@@ -41,6 +41,10 @@ FILES = {
     "CSV in UTF-16 with every cell quoted": lambda frame, path: frame.to_csv(
         path, encoding="utf-16", quoting=1
     ),
+    "CSV with a unit in every cell": lambda frame, path: (
+        frame.drop(columns="host").map(_with_unit).assign(host=frame.host).to_csv(path)
+    ),
+    "Excel workbook": lambda frame, path: _workbook(frame, path),
     "JSON Lines": lambda frame, path: path.write_text("\n".join(_objects(frame)) + "\n"),
     "Parquet": lambda frame, path: frame.to_parquet(path),
 }
@@ -96,6 +100,15 @@ def _drain(source: Source, rows: int, cursor=None) -> float:
 def _read(kind: type[Source], options: dict, rows: int, cursor=None, **context) -> float:
     with closing(_make(kind, options, once=True, **context)) as source:
         return _drain(source, rows, cursor)
+
+
+def _with_unit(value: float) -> str:
+    return f"{value:.2f} MiB" if value < 50 else f"{value / 1024:.4f} GiB"
+
+
+def _workbook(frame: pd.DataFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        frame.tz_localize(None).to_excel(file, engine="openpyxl")
 
 
 def _objects(frame: pd.DataFrame) -> list[str]:

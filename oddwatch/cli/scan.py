@@ -45,6 +45,7 @@ SHOWN_BAD_ROWS = 10
 @click.option("--sheet", help="The workbook's sheet.")
 @click.option("--time", metavar="COL", help="The column that holds the time.")
 @click.option("--time-format", metavar="FORMAT", help="As for strptime, or an epoch unit: s, ms, us or ns.")
+@click.option("--year", type=int, help="The year of the first row, where the times have none.")
 @click.option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 03/04.")
 @click.option("--encoding", help="The file's encoding, such as cp1252.")
 @click.option("--delimiter", metavar="CHAR", help="What separates the columns.")
@@ -78,7 +79,7 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
         output.print_incidents(result.incidents, style)
     verdicts = [stretch.verdicts for entity in result.entities for stretch in entity.stretches]
     scored, odd = sum(int((v.chi2 >= 0).sum()) for v in verdicts), sum(int(v.anomaly.sum()) for v in verdicts)
-    if left_out := sum(entity.left_out_count for entity in result.entities):
+    if left_out := 0 if intake.left_out is None else int(intake.left_out.sum()):
         log.info("--only-when and --settle left out %s of %s rows", f"{left_out:,}", f"{rows:,}")
     if not scored:
         log.warning("no row was scored: all %d went into warm-up", rows - left_out)

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from oddwatch.detect.rows import Bools, Floats
 from oddwatch.detect.stream import advance
+from oddwatch.detect.tuning import FIRST_ROWS
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.intake import Intake, Piece
 from oddwatch.engine.refits import TASK_ENTITIES, Refits
@@ -13,14 +17,25 @@ LIVE_ROWS = 200  # with more than this waiting, an entity is catching up
 
 def to_score(entities: Sequence[Entity], intake: Intake) -> list[tuple[Entity, Piece]]:
     """Each entity with its rows, less those that are left out. The entities keep those."""
-    work = list(zip(entities, intake.pieces.values(), strict=True))
-    if intake.left_out is None:
-        return work
-    for entity, piece in work:
-        if (left_out := intake.left_out[piece.order]).any():
-            entity.leave_out(piece.rows[left_out], piece.order[left_out])
-    work = [(entity, piece.where(~intake.left_out[piece.order])) for entity, piece in work]
-    return [(entity, piece) for entity, piece in work if len(piece.order)]
+    work = []
+    for entity, piece in zip(entities, intake.pieces.values(), strict=True):
+        left_out = None if intake.left_out is None else intake.left_out[piece.order]
+        if entity.stream.seen < FIRST_ROWS:
+            left_out = _or_empty_at_first(left_out, piece.rows.values, FIRST_ROWS - entity.stream.seen)
+        if left_out is None or not left_out.any():
+            work.append((entity, piece))
+            continue
+        entity.leave_out(piece.rows[left_out], piece.order[left_out])
+        if not left_out.all():
+            work.append((entity, piece.where(~left_out)))
+    return work
+
+
+def _or_empty_at_first(left_out: Bools | None, values: Floats, wanted: int) -> Bools:
+    """Empty rows do not count towards the first model, which could not be fitted to them."""
+    empty = np.isnan(values).min(axis=1, initial=True)
+    left_out = np.zeros(len(empty), bool) if left_out is None else left_out
+    return left_out | (empty & (np.cumsum(~empty & ~left_out) < wanted))
 
 
 def score_batch(

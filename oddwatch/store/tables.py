@@ -96,7 +96,7 @@ entities = Table(
     Column("labels", _Json, nullable=False),
     _flag("gone"),
     _count("row_count"),
-    _count("left_out"),  # further rows, which `only_when` or `settle` left out
+    _count("left_out"),  # further rows, which are stored but not scored
     Column("model_id", BigInteger),
     Column("last_time", BigInteger),
     Column("last_chi2", Double),

@@ -65,14 +65,13 @@ class Values:
         )
         pivot = self.context.pivot
         numbers: dict[str, Numbers] = {}
-        texts: dict[str, list[str | None]] = {}
+        texts = {name: _texts(cells) for name, cells in columns.items() if name in text}
         for name, cells in columns.items():
             if name in text:
-                texts[name] = list(map(as_text, as_list(cells)))
                 continue
             column = self.features.column(name)
             if pivot and name == pivot.values:
-                names = list(map(as_text, as_list(columns.get(pivot.names, [None] * len(cells)))))
+                names = texts.get(pivot.names) or [None] * len(cells)
                 numbers[name], texts[name], units, mixed = read_series(cells, names, column.decimal)
                 self.units |= units
                 for series in mixed:
@@ -152,6 +151,15 @@ class Values:
             )
         if semicolons:
             self.say(f"the point in numbers such as {cell} is read as a decimal mark; if not, {_SET_DECIMAL}")
+
+
+def _texts(cells: Cells) -> list[str | None]:
+    """Names repeat, so each is cleaned once, and held once."""
+    if isinstance(cells, Sequence) or cells.type != "string":
+        return list(map(as_text, as_list(cells)))
+    coded = cells.dictionary_encode(null_encoding="encode")
+    known = list(map(as_text, coded.dictionary.to_pylist()))
+    return [known[code] for code in np.from_dlpack(coded.indices).tolist()]
 
 
 def _marked(cells: Cells) -> list[str]:
