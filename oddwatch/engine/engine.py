@@ -33,7 +33,7 @@ def to_score(entities: Sequence[Entity], intake: Intake) -> list[tuple[Entity, P
 
 def _or_empty_at_first(left_out: Bools | None, values: Floats, wanted: int) -> Bools:
     """Empty rows do not count towards the first model, which could not be fitted to them."""
-    empty = np.isnan(values).min(axis=1, initial=True)
+    empty: Bools = np.isnan(values).min(axis=1, initial=True)
     left_out = np.zeros(len(empty), bool) if left_out is None else left_out
     return left_out | (empty & (np.cumsum(~empty & ~left_out) < wanted))
 
