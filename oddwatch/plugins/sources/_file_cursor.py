@@ -1,5 +1,7 @@
 """The file source's cursor, and the open files whose batches move it forward."""
 
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ from pydantic import TypeAdapter
 from oddwatch.plugins import Batch, Context
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.reader import Portion, Progress, Reader
-from oddwatch.plugins.formats.stream import Signature, Stream, signature
+from oddwatch.plugins.formats.stream import BLOCK, Signature, Stream, signature
 from oddwatch.plugins.sources._file_resaved import Seen
 
 _MAX_OPEN = 4
@@ -36,6 +38,17 @@ class Cursor:
 CURSOR = TypeAdapter(Cursor)
 
 
+class _Beginning(Stream):
+    """A file as it was before it grew past `end`."""
+
+    def __init__(self, path: Path, end: int) -> None:
+        super().__init__(path)
+        self._end = end
+
+    def read(self, offset: int, size: int = BLOCK) -> bytes:
+        return super().read(offset, max(min(size, self._end - offset), 0))
+
+
 class OpenFiles:
     def __init__(self, options: FileOptions, context: Context) -> None:
         self._options, self._context = options, context
@@ -60,6 +73,14 @@ class OpenFiles:
     def holds(self, path: Path, cursor: Cursor) -> bool:
         return self.reader(path).fingerprint(cursor.progress.place) == cursor.fingerprint
 
+    def progress_at(self, path: Path, offset: int, progress: Progress) -> Progress:
+        """Read a text file again, from `progress` up to an offset."""
+        with closing(_Beginning(path, offset)) as stream:
+            reader = Reader(stream, self._options, self._context, self._said)
+            for portion in portions_from(reader, reader.read(progress, True, True), True):
+                progress = portion.progress
+        return progress
+
     def batch(self, reader: Reader, cursor: Cursor, portion: Portion, more: bool = False) -> Batch:
         place, rows, bad = portion.progress.place, portion.rows, portion.bad
         if place.offset == cursor.progress.place.offset or not (rows or bad or portion.more or cursor.seen):
@@ -83,6 +104,12 @@ class OpenFiles:
             str(status.st_ino) if reader.stream.path == self._options.path else cursor.followed,
         )
         return Batch(rows, after.dump(), more or portion.more, list(bad.values()))
+
+
+def portions_from(reader: Reader, portion: Portion, final: bool) -> Iterator[Portion]:
+    yield portion
+    while portion.more:
+        yield (portion := reader.read(portion.progress, final))
 
 
 def signature_of(path: Path) -> Signature | None:

@@ -11,7 +11,7 @@ from oddwatch.plugins import Row
 from oddwatch.plugins.columns import Columns
 
 
-def _digest(row: Row) -> str:
+def digest(row: Row) -> str:
     return sha256(repr((row.time, sorted(row.values.items()))).encode()).hexdigest()[:16]
 
 
@@ -35,11 +35,11 @@ class Seen:
                 rows.times.tolist() if isinstance(rows, Columns) else [to_micros(row.time) for row in rows]
             )
             top = rows[times.index(max(times))]
-            seen = seen or cls(rows[0].time, _digest(rows[0]), top.time, _digest(top))
+            seen = seen or cls(rows[0].time, digest(rows[0]), top.time, digest(top))
             if top.time > seen.newest:
-                seen.newest, seen.newest_digest, seen.ties = top.time, _digest(top), 0
+                seen.newest, seen.newest_digest, seen.ties = top.time, digest(top), 0
             seen.ties += times.count(to_micros(seen.newest))
-            seen.rows, seen.last_digest = seen.rows + len(rows), _digest(rows[-1])
+            seen.rows, seen.last_digest = seen.rows + len(rows), digest(rows[-1])
         if seen:
             seen.lines = lines
         return seen
@@ -50,10 +50,10 @@ class Seen:
             if (
                 index == 0
                 and row.time == self.first
-                and (self.first < self.newest or _digest(row) == self.first_digest)
+                and (self.first < self.newest or digest(row) == self.first_digest)
             ):
                 return True
-            if index > 0 and row.time == self.newest and _digest(row) == self.newest_digest:
+            if index > 0 and row.time == self.newest and digest(row) == self.newest_digest:
                 return True
         return False
 
@@ -68,7 +68,7 @@ class Seen:
         """How many old rows a file has gained above the row that was read last."""
         old = (row for row in rows if row.time <= self.newest)
         ends = enumerate(islice(old, max(self.rows - 1, 0), None))
-        return next((gained for gained, row in ends if _digest(row) == self.last_digest), 0)
+        return next((gained for gained, row in ends if digest(row) == self.last_digest), 0)
 
     def drop_from(self, rows: Sequence[Row]) -> list[Row]:
         """The rows that are new. Dropped rows are counted down, so no more are dropped than were seen."""

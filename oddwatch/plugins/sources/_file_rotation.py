@@ -8,9 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from oddwatch.plugins import BadRow, Batch, Context, Row, SourceError
-from oddwatch.plugins.formats.reader import Portion, Reader
 from oddwatch.plugins.formats.stream import Damaged, Signature, signature
-from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles
+from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles, portions_from
 from oddwatch.plugins.sources._file_neighbours import PACKED, Neighbours
 
 _NOT_FOUND = "the file that was being read is not in or below its folder any more, or cannot be unpacked"
@@ -113,7 +112,8 @@ class Rotation:
         def rows() -> Iterator[Row]:
             # Damage in a rotated file is reported when reading gets there.
             with suppress(Damaged) if rotated else nullcontext():
-                yield from _all_rows(reader, portion, final)
+                for each in portions_from(reader, portion, final):
+                    yield from each.rows
 
         # If the last file was read while half rewritten, the one before it knows more of the old rows.
         known = old.repeats or old.seen
@@ -142,10 +142,3 @@ class Rotation:
             return batch
         self._context.log.warning("%s: %s", self._path.name, gap)
         return replace(batch, bad=[BadRow(self._path.name, gap), *batch.bad])
-
-
-def _all_rows(reader: Reader, portion: Portion, final: bool) -> Iterator[Row]:
-    yield from portion.rows
-    while portion.more:
-        portion = reader.read(portion.progress, final)
-        yield from portion.rows

@@ -1,5 +1,7 @@
-"""A file, followed through growth, rotation, truncation and being saved anew."""
+"""A file, followed through growth, rotation, truncation and being saved anew; or a folder of them."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,9 @@ from oddwatch.plugins import Batch, Context, RegisterSource, Source, SourceError
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.stream import Signature
 from oddwatch.plugins.sources._file_cursor import CURSOR, Cursor, OpenFiles, signature_of
+from oddwatch.plugins.sources._file_folder import Folder
+from oddwatch.plugins.sources._file_ledger import is_ledger
+from oddwatch.plugins.sources._file_listing import names_many
 from oddwatch.plugins.sources._file_rotation import Rotation
 
 
@@ -17,20 +22,48 @@ class FileSource(Source):
     options: FileOptions
     poll = 1.0
 
-    def __init__(self, options: FileOptions, context: Context) -> None:
+    def __init__(self, options: FileOptions, context: Context, also: Sequence[Path] = ()) -> None:
+        """`also` are further files, folders or globs, to be read together with `options.path`."""
         super().__init__(options, context)
+        self._also = also
         self._files = OpenFiles(options, context)
         self._rotation = Rotation(options.path, self._files, context)
+        self._folder = Folder([options.path, *also], self._files, context)
         # The cursor, the files' signatures and the error of the last read, if it gave nothing.
         self._idle: tuple[Any, list[Signature | None], str | None] | None = None
 
     def read(self, cursor: Any) -> Batch:
+        batch = Batch()
+        try:
+            batch = self._read_many(cursor) or self._read_one(cursor)
+        finally:
+            if not batch.more:
+                self.close()  # an open file would keep a deleted one's space, and on Windows block rotation
+        return batch
+
+    def _read_many(self, cursor: Any) -> Batch | None:
+        """None if there is just one file. A ledger is kept even then, in case `path` is widened again."""
+        path = self.options.path
+        if not (self._also or is_ledger(cursor) or names_many(path)):
+            return None
+        try:
+            return self._folder.read(cursor)
+        except FileNotFoundError as error:
+            folder = os.path.isdir(path)  # noqa: PTH112
+            if cursor and not is_ledger(cursor) and not folder:  # a name with `[`, between rotations
+                return None
+            problem = "has no data file yet" if folder else "matches no file"
+            raise SourceError(f"{path} {problem}") from error
+        except SourceError as error:
+            raise SourceError(f"{path}: {error}") from error
+
+    def _read_one(self, cursor: Any) -> Batch:
         files = self._signatures(cursor)
         if self._idle and self._idle[:2] == (cursor, files):
             if self._idle[2]:
                 raise SourceError(self._idle[2])  # finding the error again may mean reading the whole file
             return Batch()
-        self._idle, batch = None, Batch()
+        self._idle = None
         try:
             batch = self._read(Cursor() if cursor is None else CURSOR.validate_python(cursor))
         except FileNotFoundError as error:
@@ -41,9 +74,6 @@ class FileSource(Source):
             message = f"{self.options.path}: {error}"
             self._idle = cursor, files, message
             raise SourceError(message) from error
-        finally:
-            if not batch.more:
-                self.close()  # an open file would keep a deleted one's space, and on Windows block rotation
         if batch.cursor is None:
             self._idle = cursor, files, None
         return batch

@@ -45,11 +45,10 @@ def test_a_file_is_followed_from_before_it_exists(file):
     assert file.poll() == file.bad == []
 
 
-def test_folders_and_pipes_are_refused(tmp_path):
+def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for path in tmp_path, tmp_path / "pipe":
-        with pytest.raises(SourceError, match="regular file"):
-            Follower(path).poll()
+    with pytest.raises(SourceError, match="regular file"):
+        Follower(tmp_path / "pipe").poll()
 
 
 def test_a_batch_that_was_not_stored_comes_again(started):
