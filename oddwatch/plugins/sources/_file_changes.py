@@ -126,13 +126,17 @@ class Changes:
         }
         if not gone:
             return
-        related, inside = survey((each.rows for each in portions_from(reader, portion, True)), gone)
+        related, inside, newest = survey((each.rows for each in portions_from(reader, portion, True)), gone)
         for other, entry in gone.items():
             if inside[other] and entry.same_series(look):
                 if other == former_name(name, entry):
                     related.add(other)
                     entries[name] = look._replace(line=entry.line)
-                elif not (related or self.context.once) and self.quiet_for(name) < QUIET:
+                elif (
+                    not (related or self.context.once)
+                    and newest < entry.newest
+                    and self.quiet_for(name) < QUIET
+                ):
                     entries[name] = Entry("done", rotated=look.rotated)  # it may be half copied
                     return
         relate(entries, {name, *related})

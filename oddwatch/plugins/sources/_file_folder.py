@@ -187,7 +187,7 @@ class Folder:
         entry = entries[name]
         if (own := self._loaded.get(name)) and own.key == (entry.stamp, entry.mark, final):
             return own
-        reader, start = self._files.reader(path), changes.ledger.start
+        reader, start = self._files.reader(path), changes.ledger.start_of(entry)
         if not entry.is_in(reader):  # it was replaced just now
             entries[name] = entry._replace(stamp=0)
             return None
@@ -219,7 +219,7 @@ class Folder:
                 return None
             own = kept.get(name)
             if not (own and self._files.holds(path, own.cursor)):
-                own = Hashed(Cursor(changes.ledger.start))
+                own = Hashed(Cursor(changes.ledger.start_of(entry)))
             self._hashed[name] = own
             while len(own.times) < entry.rows:
                 portion = reader.read(own.cursor.progress, False)

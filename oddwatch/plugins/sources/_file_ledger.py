@@ -3,14 +3,15 @@
 import json
 import zlib
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
-from oddwatch.clock import to_micros
+from oddwatch.clock import to_datetime, to_micros
 from oddwatch.plugins.formats.chunk import Place
 from oddwatch.plugins.formats.reader import Progress, Reader
+from oddwatch.plugins.formats.wallclock import WallClock
 from oddwatch.plugins.sources._file_cursor import CURSOR, Cursor
 
 PROGRESS = TypeAdapter(Progress)
@@ -75,6 +76,10 @@ class Ledger:
     series: list[str]  # the columns that name a row's entity
     entries: dict[str, Entry] = field(default_factory=dict)
     start: Progress = field(default_factory=Progress)  # the header and formats that the files have shown
+
+    def start_of(self, entry: Entry) -> Progress:
+        """Where to read a file from. Its times come out as at the first look, whatever was read since."""
+        return replace(self.start, clock=WallClock(to_datetime(entry.oldest)))
 
 
 class _Packed:

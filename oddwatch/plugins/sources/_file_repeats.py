@@ -68,13 +68,14 @@ def with_rows(entry: Entry, rows: Sequence[Row], series: Sequence[str]) -> Entry
     return entry._replace(rows=entry.rows + len(rows), ties=ties, low=min(keys), high=max(keys))
 
 
-def survey(portions: Iterable[Sequence[Row]], gone: dict[str, Entry]) -> tuple[set[str], Counter[str]]:
-    """The gone files whose oldest or newest row a file holds, and its number of rows in each one's time."""
+def survey(portions: Iterable[Sequence[Row]], gone: dict[str, Entry]) -> tuple[set[str], Counter[str], int]:
+    """The gone files whose oldest or newest row a file holds, its rows in each one's span, and its end."""
     ends = {(e.oldest, e.oldest_digest) for e in gone.values()}
     ends |= {(e.newest, e.newest_digest) for e in gone.values()}
-    found, inside = set(), Counter[str]()
+    found, inside, newest = set(), Counter[str](), -(2**62)
     for rows in portions:
         times = times_of(rows)
+        newest = int(times.max(initial=newest))
         for at in np.flatnonzero(np.isin(times, [time for time, _ in ends])).tolist():
             found.add((int(times[at]), digest(rows[at])[:DIGITS]))
         inside.update(
@@ -83,7 +84,7 @@ def survey(portions: Iterable[Sequence[Row]], gone: dict[str, Entry]) -> tuple[s
     shared = {
         n for n, e in gone.items() if {(e.oldest, e.oldest_digest), (e.newest, e.newest_digest)} & found
     }
-    return shared, inside
+    return shared, inside, newest
 
 
 @dataclass

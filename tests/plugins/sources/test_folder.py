@@ -7,6 +7,7 @@ import random
 import shutil
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 import pytest
@@ -103,7 +104,7 @@ def test_files_with_the_same_times_and_other_values_lose_nothing(exports):
     assert len(exports.poll()) == 20
     (exports.folder / "a.csv").unlink()
     exports.put("c.csv", HEADER + lines(0, 10).replace(".5", ".25"))
-    assert len(exports.poll() + exports.wait()) == 10
+    assert len(exports.poll()) == 10
 
 
 @pytest.mark.parametrize("change", ["rename", "copy", "pack", "touch", "link", "parquet"])
@@ -226,6 +227,14 @@ def test_formats_are_settled_by_neighbours(exports):
     found = [(f"{row.time:%b %d}", row.values["load"]) for row in exports.rows]
     assert found == [("Apr 03", 1.234), ("Apr 13", 1.5), ("May 01", 2.345)]
     assert not exports.bad
+
+
+def test_hourly_files_through_the_hour_that_repeats(tmp_path):
+    exports = Exports(tmp_path, timezone=ZoneInfo("Europe/Berlin"))
+    for number, hour in enumerate((1, 2, 2, 3)):
+        exports.put(f"{number}.csv", "time,n\n" + "".join(f"2024-10-27 0{hour}:{m}0,1\n" for m in range(6)))
+    start = datetime(2024, 10, 26, 23, tzinfo=UTC)
+    assert [row.time for row in exports.poll()] == [start + timedelta(minutes=10 * n) for n in range(24)]
 
 
 @pytest.mark.parametrize(("pattern", "message"), [("*.csv", "matches no file"), ("", "has no data file yet")])
