@@ -4,12 +4,12 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import oddwatch
 from oddwatch.config.file import ConfigError, folder_of, read_toml, store_url
+from oddwatch.plugins.sources._file_listing import above_globs
 
 STATE = Path("/var/lib")
 
@@ -65,8 +65,8 @@ def _named_paths(table: dict[str, Any], path: Path, keys: str) -> Iterator[Path]
             key, text = "path", text.removeprefix("sqlite:///")
         if re.fullmatch(keys, key) and not _VARIABLE.search(text):
             _refuse_tilde(text, path)
-            parts = (folder_of(path) / text).parts
-            yield Path(*takewhile(lambda part: not re.search(r"[*?\[]", part), parts)).resolve()
+            named = folder_of(path) / text
+            yield (above_globs(named) or named).resolve()
 
 
 def _refuse_tilde(text: str, path: Path) -> None:

@@ -1,5 +1,6 @@
 """A folder of files through the real commands."""
 
+from oddwatch.cli.service_needs import find_needs
 from tests.project import VERDICTS, Project, assert_same_verdicts, fleet
 from tests.servers import wait_for
 
@@ -30,3 +31,11 @@ def test_killed_runs_over_a_changing_folder_end_as_one_run_over_one_file(project
     assert 0 < stored[0] < len(frame)
     assert_same_verdicts(project.sql(VERDICTS), whole.sql(VERDICTS))
     assert project.count("bad_rows") == 0
+
+
+def test_a_service_may_read_the_folder_above_a_glob_and_no_more(tmp_path):
+    (site := tmp_path.resolve() / "site [1]").mkdir()
+    (config := site / "oddwatch.toml").write_text(
+        'monitors.a.source = { type = "file", path = "in/*/*.csv" }'
+    )
+    assert set(find_needs(config).reads) == {config, site / "in"}

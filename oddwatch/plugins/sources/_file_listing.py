@@ -30,11 +30,14 @@ _NOT_DATA = re.compile(
 )
 
 
+def above_globs(path: Path) -> Path | None:
+    """The folder above a path's first glob, if it has one. What exists is never a glob, whatever its name."""
+    globs = [at for at in (path, *path.parents) if is_glob(at.name) and not os.path.lexists(at)]
+    return globs[-1].parent if globs else None
+
+
 def names_many(path: Path) -> bool:
-    """Whether the path is a folder or a glob. What exists is never a glob, whatever its name."""
-    return os.path.isdir(path) or any(
-        is_glob(at.name) and not os.path.lexists(at) for at in (path, *path.parents)
-    )
+    return os.path.isdir(path) or above_globs(path) is not None
 
 
 def stamp_of(status: os.stat_result) -> int:
