@@ -1,6 +1,6 @@
 """Prints each figure beside its target.
 
-python -m benchmarks.speed [detector] [replay] [entities] [sources] [shaping] [queries] [history] [service]
+python -m benchmarks.speed [PART...]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ["detector", "replay", "entities", "sources", "shaping", "queries", "history", "service"]
+PARTS = ["detector", "replay", "entities", "sources", "folders", "shaping", "queries", "history", "service"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

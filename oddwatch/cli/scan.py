@@ -1,6 +1,7 @@
 """`oddwatch scan`."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ SHOWN_BAD_ROWS = 10
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @format_option
 @click.option(
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write charts as one HTML file."
@@ -50,9 +51,10 @@ SHOWN_BAD_ROWS = 10
 @click.option("--encoding", help="The file's encoding, such as cp1252.")
 @click.option("--delimiter", metavar="CHAR", help="What separates the columns.")
 @click.option("--decimal", metavar="CHAR", help="The decimal mark: a point or a comma.")
-def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
+def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any) -> None:
     """Replay FILE through the daemon's engine, refits included. Nothing is stored or sent.
 
+    Several files, a folder or a glob are read as one table.
     The table lists the incidents. CSV and JSON give a verdict for each row.
     """
     from oddwatch.cli import output
@@ -60,18 +62,20 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
     from oddwatch.engine.replay import replay
 
     set_up_logs()
+    file = files[0]
+    name = file.resolve().parent.name if files[1:] or not file.exists() else file.stem
     if report:
-        _check_destination(report, file)
+        _check_destination(report, files)
     settings, intake, declared = _read(
-        file, {name: value for name, value in given.items() if value is not None}
+        files, {key: value for key, value in given.items() if value is not None}
     )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(file.stem, intake, settings, advance, declared)
+        result = replay(name, intake, settings, advance, declared)
     if report:
         from oddwatch.web.report import write_report
 
-        write_report(report, file.name, result)
+        write_report(report, name if files[1:] else file.name, result)
         log.info("wrote %s", report)
     if style != "table":
         output.print_verdicts(result.verdicts(), style)
@@ -88,17 +92,17 @@ def scan(file: Path, style: str, report: Path | None, **given: Any) -> None:
         log.info("%s; incidents: %d", counts, len(result.incidents))
 
 
-def _check_destination(report: Path, file: Path) -> None:
+def _check_destination(report: Path, files: Sequence[Path]) -> None:
     """Before the scan, which may take a while. A slip of the hand must not overwrite data."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise click.UsageError("--report: the file's name must end in .html")
     if not report.parent.is_dir():
         raise click.UsageError(f"--report: there is no folder {report.parent}")
-    if report.exists() and file.exists() and report.samefile(file):
+    if report.exists() and any(file.exists() and report.samefile(file) for file in files):
         raise click.UsageError("--report: that is the file to scan")
 
 
-def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, Declared]":
+def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, Declared]":
     from pydantic import ValidationError
 
     from oddwatch.cli.output import progress
@@ -114,6 +118,7 @@ def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, 
     from oddwatch.plugins.options import MissingPackage
     from oddwatch.plugins.sources.file import FileSource
 
+    file = files[0]
     reading = {name: given.pop(name) for name in FileSource.Options.model_fields if name in given}
     if "pivot" in given:
         given["pivot"] = dict(
@@ -129,7 +134,7 @@ def _read(file: Path, given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, 
     context, declared = make_context(file.stem, settings, Clock(), once=True), Declared()
     try:
         with progress("Reading") as advance:
-            batch = read_all(FileSource(options, replace(context, log=log)), settings, advance)
+            batch = read_all(FileSource(options, replace(context, log=log), files[1:]), settings, advance)
     except (SourceError, MissingPackage) as error:
         raise OddwatchError(str(error)) from None
     declared.update(batch, settings)

@@ -11,7 +11,7 @@ from oddwatch.plugins.formats.times import EPOCH_UNITS
 
 class FileOptions(Options):
     path: ConfigPath
-    """The file. Its content tells its format."""
+    """A file, a folder, or a glob such as `exports/*.csv`. The content tells each file's format."""
 
     time: str | None = None
     """The column that holds the time. By default it is found by its name and its cells."""

@@ -103,7 +103,7 @@ class OpenFiles:
             cursor.left_path,
             str(status.st_ino) if reader.stream.path == self._options.path else cursor.followed,
         )
-        return Batch(rows, after.dump(), more or portion.more, list(bad.values()))
+        return Batch(rows, after.dump(), more or portion.more, list(bad.values()), units=portion.units)
 
 
 def portions_from(reader: Reader, portion: Portion, final: bool) -> Iterator[Portion]:

@@ -147,7 +147,7 @@ class Folder:
             if rows or start >= len(own.due):
                 after[name] = own.taken(entry, rows, self._series)
                 bad += own.bad_rows(name, entry) if portion.bad else []
-                units |= getattr(portion, "units", {})
+                units |= portion.units
         if parts:
             kept, self._hashed = self._hashed, {}
             drop_repeats(parts, entries, changes.stamps, lambda name: self._read_before(name, changes, kept))

@@ -12,6 +12,7 @@ from oddwatch.clock import to_datetime, to_micros
 from oddwatch.plugins.formats.chunk import Place
 from oddwatch.plugins.formats.reader import Progress, Reader
 from oddwatch.plugins.formats.wallclock import WallClock
+from oddwatch.plugins.formats.years import Years
 from oddwatch.plugins.sources._file_cursor import CURSOR, Cursor
 
 PROGRESS = TypeAdapter(Progress)
@@ -79,7 +80,8 @@ class Ledger:
 
     def start_of(self, entry: Entry) -> Progress:
         """Where to read a file from. Its times come out as at the first look, whatever was read since."""
-        return replace(self.start, clock=WallClock(to_datetime(entry.oldest)))
+        oldest = to_datetime(entry.oldest)
+        return replace(self.start, clock=WallClock(oldest), years=Years(oldest.replace(tzinfo=None)))
 
 
 class _Packed:

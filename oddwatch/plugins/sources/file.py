@@ -16,7 +16,7 @@ from oddwatch.plugins.sources._file_rotation import Rotation
 
 
 class FileSource(Source):
-    """A CSV, TSV or JSON Lines file, followed as it grows; or a compressed or Parquet file, read whole."""
+    """CSV, TSV, JSON Lines, Parquet or Excel files, followed as they grow and as new ones appear."""
 
     Options = FileOptions
     options: FileOptions

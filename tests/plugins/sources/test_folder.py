@@ -368,3 +368,13 @@ def test_random_changes_lose_and_double_nothing(tmp_path, monkeypatch, seed):
     found = sorted((row.values["host"], row.values["n"]) for row in exports.rows)
     assert found == [(host, n) for host in sorted(written) for n in range(written[host])]
     assert not exports.bad
+
+
+def test_files_without_years_keep_their_order_and_their_units(exports):
+    exports.options["year"] = 2023
+    for number, month in enumerate(("Jan", "Apr", "Jul", "Oct", "Jan")):
+        exports.put(f"{number}.csv", f"time,power\n{month} {14 + number} 10:00:00,{number} W\n")
+    exports.restart()
+    batch = exports.source.read(None)
+    assert [f"{row.time:%y-%m}" for row in batch.rows] == ["23-01", "23-04", "23-07", "23-10", "24-01"]
+    assert batch.units == {"power": "W"}
