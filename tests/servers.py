@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 
@@ -44,3 +45,29 @@ def running(command, port, **options):
             yield process
         finally:
             process.terminate()
+
+
+@contextmanager
+def prometheus(folder, samples="", config="{}", flags=()):
+    """The URL of a Prometheus that holds `samples`: lines of OpenMetrics, each with its time."""
+    (folder / "prometheus.yml").write_text(config)
+    if samples:
+        (folder / "samples").write_text(samples + "# EOF\n")
+        backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
+        subprocess.run([*backfill, "--max-block-duration=100h"], cwd=folder, check=True, capture_output=True)
+    port = free_port()
+    command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data", *flags]
+    with running(
+        [*command, f"--web.listen-address=127.0.0.1:{port}"], port, cwd=folder, stderr=subprocess.DEVNULL
+    ):
+        wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/-/ready", trust_env=False).is_success)
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def node_exporter():
+    """The host and port of a node_exporter."""
+    port = free_port()
+    command = [program("prometheus-node-exporter"), f"--web.listen-address=127.0.0.1:{port}"]
+    with running(command, port, stderr=subprocess.DEVNULL):
+        yield f"127.0.0.1:{port}"

@@ -3,14 +3,17 @@
 import re
 import time
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
+import numpy as np
 import orjson
-from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, PlainValidator, ValidationError, field_validator, model_validator
 
 from oddwatch.plugins import Context, Delay, Duration, SourceError
-from oddwatch.plugins.sources._tls import TlsOptions
+from oddwatch.plugins.sources._http_client import HttpOptions, TooLong, check_header, read_body
 
 if TYPE_CHECKING:
     import httpx
@@ -22,17 +25,24 @@ MILLISECOND = timedelta(milliseconds=1)
 _LIMIT = re.compile(r"exceed|too many|cannot \w+ more than|not enough memory")
 # Warnings about the query itself do not mean missing data, and a retry would get them again.
 _HARMLESS = re.compile(r"PromQL |\d+ more \w+ annotations omitted")
+_LABEL = re.compile(r'(?<![\w.])([\w.]++)("?=)"(?:[^"\\]|\\.)*"')
 
 Seconds = Annotated[float, Field(gt=-1e11, lt=1e11)]
 Data = TypeVar("Data", bound=BaseModel)
 
 
-class PrometheusOptions(TlsOptions):
+class PrometheusOptions(HttpOptions):
     url: str
     """The server's address, without /api/v1."""
 
-    queries: Annotated[dict[str, str], Field(min_length=1)]
-    """Each feature's name and its PromQL. Wrap counters in `rate()`."""
+    preset: Literal["node"] | None = None
+    """A ready set of features: `node` is for node_exporter."""
+
+    match: str = ""
+    """PromQL label matchers that pick the preset's hosts, such as `job="node", env!="test"`."""
+
+    queries: dict[str, str] = Field(default_factory=dict)
+    """Each feature's name and its PromQL. Wrap counters in `rate()`. They add to the preset."""
 
     step: Duration = timedelta(minutes=1)
     """The time between rows. Keep it at or above the scrape interval."""
@@ -48,15 +58,6 @@ class PrometheusOptions(TlsOptions):
 
     timeout: Duration = timedelta(seconds=30)
     """How long one query may take."""
-
-    username: str | None = None
-    """The user, for basic authentication."""
-
-    password: SecretStr | None = None
-    """That user's password."""
-
-    token: SecretStr | None = None
-    """A bearer token."""
 
     tenant: str | None = None
     """The X-Scope-OrgID header, for Mimir and Cortex."""
@@ -75,20 +76,24 @@ class PrometheusOptions(TlsOptions):
     def _usable(self) -> Self:
         if self.step < MILLISECOND or self.step % MILLISECOND:
             raise ValueError("step must be a whole number of milliseconds")
-        if self.password and not self.username:
-            raise ValueError("password needs username")
-        if self.token and self.username:
-            raise ValueError("give either token or username, not both")
-        # The HTTP client would quote a header that it cannot send.
-        header = (self.token.get_secret_value().strip() if self.token else "") + (self.tenant or "")
-        if not (header.isascii() and header.isprintable()):
-            raise ValueError("token and tenant must be printable ASCII on one line")
+        if not self.queries and not self.preset:
+            raise ValueError('give queries, or preset = "node"')
+        if self.match and not self.preset:
+            raise ValueError("match needs a preset; in queries, write the matchers into the PromQL")
+        check_header("tenant", self.tenant or "")
         return self
+
+
+def _pairs(values: Any) -> NDArray[np.float64]:
+    try:
+        return np.fromiter(map(float, chain.from_iterable(values)), float).reshape(len(values), 2)
+    except TypeError:
+        raise ValueError("expected pairs of a time and a value") from None
 
 
 class Series(BaseModel):
     metric: dict[str, str]
-    values: list[tuple[Seconds, float]] = []
+    values: Annotated[Any, PlainValidator(_pairs)] = np.empty((0, 2))  # an array of seconds and values
     histograms: list[Any] = []
 
 
@@ -129,10 +134,10 @@ class Api:
         # VictoriaMetrics' value is behind its timestamp. For steps in between it may repeat older values.
         return round(min(result[0].value if len(result) == 1 else result) * 1000)
 
-    def series(self, name: str, start: int, end: int, step: int) -> list[Series]:
-        """The named query at every step from `start` to `end`, both included, in milliseconds."""
+    def series(self, name: str, query: str, start: int, end: int, step: int) -> list[Series]:
+        """The query at every step from `start` to `end`, both included, in milliseconds."""
         form = {
-            "query": self._options.queries[name],
+            "query": query,
             "start": f"{start / 1000:.3f}",
             "end": f"{end / 1000:.3f}",
             "step": f"{step / 1000:.3f}",
@@ -175,39 +180,27 @@ class Api:
 
     def _quote(self, words: str) -> str:
         """The server's message, shortened, and without the values of ignored labels."""
-        for label in self._ignore:
-            words = re.sub(rf'(?<!\w)({re.escape(label)}"?=)"(?:[^"\\]|\\.)*"', r"\1...", words)
+        words = _LABEL.sub(lambda m: f"{m[1]}{m[2]}..." if m[1] in self._ignore else m[0], words)
         # VictoriaMetrics repeats the query first, and gives the cause last.
         return words if len(words) <= 500 else f"{words[:200]} ... {words[-300:]}"
 
-    def _post(self, what: str, path: str, form: dict[str, str]) -> tuple[int, bytearray]:
+    def _post(self, what: str, path: str, form: dict[str, str]) -> tuple[int, bytes]:
         import httpx
-
-        from oddwatch.proxies import http_client
 
         options, timeout = self._options, self._options.timeout.total_seconds()
         if self._client is None:
             headers = {"X-Scope-OrgID": options.tenant} if options.tenant else {}
-            if options.token:
-                headers["Authorization"] = f"Bearer {options.token.get_secret_value().strip()}"
-            password = options.password.get_secret_value() if options.password else ""
-            auth = (options.username, password) if options.username else None
-            self._client = http_client(options.ssl_context(), headers=headers, auth=auth, timeout=timeout)
-        slow = TooMuch(f"{options.url} took over {timeout:g} s to answer {what}")
-        deadline, body = time.monotonic() + timeout, bytearray()
+            self._client = options.client(options.ssl_context(), headers, timeout=timeout)
+        deadline = time.monotonic() + timeout
         # The server gives up a little sooner, and says so: that tells a heavy query from a dead server.
         form = {**form, "timeout": f"{0.9 * timeout:.3f}"}
         try:
             with self._client.stream("POST", f"{options.url}/api/v1/{path}", data=form) as response:
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if len(body) > MAX_BYTES:
-                        raise TooMuch(f"{what} gives over {MAX_BYTES // 2**20} MiB: aggregate it")
-                    if time.monotonic() > deadline:
-                        raise slow
-                return response.status_code, body
+                return response.status_code, read_body(response, MAX_BYTES, deadline)
+        except TooLong:
+            raise TooMuch(f"{what} gives over {MAX_BYTES // 2**20} MiB: aggregate it") from None
         except httpx.ReadTimeout:
-            raise slow from None
+            raise TooMuch(f"{options.url} took over {timeout:g} s to answer {what}") from None
         except httpx.HTTPError as error:
             raise SourceError(f"cannot reach {options.url}: {str(error) or type(error).__name__}") from None
 

@@ -11,6 +11,7 @@ import psutil
 
 from oddwatch import plugins
 from oddwatch.plugins import Batch, ConfigPath, Context, RegisterSource, Row, Source, SourceError, hookimpl
+from oddwatch.plugins.sources._metric_units import unit_of
 
 FIRST_SPAN = 0.5
 """Seconds over which the first row's rates are measured."""
@@ -67,7 +68,8 @@ class HostSource(Source):
         }
         if "host" in self.context.by:
             values["host"] = socket.gethostname()
-        return Batch([Row(self.context.now(), values)])
+        units = {name: unit_of(name) for name in self.features if unit_of(name)}
+        return Batch([Row(self.context.now(), values)], units=units)
 
     def _levels(self) -> dict[str, float | None]:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()

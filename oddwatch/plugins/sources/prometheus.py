@@ -1,7 +1,13 @@
 """PromQL queries as features."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
 
 from oddwatch.clock import to_datetime, to_micros
 from oddwatch.plugins import (
@@ -16,7 +22,8 @@ from oddwatch.plugins import (
     hookimpl,
 )
 from oddwatch.plugins.formats.messages import suffix
-from oddwatch.plugins.sources._prometheus_api import MILLISECOND, Api, PrometheusOptions, Series, TooMuch
+from oddwatch.plugins.sources._node_preset import MOUNT, RULES, NodePreset, Total
+from oddwatch.plugins.sources._prometheus_api import MILLISECOND, Api, PrometheusOptions, TooMuch
 
 MAX_STEPS = 2_000
 """The most steps in a page. Prometheus refuses over 11,000."""
@@ -27,8 +34,16 @@ REQUERY_MS = 3_600_000
 """For how many milliseconds the empty steps after the newest row are asked for again."""
 
 
+class _Line(NamedTuple):
+    """A series within a page."""
+
+    labels: Mapping[str, str]
+    steps: NDArray[np.int64]  # counted from the page's start
+    values: NDArray[np.float64]
+
+
 class PrometheusSource(Source):
-    """Named PromQL queries, from Prometheus or a server with its HTTP API."""
+    """A preset or named PromQL queries, from Prometheus or a server with its HTTP API."""
 
     Options = PrometheusOptions
     options: PrometheusOptions
@@ -40,8 +55,20 @@ class PrometheusSource(Source):
                 f'the query "{min(clash)}" has the name of a label in `by` or `label`: rename it'
             )
         self._api = Api(options, context)
-        self._queries = {name: query for name, query in options.queries.items() if name not in context.ignore}
+        self._queries = {name: query for name, query in options.queries.items() if context.wants(name)}
+        self._preset = NodePreset(
+            lambda name: bool(options.preset) and name not in options.queries and context.wants(name)
+        )
+        self._asked: dict[str | Total, str] = {
+            total: _promql(total, options, context.text_columns) for total in self._preset.totals
+        }
+        self._asked.update(self._queries.items())
         self._steps, self._growth = 60, 2.0
+
+    @classmethod
+    def defaults(cls, options: PrometheusOptions) -> Mapping[str, Any]:
+        rules = {name: rule for name, rule in RULES.items() if name not in options.queries}
+        return {"by": ["instance"], "features": rules} if options.preset else {}
 
     def read(self, cursor: Any) -> Batch:
         step = self.options.step // MILLISECOND
@@ -58,23 +85,25 @@ class PrometheusSource(Source):
             return Batch()
         end, results = self._page(start, last, step)
         common = {query: (cursor or {}).get("common", {}).get(query) for query in self._queries.values()}
-        rows, bad, end = self._rows(results, common, start, end)
-        samples = sum(len(series.values) for result in results.values() for series in result)
+        named = [*self._preset_features(results), *self._query_features(results, common)]
+        rows, bad = self._rows(named, start, end, step)
+        samples = sum(len(line.steps) for result in results.values() for line in result)
         steps = (end - start) // step + 1
         fitting = min(BATCH_ROWS * steps // (len(rows) + 1), PAGE_SAMPLES * steps // (samples + 1))
         self._steps = max(min(fitting, math.ceil(self._growth * self._steps), MAX_STEPS), 1)
         newest = to_micros(rows[-1].time) // 1000 if rows else (cursor or {}).get("newest", start - step)
         # Remote write sends its backlog after an outage, so steps that are empty now may yet be filled.
         done = end if end < last else max(newest, last - REQUERY_MS)
-        return Batch(rows, {"time": done, "newest": newest, "common": common}, end < last, bad)
+        cursor = {"time": done, "newest": newest, "common": common}
+        return Batch(rows, cursor, end < last, bad, units=self._preset.units)
 
     def close(self) -> None:
         self._api.close()
 
-    def _page(self, start: int, last: int, step: int) -> tuple[int, dict[str, list[Series]]]:
+    def _page(self, start: int, last: int, step: int) -> tuple[int, dict[str | Total, list[_Line]]]:
         end = min(start + (self._steps - 1) * step, last)
         try:
-            return end, {name: self._api.series(name, start, end, step) for name in self._queries}
+            return self._ask(start, end, step)
         except TooMuch:
             if end == start:
                 raise
@@ -82,45 +111,113 @@ class PrometheusSource(Source):
             self._growth = 1.125  # grow slowly from now on, since too large a page may cost a whole timeout
             return self._page(start, last, step)
 
-    def _rows(
-        self, results: dict[str, list[Series]], common: dict[str, Any], start: int, end: int
-    ) -> tuple[list[Row], list[BadRow], int]:
-        """Join the series by time and entity. Fills in `common`; cuts a page that turned out too long."""
-        by, text = self.context.by, self.context.text_columns
-        unnamed = text | self.context.ignore
-        clashes: dict[str, int] = {}
-        joined: dict[tuple[int, tuple[str, ...]], dict[str, float | str | None]] = {}
-        for name, result in results.items():
-            query = self.options.queries[name]
-            others = [{k: v for k, v in series.metric.items() if k not in unnamed} for series in result]
+    def _ask(self, start: int, end: int, step: int) -> tuple[int, dict[str | Total, list[_Line]]]:
+        """Run every query. A page that turns out too long is cut at once, so that the rest ask for less."""
+        results: dict[str | Total, list[_Line]] = {}
+        count = most = (end - start) // step + 1
+        present: dict[tuple[str, ...], NDArray[np.bool_]] = defaultdict(lambda: np.zeros(most, bool))
+        for key, query in self._asked.items():
+            name, results[key] = key if isinstance(key, str) else key.metric, []
+            for series in self._api.series(name, query, start, start + (count - 1) * step, step):
+                if series.histograms:
+                    raise SourceError(f'the query "{name}" gives histograms: wrap it in histogram_quantile()')
+                steps = np.round((series.values[:, 0] * 1000 - start) / step)
+                own = (steps >= 0) & (steps < count)  # a caching front end may widen the range
+                line = _Line(series.metric, steps[own].astype(int), series.values[own, 1])
+                results[key].append(line)
+                present[self._entity(line)][line.steps] = True
+            rows = np.cumsum(sum(present.values(), np.zeros(most, int)))
+            count = min(count, int(rows.searchsorted(BATCH_ROWS)) + 1)
+        return start + (count - 1) * step, results
+
+    def _entity(self, line: _Line) -> tuple[str, ...]:
+        return tuple(line.labels.get(label, "") for label in self.context.by)
+
+    def _preset_features(self, results: dict[str | Total, list[_Line]]) -> Iterator[tuple[str, _Line]]:
+        places: dict[frozenset[tuple[str, str]], dict[Total, _Line]] = defaultdict(dict)
+        for total in self._preset.totals:
+            for line in results[total]:
+                places[frozenset(line.labels.items())][total] = line
+        for place, lines in places.items():
+            labels, (steps, table) = dict(place), _aligned(list(lines.values()))
+            totals = dict(zip(lines, table, strict=True))
+            for name, values in self._preset.features(totals, labels.get(MOUNT, "")).items():
+                known = ~np.isnan(values)
+                yield name, _Line(labels, steps[known], values[known])
+
+    def _query_features(
+        self, results: dict[str | Total, list[_Line]], common: dict[str, Any]
+    ) -> Iterator[tuple[str, _Line]]:
+        """Name each series of the monitor's own queries. Fills in `common`."""
+        text, ignore = self.context.text_columns, self.context.ignore
+        for name, query in self._queries.items():
+            others = [
+                {k: v for k, v in line.labels.items() if k not in text and k not in ignore}
+                for line in results[name]
+            ]
             if common[query] is None and others:
                 # Feature names leave out the labels that all series share. Those are chosen once, in the
                 # cursor, so that no feature is renamed when other series come and go.
                 common[query] = dict(set.intersection(*(set(labels.items()) for labels in others)))
             if common[query]:
-                common[query] = {k: v for k, v in common[query].items() if k not in self.context.ignore}
-            for series, labels in zip(result, others, strict=True):
-                if series.histograms:
-                    raise SourceError(f'the query "{name}" gives histograms: wrap it in histogram_quantile()')
+                common[query] = {k: v for k, v in common[query].items() if k not in ignore}
+            for line, labels in zip(results[name], others, strict=True):
                 shared = {k: v for k, v in common[query].items() if k not in text}
                 labels = dict.fromkeys(shared, "") | labels
-                feature = name + suffix({k: v for k, v in labels.items() if shared.get(k) != v})
-                entity = tuple(series.metric.get(label, "") for label in by)
-                texts = {label: series.metric[label] for label in text if label in series.metric}
-                for seconds, value in series.values:
-                    if not start <= (at := round(seconds * 1000)) <= end:
-                        continue  # a caching front end may widen the range; that step is another page's
-                    values = joined.setdefault((at, entity), {})
-                    if twice := feature in values:
-                        clashes[feature] = min(at, clashes.get(feature, at))
-                    values.update(texts)
-                    values[feature] = value if math.isfinite(value) and not twice else None
-        order = sorted(joined)
-        if len(order) > BATCH_ROWS:
-            end = order[BATCH_ROWS - 1][0]
-        rows = [Row(to_datetime(key[0] * 1000), joined[key]) for key in order if key[0] <= end]
+                yield name + suffix({k: v for k, v in labels.items() if shared.get(k) != v}), line
+
+    def _rows(
+        self, named: list[tuple[str, _Line]], start: int, end: int, step: int
+    ) -> tuple[list[Row], list[BadRow]]:
+        """Join the series by time and entity."""
+        joined: dict[tuple[str, ...], dict[int, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
+        clashes: dict[str, None] = {}
+        last = (end - start) // step
+        for feature, line in named:
+            rows, kept = joined[self._entity(line)], line.steps <= last
+            texts = {label: line.labels[label] for label in self.context.text_columns & line.labels.keys()}
+            cells = np.where(np.isfinite(line.values), line.values, None)[kept]  # type: ignore[call-overload]
+            for at, cell in zip(line.steps[kept].tolist(), cells.tolist(), strict=True):
+                values = rows[at]
+                if feature in values:
+                    clashes[feature] = cell = None
+                values[feature] = cell
+                values |= texts
+        times = [to_datetime((start + at * step) * 1000) for at in range(last + 1)]
+        order = sorted((at, entity) for entity, rows in joined.items() for at in rows)
         reason = "several series give this feature for one entity: aggregate them in the query"
-        return rows, [BadRow(feature, reason) for feature, at in clashes.items() if at <= end], end
+        bad = [BadRow(feature, reason) for feature in clashes]
+        return [Row(times[at], joined[entity][at]) for at, entity in order], bad
+
+
+def _aligned(lines: list[_Line]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The steps at which any line has a value, and a table of lines x steps."""
+    steps = np.unique(np.concatenate([line.steps for line in lines]))
+    table = np.full((len(lines), len(steps)), np.nan)
+    for row, line in zip(table, lines, strict=True):
+        row[steps.searchsorted(line.steps)] = line.values
+    return steps, table
+
+
+def _promql(total: Total, options: PrometheusOptions, text_columns: frozenset[str]) -> str:
+    def quote(text: str) -> str:
+        return orjson.dumps(text).decode()
+
+    def by(*labels: str) -> str:
+        names = sorted({*text_columns, *labels})
+        return f"by ({', '.join(n if n.isidentifier() else quote(n) for n in names)})"
+
+    matchers = [f"{label}=~{quote(pattern)}" for label, pattern in total.only]
+    matchers += [f"{label}!~{quote(pattern)}" for label, pattern in total.without]
+    matchers.append(options.match.strip().removeprefix("{").removesuffix("}"))
+    series = f"{total.metric}{{{','.join(filter(None, matchers))}}}"
+    if total.counter:
+        # Two steps may hold under two samples; then take the last two. `and` ends it with the series.
+        window = 2 * options.step // MILLISECOND
+        series = f"(rate({series}[{window}ms]) or irate({series}[11m])) and {series}"
+    # A host that two jobs scrape must count once.
+    each = f"max {by('instance', *total.parts)} ({series})"
+    return f"{'max' if total.largest else 'sum'} {by(*{MOUNT}.intersection(total.parts))} ({each})"
 
 
 @hookimpl

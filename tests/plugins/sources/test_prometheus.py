@@ -11,8 +11,10 @@ import pytest
 from pydantic import ValidationError
 
 from oddwatch.plugins import SourceError
+from oddwatch.plugins.patterns import Patterns
 from oddwatch.plugins.sources import _prometheus_api, prometheus
 from oddwatch.plugins.sources.prometheus import PrometheusSource
+from tests import servers
 from tests.plugins.sources.driver import Driver
 from tests.servers import free_port, program, running, wait_for
 
@@ -38,21 +40,9 @@ def history(ticks):
 
 @pytest.fixture(scope="module")
 def prometheus_url(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
-    (folder / "samples").write_text(history(1) + "# EOF\n")
-    (folder / "prometheus.yml").write_text("{}")
-    backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
-    subprocess.run(backfill, cwd=folder, check=True, capture_output=True)
-    command = [
-        program("prometheus"),
-        "--config.file=prometheus.yml",
-        "--storage.tsdb.path=data",
-        f"--web.listen-address=127.0.0.1:{port}",
-        "--query.max-samples=5000",
-    ]
-    with running(command, port, cwd=folder, stderr=subprocess.DEVNULL):
-        wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/-/ready", trust_env=False).is_success)
-        yield f"http://127.0.0.1:{port}"
+    folder = tmp_path_factory.mktemp("prometheus")
+    with servers.prometheus(folder, history(1), flags=["--query.max-samples=5000"]) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +80,8 @@ def url(request):
 
 def driver(url, queries, now=MINUTES - 1, by=("host",), ignore=(), **options):
     options = {"url": url, "queries": queries, "backfill": "6h", "delay": "0s", **options}
-    return Driver(PrometheusSource, options, by=by, ignore=frozenset(ignore), now=lambda: minute(now))
+    context = {"by": by, "ignore": Patterns(ignore), "wants": lambda name: name not in Patterns(ignore)}
+    return Driver(PrometheusSource, options, now=lambda: minute(now), **context)
 
 
 def test_queries_are_joined_by_time_and_entity(url):
@@ -314,7 +305,7 @@ def test_a_cursor_of_the_first_release_is_resumed(url):
 
 def test_ignored_labels_and_queries_are_kept_nowhere(url):
     queries = {"load": "load", "disk": "disk", "replies": "replies"}
-    found = driver(url, queries, backfill="0s", ignore=["job", "path", "replies"]).drain()
+    found = driver(url, queries, backfill="0s", ignore=["job", "pa*", "repl*"]).drain()
     assert [row.values for row in found.rows] == [{"host": host, "load": 239, "disk": None} for host in "ab"]
     assert ["aggregate" in bad.reason for bad in found.bad] == [True]
     assert not [word for word in ("node", "/var") if word in repr([found.bad, found.cursor])]
@@ -322,7 +313,7 @@ def test_ignored_labels_and_queries_are_kept_nowhere(url):
 
 def test_an_error_does_not_quote_an_ignored_label(prometheus_url):
     with pytest.raises(SourceError, match="duplicate series") as error:
-        driver(prometheus_url, {"x": "load + on (host) disk"}, ignore=["path"]).drain()
+        driver(prometheus_url, {"x": "load + on (host) disk"}, ignore=["pat?"]).drain()
     assert '"/' not in str(error.value)
 
 
