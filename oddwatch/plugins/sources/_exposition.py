@@ -85,9 +85,12 @@ def read_labels(text: str) -> dict[str, str]:
 def _declare(page: Page, what: str, family: str, word: str) -> None:
     if what == "UNIT":
         page.units |= {family + ending: word for ending in ("", "_total", "_sum")}
-    elif page.roles.get(family, "") is not None:  # the text format declares `_created` again, as a gauge
-        for ending, role in _ROLES.get(word.lower(), {}).items():
-            page.roles[(family.removesuffix("_total") if ending == "_created" else family) + ending] = role
+        return
+    for ending, role in _ROLES.get(word.lower(), {}).items():
+        name = (family.removesuffix("_total") if ending == "_created" else family) + ending
+        # A gauge may share its name with a counter's family. `_created` is declared again, as a gauge.
+        if name not in page.roles or (role == "gauge" and page.roles[name]):
+            page.roles[name] = role
 
 
 def _sample(line: str, ticks: int) -> Sample:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 from oddwatch.plugins import BadRow, Context
 from oddwatch.plugins.formats.messages import suffix
@@ -25,16 +25,17 @@ _DATE = re.compile(r"timestamp|(^|_)(start|boot|last_gc)_time")
 _MAYBE_DATE = re.compile(r"_(seconds|time|created|at)$")  # a date if it is over 30 years
 _AVERAGED = ("_ratio", "_percent", "_celsius", "_volts", "_hertz", "_seconds")  # their sums mean nothing
 
-Texts = tuple[tuple[str, str], ...]  # a row's values under `by` and `label`
+Texts = tuple[tuple[str, str], ...]  # a row's values under `by`
 Values = dict[str, float | str | None]
 
 
-class _Series(NamedTuple):
-    key: str  # a digest, since the cursor must not hold the labels in `ignore`
+@dataclass(frozen=True, slots=True)
+class _Series:
+    key: str  # a digest, since the cursor must not hold the labels in `ignore`, and `s` for a sum
     role: Role
     texts: Texts
-    feature: str  # for a histogram, its rate; with a preset, the mount
-    mean: str = ""  # a histogram's other feature
+    feature: str  # with a preset, the mount
+    mean: str | None = None  # the feature that is an average of this series and those like it
     totals: tuple[Total, ...] = ()
     maybe_date: bool = False
 
@@ -51,40 +52,45 @@ class Reading:
 class PageReader:
     """Reads one target's pages."""
 
-    def __init__(self, context: Context, own: Mapping[str, str], preset: NodePreset | None, runtime: bool):
-        self._context, self._own, self._preset, self._runtime = context, own, preset, runtime
+    def __init__(self, context: Context, instance: str, preset: NodePreset | None, runtime: bool):
+        self._context, self._instance, self._preset, self._runtime = context, instance, preset, runtime
         self._totals: dict[str, list[Total]] = defaultdict(list)
         for total in preset.totals if preset else ():
             self._totals[total.metric].append(total)
-        self._known: dict[tuple[str, str, Role | None], _Series | None] = {}  # the last page's series
+        self._known: dict[str, _Series | None] = {}  # the last page's series
         self._units: dict[str, str] = dict(preset.units) if preset else {}
 
     def read(self, page: Page, before: Mapping[str, Any], span: float) -> Reading:
         """`before` is the `counts` of a reading `span` seconds ago."""
-        reading, known, seen = Reading(bad=page.bad, units=self._units), self._known, set()
-        self._known, found = {}, []
+        reading, known = Reading(bad=page.bad, units=self._units), self._known
+        found: dict[str, float | None] = {}  # by key
+        self._known, watched = {}, []
         for sample in page.samples:
-            written = sample.name, sample.labels, page.roles.get(sample.name)
+            text, name, labels, value, time = sample
+            written = f"{page.roles.get(name)} {name} {labels}"
             try:
                 series = known[written] if written in known else self._series(sample, page)
                 self._known[written] = series
-                if series and series.key in seen:
+                if series and series.key in found:
                     raise ValueError("the page has this series twice")
             except ValueError as error:
-                reading.bad.append(BadRow(sample.text, str(error)))
+                reading.bad.append(BadRow(text, str(error)))
                 continue
             reading.samples += 1
-            if series and not (series.maybe_date and sample.value > 1e9):
-                seen.add(series.key)
-                value = sample.value if math.isfinite(sample.value) else None
-                if series.role != "gauge" and value is not None:
-                    reading.counts[series.key] = value if sample.time is None else [value, sample.time]
-                    value = _rate(before.get(series.key), sample, span)
-                found.append((series, value))
+            if not series or (series.maybe_date and value > 1e9):
+                continue
+            watched.append(series)
+            if not math.isfinite(value):
+                found[series.key] = None
+            elif series.role == "gauge":
+                found[series.key] = value
+            else:
+                reading.counts[series.key] = value if time is None else [value, time]
+                found[series.key] = _rate(before.get(series.key), value, time, span)
         if self._preset:
-            _add_preset(reading.rows, found, self._preset)
+            _add_preset(reading.rows, watched, found, self._preset)
         else:
-            _add_features(reading.rows, found)
+            _add_features(reading.rows, watched, found)
         return reading
 
     def _series(self, sample: Sample, page: Page) -> _Series | None:
@@ -99,11 +105,13 @@ class PageReader:
             return None
         labels = read_labels(sample.labels)
         stem = name.removesuffix(f"_{role}") if role in ("count", "sum") else name
-        key = blake2b(repr((stem, sorted(labels.items()))).encode(), digest_size=8).hexdigest() + role[-1]
+        digest = blake2b(repr((stem, sorted(labels.items()))).encode(), digest_size=8).hexdigest()
+        key = digest + ("s" if role == "sum" else "n")
         if INSTANCE in labels:
             labels["exported_instance"] = labels.pop(INSTANCE)  # as Prometheus does
-        labels |= self._own
-        texts = tuple((label, labels.pop(label)) for label in sorted(context.text_columns & labels.keys()))
+        if INSTANCE in context.by:
+            labels[INSTANCE] = self._instance
+        texts = tuple((label, labels.pop(label)) for label in context.by if label in labels)
         if self._preset:
             totals = tuple(total for total in self._totals[name] if total.takes(labels))
             role = "counter" if any(total.counter for total in totals) else "gauge"
@@ -111,8 +119,8 @@ class PageReader:
         tag = suffix({label: value for label, value in labels.items() if label not in context.ignore})
         if len(name + tag) > MAX_NAME:
             raise ValueError(f"a name with its labels has {MAX_NAME} characters at most: `ignore` a label")
-        if name + tag in context.text_columns:
-            raise ValueError("this metric has the name of a label in `by` or `label`")
+        if name + tag in context.by:
+            raise ValueError("this metric has the name of a label in `by`")
         unit = unit_of(page.units.get(name, stem))
         units = {name: per_second(unit) if role == "counter" else unit}
         if role in ("count", "sum"):
@@ -122,48 +130,44 @@ class PageReader:
             return None
         self._units |= {base: unit for base, unit in units.items() if unit}
         maybe_date = role == "gauge" and bool(_MAYBE_DATE.search(name))
-        return _Series(key, role, texts, features[0], features[-1], maybe_date=maybe_date)
+        averaged = role == "count" or (role == "gauge" and name.endswith(_AVERAGED))
+        return _Series(key, role, texts, features[0], features[-1] if averaged else None, (), maybe_date)
 
 
-def _rate(before: Any, sample: Sample, span: float) -> float | None:
+def _rate(before: Any, count: float, time: float | None, span: float) -> float | None:
     if isinstance(before, list):
         before, then = before
-        span = sample.time - then if sample.time is not None and then is not None else span
+        span = span if time is None else time - then
     # A counter that fell was reset, and tells nothing about this span.
-    return (
-        (sample.value - before) / span if before is not None and sample.value >= before and span > 0 else None
-    )
+    return None if before is None or count < before or span <= 0 else float((count - before) / span)
 
 
-def _add_features(rows: dict[Texts, Values], found: list[tuple[_Series, float | None]]) -> None:
-    """Series that differ only in ignored labels are added up."""
-    cells: dict[tuple[Texts, str], list[float]] = defaultdict(list)
-    means: dict[tuple[Texts, str], list[tuple[float, float]]] = defaultdict(list)
-    sums = {series.key[:-1]: value for series, value in found if series.role == "sum"}
-    for series, value in found:
+def _add_features(rows: dict[Texts, Any], watched: list[_Series], found: dict[str, float | None]) -> None:
+    """Series that differ only in ignored labels are added up, or averaged."""
+    means: dict[tuple[Texts, str], tuple[float, float]] = {}  # a sum, and how many values are in it
+    for series in watched:
         if series.role == "sum":
             continue
-        cell = cells[series.texts, series.feature]
-        if value is not None:
-            cell.append(value)
-        if series.role == "count":
-            pairs = means[series.texts, series.mean]
-            if value and (total := sums.get(series.key[:-1])) is not None:
-                pairs.append((total, value))
-    for (texts, feature), cell in cells.items():
-        averaged = len(cell) > 1 and feature.partition("{")[0].endswith(_AVERAGED)
-        rows[texts][feature] = sum(cell) / (len(cell) if averaged else 1) if cell else None
-    for (texts, feature), pairs in means.items():
-        rows[texts][feature] = sum(s for s, _ in pairs) / sum(n for _, n in pairs) if pairs else None
+        row, value = rows[series.texts], found[series.key]
+        earlier = row.get(series.feature)
+        row[series.feature] = value if earlier is None else earlier + (value or 0)
+        if series.mean:
+            part, weight = (found.get(series.key[:-1] + "s"), value) if series.role == "count" else (value, 1)
+            total, count = means.setdefault((series.texts, series.mean), (0, 0))
+            if weight and part is not None:
+                means[series.texts, series.mean] = total + part, count + weight
+    for (texts, feature), (total, count) in means.items():
+        rows[texts][feature] = total / count if count else None
 
 
 def _add_preset(
-    rows: dict[Texts, Values], found: list[tuple[_Series, float | None]], preset: NodePreset
+    rows: dict[Texts, Values], watched: list[_Series], found: dict[str, float | None], preset: NodePreset
 ) -> None:
     places: dict[tuple[Texts, str], dict[Total, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for series, value in found:
-        for total in series.totals if value is not None else ():
-            places[series.texts, series.feature][total].append(value or 0.0)
+    for series in watched:
+        if (value := found[series.key]) is not None:
+            for total in series.totals:
+                places[series.texts, series.feature][total].append(value)
     for (texts, mount), parts in places.items():
         totals = {total: max(values) if total.largest else sum(values) for total, values in parts.items()}
         features = preset.features(totals, mount)

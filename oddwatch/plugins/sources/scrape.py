@@ -55,13 +55,11 @@ class ScrapeSource(Source):
     def __init__(self, options: ScrapeOptions, context: Context) -> None:
         super().__init__(options, context)
         urls, tls = instances(options.urls), options.ssl_context()
+        if len(urls) > 1 and INSTANCE not in context.by:
+            raise SourceError('each of several urls is an entity: add "instance" to `by`')
         preset = NodePreset(context.wants) if options.preset else None
-        labelled = len(urls) > 1 or INSTANCE in context.text_columns
         self._targets = {name: Target(name, url, options, tls, context.now) for name, url in urls.items()}
-        self._readers = {
-            name: PageReader(context, {INSTANCE: name} if labelled else {}, preset, options.runtime)
-            for name in urls
-        }
+        self._readers = {name: PageReader(context, name, preset, options.runtime) for name in urls}
         self._asked: dict[str, Request] = {}
         self._down: dict[str, str] = {}  # why each target's last request failed
 

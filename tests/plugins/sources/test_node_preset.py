@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import ValidationError
 
-from oddwatch.plugins import SourceError
 from oddwatch.plugins.sources import scrape
 from oddwatch.plugins.sources._node_preset import FEATURES, RULES
 from oddwatch.plugins.sources.host import HostSource
@@ -13,7 +12,6 @@ from oddwatch.plugins.sources.prometheus import PrometheusSource
 from oddwatch.plugins.sources.scrape import ScrapeSource
 from tests import servers
 from tests.plugins.sources.driver import Driver
-from tests.plugins.sources.test_scrape import serve, stack, watch  # noqa: F401
 
 SECONDS = 1800
 FIRST = (int(time.time()) // 600 - 12) * 600
@@ -92,15 +90,6 @@ def test_hosts_give_the_same_features_whatever_their_intervals_and_jobs(url):
     assert read(url, SECONDS - 60) == [bare, *full] * 21
 
 
-def test_a_scrape_gives_them_too(serve, watch):  # noqa: F811
-    found = watch((site := serve("\n".join(lines(0)))).url, options={"preset": "node"})
-    found.after()
-    site.page = "\n".join(lines(10))
-    assert found.after() == pytest.approx(EXPECTED)
-    with pytest.raises(SourceError, match="none of node_exporter's metrics"):
-        watch(serve().url, options={"preset": "node"}).step()
-
-
 def test_a_host_that_has_stopped_gives_no_rows(url):
     assert read(url, SECONDS + 360, backfill="0s") == []
 
@@ -125,7 +114,7 @@ def test_options_that_would_do_nothing_are_refused(options):
 def test_a_url_is_enough(url, project):
     project.configure(f'[monitors.hosts]\nsource = {{ type = "prometheus", url = "{url}", preset = "node" }}')
     project.run("run", "--once")
-    assert {row[0] for row in project.query("SELECT DISTINCT entity FROM verdicts")} == {
+    assert {row[0] for row in project.sql("SELECT DISTINCT entity FROM verdicts")} == {
         f"instance={name}" for name in ("bare", "quick", "slow", "usual")
     }
     assert RULES.keys() == FEATURES.keys()

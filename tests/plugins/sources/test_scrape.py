@@ -18,6 +18,7 @@ from oddwatch.plugins.patterns import Patterns
 from oddwatch.plugins.sources import _scrape_targets, scrape
 from oddwatch.plugins.sources.scrape import ScrapeSource
 from tests.plugins.sources.driver import Driver, at
+from tests.plugins.sources.test_node_preset import EXPECTED, lines
 from tests.servers import free_port
 
 OPEN_METRICS = {"Content-Type": open_metrics.CONTENT_TYPE_LATEST}
@@ -148,7 +149,8 @@ def test_both_formats_give_what_the_client_was_told(serve, watch, seed):
 
 def test_rarer_forms_are_read(serve, watch):
     page = """# TYPE heat gauge\n# UNIT heat celsius\n heat { a = "1" , b="", }\t2e1 17\r
-{"dotted.name", "a.b"="c"} -1\nvoid NaN\nendless +Inf\nsent{instance="far"} 3\nthreads_created 4\n# EOF"""
+{"dotted.name", "a.b"="c"} -1\nvoid NaN\nendless +Inf\nsent{instance="far"} 3\nthreads_created 4
+# TYPE used gauge\nused 5\n# TYPE used counter\nused_total 6\n# EOF"""
     found = watch(serve(page, OPEN_METRICS).url)
     assert found.after() == {
         "heat{a=1}": 20,
@@ -157,8 +159,10 @@ def test_rarer_forms_are_read(serve, watch):
         "endless": None,
         "sent{exported_instance=far}": 3,
         "threads_created": 4,
+        "used": 5,
+        "used_total": None,
     }
-    assert found.step().units == {"heat": "°C"}
+    assert found.step().units == {"heat": "°C", "used_total": "/s"}
 
 
 def test_resets_new_series_and_restarts_give_no_false_rate(serve, watch):
@@ -191,8 +195,8 @@ def test_a_sample_with_its_own_time_is_measured_by_it(serve, watch):
 
 def test_series_that_differ_in_an_ignored_label_are_combined(serve, watch):
     def page(**pods):
-        lines = ("hits_total{%s} %d", "queue{%s} %d", "heat_celsius{%s} %d", "wait_count{%s} %d")
-        text = "".join(line % (f'pod="{pod}"', n) + "\n" for line in lines for pod, n in pods.items())
+        forms = ("hits_total{%s} %d", "queue{%s} %d", "heat_celsius{%s} %d", "wait_count{%s} %d")
+        text = "".join(line % (f'pod="{pod}"', n) + "\n" for line in forms for pod, n in pods.items())
         sums = "".join(f'wait_sum{{pod="{pod}"}} {n * n}\n' for pod, n in pods.items())
         return "# TYPE wait summary\n" + text + sums
 
@@ -212,6 +216,8 @@ def test_by_picks_entities_and_unwanted_features_are_not_kept(serve, watch):
         {"queue": "b", "depth": 2},
     ]
     assert found.cursor[site.name]["counts"] == {}
+    with pytest.raises(SourceError, match='add "instance" to `by`'):
+        watch(site.url, serve().url, by=("queue",))
 
 
 @pytest.mark.parametrize(
@@ -342,6 +348,15 @@ def test_unusable_urls_are_refused(urls):
     assert "s3cret" not in str(error.value)
 
 
+def test_the_preset_gives_what_it_gives_through_prometheus(serve, watch):
+    found = watch((site := serve("\n".join(lines(0)))).url, options={"preset": "node"})
+    found.after()
+    site.page = "\n".join(lines(10))
+    assert found.after() == pytest.approx(EXPECTED)
+    with pytest.raises(SourceError, match="none of node_exporter's metrics"):
+        watch(serve().url, options={"preset": "node"}).step()
+
+
 def test_check_and_once_give_rates(serve, project):
     site = serve("jobs_total 5\nqueue 2\n")
     url = site.url.replace("//", "//me:s3cret@")
@@ -349,7 +364,7 @@ def test_check_and_once_give_rates(serve, project):
     shown = project.run("check").stdout
     assert "jobs_total = 0; queue = 2" in shown
     assert f"instance={site.name}" in shown
-    project.run("run", "--once")
+    project.run_once()
     stored = b"".join(path.read_bytes() for path in project.folder.glob("test.db*"))
     assert b"jobs_total" in stored
     assert b"s3cret" not in stored
