@@ -126,7 +126,7 @@ class PageReader:
         if role in ("count", "sum"):
             units = {f"{stem}_rate": "/s", f"{stem}_mean": unit if role == "sum" else ""}
         features = [base + tag for base in units]
-        if not any(map(context.wants, features)):
+        if stem in context.ignore or not any(map(context.wants, features)):
             return None
         self._units |= {base: unit for base, unit in units.items() if unit}
         maybe_date = role == "gauge" and bool(_MAYBE_DATE.search(name))

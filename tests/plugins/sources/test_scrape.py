@@ -198,9 +198,9 @@ def test_series_that_differ_in_an_ignored_label_are_combined(serve, watch):
         forms = ("hits_total{%s} %d", "queue{%s} %d", "heat_celsius{%s} %d", "wait_count{%s} %d")
         text = "".join(line % (f'pod="{pod}"', n) + "\n" for line in forms for pod, n in pods.items())
         sums = "".join(f'wait_sum{{pod="{pod}"}} {n * n}\n' for pod, n in pods.items())
-        return "# TYPE wait summary\n" + text + sums
+        return 'noise{kind="a"} 1\n# TYPE wait summary\n' + text + sums
 
-    found = watch((site := serve(page(north=0, south=0, west=900))).url, ignore=Patterns(["po*"]))
+    found = watch((site := serve(page(north=0, south=0, west=900))).url, ignore=Patterns(["po*", "noise"]))
     found.after()
     site.page = page(north=10, south=30, east=800)
     expected = {"hits_total": 4, "queue": 840, "heat_celsius": 280, "wait_rate": 4, "wait_mean": 25}
