@@ -7,12 +7,13 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from oddwatch.addresses import is_loopback
 from oddwatch.config.settings import Settings
 from oddwatch.daemon.service import Daemon
+from oddwatch.plugins.sources._push_protocols import PROTOCOLS
 from oddwatch.web.assets import EMPTY_SHEET
 
 MAX_BODY = 65_536  # pushed rows have their source's own limit
@@ -35,6 +36,16 @@ def refusal(status: int, message: str, headers: dict[str, str] | None = None) ->
     return JSONResponse({"error": message}, status, headers)
 
 
+def refusal_of(scope: Scope, status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """As `refusal`, but in the form that a pushing sender's protocol asks for."""
+    parts = scope["path"].split("/", 3)
+    if len(parts) < 4 or parts[1] != "push" or not (protocol := PROTOCOLS.get(f"/{parts[3]}")):
+        return refusal(status, message, headers)
+    response = protocol.error(Headers(scope=scope), status, message)
+    response.headers.update(headers or {})
+    return response
+
+
 class Guard:
     """Sets `scope["trusted"]`, which is false only for a health probe that lacks the token."""
 
@@ -55,11 +66,14 @@ class Guard:
         scope["trusted"] = settings.token is None or _has_token(headers, settings.token.get_secret_value())
         app = self._app
         if settings.token is None and not _known_host(headers, settings):
-            app = refusal(403, "this host name is not the listener's; behind a proxy, set public_url")
+            app = refusal_of(
+                scope, 403, "this host name is not the listener's; behind a proxy, set public_url"
+            )
         elif _from_another_site(scope["method"], headers, settings):
-            app = refusal(403, "pages of other sites may not call oddwatch")
+            app = refusal_of(scope, 403, "pages of other sites may not call oddwatch")
         elif not scope["trusted"] and scope["path"] != "/healthz":
-            app = refusal(
+            app = refusal_of(
+                scope,
                 401,
                 "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`, or as the password",
                 {"WWW-Authenticate": 'Basic realm="oddwatch", charset="UTF-8"'},

@@ -4,7 +4,7 @@ A sender such as Telegraf does not send the rest of a tick until the first piece
 unfinished rows go into the cursor: they are committed, and a restart finds them there.
 """
 
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,32 +15,43 @@ from typing import Any
 from oddwatch.clock import to_datetime, to_micros
 from oddwatch.plugins import Context, Row
 from oddwatch.plugins.formats.messages import MessageOptions, Part
+from oddwatch.plugins.formats.series import Values
 
 MEMORY = 30
 """A feature is expected if it was in one of this many latest rows. Also the most rows that may wait."""
+
+TEXT_MEMORY = 2
+"""The same for a text, such as a machine's state, which may be sent only when it changes."""
 
 MAX_HELD = 50_000
 """The most values that may wait in all. They are in the cursor, which every batch writes again."""
 
 MAX_ENTITIES = 50_000
 
-Values = dict[str, float | str | None]
+_TIME = attrgetter("time")
+
 Key = tuple[float | str | None, ...]
 
 
 @dataclass
-class _Open:
+class Waiting:
     time: int
     since: int  # when its first piece arrived
     reach: int  # how far from `time` a piece may be
     values: Values
+    # For SeriesJoiner:
+    has_new: bool = False  # it holds a series that was not expected
+    packed: str = ""  # as the cursor has it
 
 
 @dataclass
-class _Entity:
-    waiting: list[_Open] = field(default_factory=list)  # in time order
+class Entity:
+    waiting: list[Waiting] = field(default_factory=list)  # in time order
     opened: int = 0
     usual: dict[str, tuple[int, int]] = field(default_factory=dict)  # each feature's last row number and time
+    # For SeriesJoiner:
+    latest: Waiting | None = None  # the newest finished row
+    totals: dict[str, tuple[float, float]] = field(default_factory=dict)  # each histogram's sum and count
 
 
 class Joiner:
@@ -50,13 +61,13 @@ class Joiner:
         self._context, self._text = context, context.text_columns
         self._join = options.join // timedelta(microseconds=1)
         self._wait = options.wait // timedelta(microseconds=1)
-        self._entities: OrderedDict[Key, _Entity] = OrderedDict()
-        self._active: dict[Key, _Entity] = {}  # entities that may have rows waiting, most recent last
+        self._entities: OrderedDict[Key, Entity] = OrderedDict()
+        self._active: dict[Key, Entity] = {}  # entities that may have rows waiting, most recent last
         self._ready: list[Row] = []
         self._joined = 0
         for time, since, reach, values in held:
             entity = self._entity(self._key(values))
-            self._open(entity, _Open(time, since, reach, dict(values)))
+            self._open(entity, Waiting(time, since, reach, dict(values)))
             self._note(entity, time, values)
 
     def add(self, parts: Iterable[Part]) -> None:
@@ -82,7 +93,7 @@ class Joiner:
 
     def take(self, everything: bool = False) -> list[Row]:
         """The finished rows, in time order."""
-        now = to_micros(self._context.now())
+        now = self._now()
         room = MAX_HELD
         for entity in reversed(self._active.values()):
             due = 0
@@ -92,9 +103,7 @@ class Joiner:
                 if everything or room < 0 or abs(now - row.since) >= self._wait:
                     due = count
             self._release(entity, due)
-        self._active = {key: entity for key, entity in self._active.items() if entity.waiting}
-        rows, self._ready = self._ready, []
-        return sorted(rows, key=attrgetter("time"))
+        return self._finished()
 
     def joined(self) -> int:
         """How many parts have gone into the row of another since the last call."""
@@ -109,11 +118,19 @@ class Joiner:
             for row in e.waiting
         ]
 
-    def _key(self, values: Mapping[str, float | str | None]) -> Key:
-        return tuple(values.get(name) for name in self._context.by)
+    def _now(self) -> int:
+        return to_micros(self._context.now())
 
-    def _entity(self, key: Key) -> _Entity:
-        entity = self._entities.setdefault(key, _Entity())
+    def _finished(self) -> list[Row]:
+        self._active = {key: entity for key, entity in self._active.items() if entity.waiting}
+        rows, self._ready = self._ready, []
+        return sorted(rows, key=_TIME)
+
+    def _key(self, values: Mapping[str, float | str | None]) -> Key:
+        return tuple(map(values.get, self._context.by))
+
+    def _entity(self, key: Key) -> Entity:
+        entity = self._entities.get(key) or self._entities.setdefault(key, Entity())
         self._entities.move_to_end(key)
         self._active.pop(key, None)
         self._active[key] = entity
@@ -123,40 +140,56 @@ class Joiner:
         return entity
 
     def _fits(self, row: Values, values: Mapping[str, float | str | None]) -> bool:
-        return all(name in self._text and row[name] == values[name] for name in values if name in row)
+        return all(name in self._text and row[name] == values[name] for name in values.keys() & row.keys())
 
-    def _place(self, entity: _Entity, time: int, values: Values, timed: bool) -> None:
+    def _place(self, entity: Entity, time: int, values: Values, timed: bool) -> Waiting:
         reach = self._join
         if timed:
             # Stay under half the feature's interval, or one missing value would shift it a row for good.
             before = filter(None, set(map(entity.usual.get, values)))
             reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for _, earlier in before)])
-        near = [row for row in entity.waiting if abs(row.time - time) <= min(reach, row.reach)]
+        first = bisect_left(entity.waiting, time - reach, key=_TIME)
+        near = entity.waiting[first : bisect_right(entity.waiting, time + reach, first, key=_TIME)]
+        near = [row for row in near if abs(row.time - time) <= row.reach]
         # A part without a time of its own can join only the newest row.
         near = [row for row in (near if timed else near[-1:]) if self._fits(row.values, values)]
         if near:
-            min(near, key=lambda row: abs(row.time - time)).values.update(values)
+            row = min(near, key=lambda row: abs(row.time - time))
+            row.values.update(values)
             self._joined += 1
         else:
-            self._open(entity, _Open(time, to_micros(self._context.now()), reach, values))
+            self._open(entity, row := Waiting(time, self._now(), reach, values))
         self._note(entity, time, values)
+        return row
 
-    def _open(self, entity: _Entity, row: _Open) -> None:
+    def _open(self, entity: Entity, row: Waiting) -> None:
         entity.opened += 1
-        entity.usual = {name: seen for name, seen in entity.usual.items() if seen[0] > entity.opened - MEMORY}
-        self._release(entity, max(len(entity.waiting) + 1 - MEMORY, 0))
-        insort(entity.waiting, row, key=attrgetter("time"))
+        self._make_room(entity)
+        insort(entity.waiting, row, key=_TIME)
 
-    def _note(self, entity: _Entity, time: int, values: Values) -> None:
-        entity.usual.update(dict.fromkeys(values.keys() - self._text, (entity.opened, time)))
+    def _make_room(self, entity: Entity) -> None:
+        """Forget the features that have stopped coming, and let the oldest row go if too many wait."""
+        oldest = entity.opened - MEMORY
+        if entity.usual and min(entity.usual.values())[0] <= oldest:
+            entity.usual = {name: seen for name, seen in entity.usual.items() if seen[0] > oldest}
+        if len(entity.waiting) >= MEMORY:
+            self._release(entity, len(entity.waiting) + 1 - MEMORY)
 
-    def _release_complete(self, entity: _Entity) -> None:
+    def _note(self, entity: Entity, time: int, values: Values) -> None:
+        features = values.keys() - self._text
+        entity.usual.update(dict.fromkeys(features, (entity.opened, time)))
+        # A text is noted as if it were older, so that it is forgotten sooner.
+        for name in features:
+            if type(values[name]) is str:
+                entity.usual[name] = entity.opened - MEMORY + TEXT_MEMORY, time
+
+    def _release_complete(self, entity: Entity) -> None:
         if entity.opened < 2:
             return  # the expected features are not known until a second row begins
         usual = entity.usual.keys()
         complete = [count for count, row in enumerate(entity.waiting, 1) if row.values.keys() >= usual]
         self._release(entity, max(complete, default=0))
 
-    def _release(self, entity: _Entity, count: int) -> None:
+    def _release(self, entity: Entity, count: int) -> None:
         self._ready.extend(Row(to_datetime(row.time), row.values) for row in entity.waiting[:count])
         del entity.waiting[:count]

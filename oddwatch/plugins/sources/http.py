@@ -7,10 +7,13 @@ from typing import Any
 
 import orjson
 
+from oddwatch.clock import to_datetime
 from oddwatch.plugins import BATCH_ROWS, Batch, Context, RegisterSource, Row, Source, hookimpl
 from oddwatch.plugins.formats.messages import Decoder, MessageOptions, Payload
+from oddwatch.plugins.formats.series import Origin, Samples
 from oddwatch.plugins.sources._joining import Joiner
 from oddwatch.plugins.sources._pushes import Closed, Full, Push
+from oddwatch.plugins.sources._series_joining import SeriesJoiner
 
 MAX_WAITING = 50_000
 """Lines or objects that may wait for the store. An empty queue takes a request of any allowed size."""
@@ -21,7 +24,7 @@ RESEND_SECONDS = 900
 
 
 class HttpSource(Source):
-    """Rows pushed to /push/<monitor> as JSON or Influx line protocol, as Telegraf sends it."""
+    """Rows pushed to /push/<monitor> as JSON, Influx line protocol, Prometheus remote write or OTLP."""
 
     class Options(MessageOptions):
         pass
@@ -42,6 +45,7 @@ class HttpSource(Source):
         # Digests of stored parts whose sender may have had no answer, and so may send them again.
         self._unconfirmed: dict[str, float] = {}
         self._joiner: Joiner | None = None
+        self._series: SeriesJoiner | None = None
         self._cursor: Any = None
 
     def submit(self, payload: Payload) -> Push:
@@ -69,8 +73,9 @@ class HttpSource(Source):
 
     def read(self, cursor: Any) -> Batch:
         with self._lock:
-            if self._joiner is None or cursor != self._cursor:
+            if self._joiner is None or self._series is None or cursor != self._cursor:
                 self._joiner = Joiner(self.options, self.context, (cursor or {}).get("held", ()))
+                self._series = SeriesJoiner(self.options, self.context, (cursor or {}).get("series", {}))
                 self._remember((cursor or {}).get("doubtful", ()))
             size = sum(len(push.payload) for push in self._taken)
             screened = len(self._taken)
@@ -84,19 +89,29 @@ class HttpSource(Source):
             }
             unconfirmed = self._unconfirmed.copy()
         self._screen(taken[screened:])
+        requests = [push.payload for push in taken if isinstance(push.payload, Samples)]
+        self._screen_series(requests)
         for push in taken:
             parts = zip(push.payload.parts, push.marks, strict=True)
             self._joiner.add(part for part, mark in parts if mark not in unconfirmed)
-        rows = self._joiner.take(everything=self.context.once and not more)
-        held = self._joiner.held()
-        if not taken and not rows:
+        everything = self.context.once and not more
+        rows, clashes = self._series.read(requests, everything)
+        rows += self._joiner.take(everything)
+        if not (taken or rows or clashes):
             self._cursor = cursor
             return Batch()
         # The cursor lists this batch's parts too, in case the daemon is killed before it answers.
         marks = [*unconfirmed, *(mark for push in taken for mark in push.marks if mark)]
-        self._cursor = {"held": held, "doubtful": marks[-MAX_UNCONFIRMED:]}
-        bad = [row for push in taken for row in push.payload.bad]
-        return Batch(rows, self._cursor, more, bad, self._joiner.joined())
+        self._cursor = {
+            "held": self._joiner.held(),
+            "doubtful": marks[-MAX_UNCONFIRMED:],
+            "series": self._series.state(),
+        }
+        bad = [row for push in taken for row in push.payload.bad] + clashes
+        joined = self._joiner.joined() + self._series.joined()
+        units = {name: unit for samples in requests for name, unit in samples.units.items()}
+        counters = {name for samples in requests for name in samples.counters}
+        return Batch(rows, self._cursor, more, bad, joined, units, counters)
 
     def ack(self) -> None:
         with self._lock:
@@ -124,6 +139,19 @@ class HttpSource(Source):
             payload.bad += [refused[at] for at in range(first, first + count) if at in refused]
             payload.parts, push.marks = [payload.parts[at] for at in kept], [push.marks[at] for at in kept]
             first += count
+
+    def _screen_series(self, requests: list[Samples]) -> None:
+        """The same for series. The decoder has checked their names, so only their entities are screened."""
+        newest: dict[str, int] = {}
+        for samples in requests:
+            newest.update((origin, time) for origin, time in samples.pieces if time > newest.get(origin, 0))
+        rows = [Row(to_datetime(time), Origin.of(origin).texts) for origin, time in newest.items()]
+        refused, origins = self.context.screen(rows) if rows else {}, list(newest)
+        reasons = {origins[at]: bad.reason for at, bad in refused.items()}
+        for samples in requests if reasons else ():
+            for key in [key for key in samples.pieces if key[0] in reasons]:
+                features = samples.pieces.pop(key)
+                samples.refuse(", ".join(features), reasons[key[0]], len(features))
 
     def _remember(self, marks: list[str]) -> None:
         self._unconfirmed.update(dict.fromkeys(filter(None, marks), self.context.now().timestamp()))
