@@ -133,10 +133,8 @@ def _declare(samples: Samples, metric: _Metric, names: set[str]) -> None:
     unit = _ANNOTATION.sub("", metric.unit[:100]).replace("By", "B").replace("Cel", "°C")
     for name in names:
         role = name.removeprefix(metric.name)
-        if not metric.delta and (role or metric.monotonic):
-            samples.counters.add(name)
-        if unit and role != "_count":
-            samples.units[name] = unit
+        is_total = not metric.delta and (bool(role) or metric.monotonic)
+        samples.declare(name, "" if role == "_count" else unit, is_total)
 
 
 def _labels(attributes: Iterable[KeyValue]) -> dict[str, str]:

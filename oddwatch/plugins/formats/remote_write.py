@@ -77,8 +77,8 @@ class RemoteWriteDecoder:
                         samples.add(series, sample.timestamp * 1000, sample.value)
             except ValueError as error:
                 samples.refuse(series.feature if series else _metric(labels), error)
-        samples.counters = set(filter(self._is_counter, metrics))
-        samples.units = {name: unit for name in metrics if (unit := self._unit_of(name.removesuffix("_sum")))}
+        for metric in metrics:
+            samples.declare(metric, self._unit_of(metric.removesuffix("_sum")), self._is_counter(metric))
         return samples
 
     def _series(self, raw: list[bytes], ending: str = "") -> Series | None:

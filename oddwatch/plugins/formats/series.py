@@ -95,6 +95,14 @@ class Samples(Payload):
         if self.pieces[series.origin, micros].setdefault(series.feature, value) != value:
             raise ValueError(CLASH)
 
+    def declare(self, metric: str, unit: str, is_counter: bool) -> None:
+        if is_counter:
+            self.counters.add(metric)
+        if unit:
+            self.units[metric] = unit
+            if metric.endswith("_sum"):
+                self.units[f"{metric.removesuffix('_sum')}_mean"] = unit
+
     def refuse(self, name: str, reason: object, count: int = 1) -> None:
         self.refused += count
         if len(self.bad) < MAX_BAD:

@@ -113,3 +113,12 @@ def test_past_a_limit_rows_go_unfinished_rather_than_pile_up(monkeypatch, limit)
     rows = stream.send(*tick(0, *(f"cpu,host={n}" for n in range(100))))
     assert len(stream.joiner.held()) <= 10
     assert len(rows) + len(stream.joiner.held()) == 100
+
+
+def test_rows_do_not_wait_long_for_a_text_that_is_sent_only_when_it_changes():
+    stream = Stream()
+    stream.send(*tick(0, "cpu"), f'machine state="RUN" {nanos(0)}')
+    stream.send(*tick(10, "cpu"))
+    stream.send(*tick(20, "cpu"))
+    assert stream.joiner.held() == []
+    assert stream.send(*tick(30, "cpu")) == [(at(30), {"cpu.v": 30})]
