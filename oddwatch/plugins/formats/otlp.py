@@ -5,7 +5,8 @@ encoding has its own walk down to the points.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -31,35 +32,22 @@ from oddwatch.plugins.formats.series import (
     digest,
 )
 
-_KINDS = {
-    "gauge": "gauge",
-    "sum": "sum",
-    "histogram": "histogram",
-    "exponentialHistogram": "exponential_histogram",
-    "summary": "summary",
-}
+_KINDS = {"gauge", "sum", "histogram", "exponentialHistogram", "summary"}  # as JSON has them
 _STATUS = message_types({"Status": {2: "string message"}})["Status"]  # google.rpc.Status
 _DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_VALUE = 1  # a flag of a point
 _ANNOTATION = re.compile(r"\{[^{}]*\}|^1(?=/|$)")
 _WRONG_SHAPE = (ValueError, TypeError, AttributeError, OverflowError, RecursionError, json_format.ParseError)
 
-# A point's attributes as bytes, its time in nanoseconds, its flags, and its values by role:
-# "" for a plain number, "_count", "_sum", or a quantile.
-_Point = tuple[tuple[bytes, ...], int, int, dict[str | float, float | None]]
-
-
-class _Metric(NamedTuple):
-    name: str
-    unit: str
-    kind: str
-    delta: bool
-    monotonic: bool
-    points: Sequence[Any]
+# Plain tuples, since named ones are slow to make.
+_Header = tuple[str, str, str, bool, bool]  # a metric's name, unit, kind, is delta, is monotonic
+_Metrics = list[tuple[_Header, Sequence[Any]]]  # each with its points
+_Values = dict[str | float, float | None]  # by role: "" for a plain number, "_count", "_sum", or a quantile
+_Point = tuple[Hashable, int, int, _Values]  # its attributes as bytes, nanoseconds, flags, values
 
 
 class _Encoding(NamedTuple):
-    resources: Callable[[bytes], Iterator[tuple[Iterable[KeyValue], list[_Metric]]]]
+    resources: Callable[[bytes], Iterator[tuple[Hashable, Any, _Metrics]]]
     point: Callable[[Any, str], _Point]
     attributes: Callable[[Any], Iterable[KeyValue]]
 
@@ -67,44 +55,57 @@ class _Encoding(NamedTuple):
 class OtlpDecoder:
     def __init__(self, context: Context) -> None:
         self._namer = Namer(context)
-        self._known: dict[int, Series | None] = {}  # by the hash of all that makes their name
+        # Both by a hash of all that goes into them.
+        self._senders: dict[int, Sender] = {}
+        self._known: dict[int, Series | None] = {}
 
     def decode(self, body: bytes, is_json: bool) -> Samples:
-        encoding = _JSON if is_json else _PROTOBUF
+        if len(self._known) + 10 * len(self._senders) > REMEMBERED:
+            self._senders, self._known = {}, {}
+        encoding, resources = _JSON if is_json else _PROTOBUF, []
         try:
-            resources = [(_labels(attributes), metrics) for attributes, metrics in encoding.resources(body)]
+            for attributes, resource, metrics in encoding.resources(body):
+                if (key := hash(attributes)) not in self._senders:
+                    self._senders[key] = self._namer.sender(_labels(encoding.attributes(resource)))
+                resources.append((key, metrics))
         except (DecodeError, *_WRONG_SHAPE):
             raise Unreadable(f"the body is not OTLP metrics in {'JSON' if is_json else 'protobuf'}") from None
-        check_count(sum(len(one.points) for _, metrics in resources for one in metrics), MAX_VALUES, "points")
-        if len(self._known) > REMEMBERED:
-            self._known = {}
-        samples = Samples(mark=digest(body))
-        for labels, metrics in resources:
-            sender, resource = self._namer.sender(labels), hash(tuple(labels.items()))
-            for metric in metrics:
-                _declare(samples, metric, self._read(samples, metric, sender, resource, encoding))
+        check_count(
+            sum([len(points) for _, metrics in resources for _, points in metrics]), MAX_VALUES, "points"
+        )
+        samples, seen = Samples(mark=digest(body)), dict[str, _Header]()
+        for sender, metrics in resources:
+            self._read(samples, seen, sender, metrics, encoding)
+        for name, (stem, unit, _, delta, monotonic) in seen.items():
+            role = name.removeprefix(stem)
+            unit = _ANNOTATION.sub("", unit[:100]).replace("By", "B").replace("Cel", "°C")
+            samples.declare(name, "" if role == "_count" else unit, not delta and (bool(role) or monotonic))
         return samples
 
     def _read(
-        self, samples: Samples, metric: _Metric, sender: Sender, resource: int, encoding: _Encoding
-    ) -> set[str]:
-        """Add the metric's points, and give the names under which they went."""
-        names, known, name, kind = set(), self._known, metric.name, metric.kind
-        for point in metric.points:
-            try:
-                attributes, nanos, flags, values = encoding.point(point, kind)
-                if metric.delta and "_sum" in values:  # a running total's mean needs the point before
-                    total, count = values["_sum"], values["_count"]
-                    values["_mean"] = total / count if total is not None and count else None
-                for role, value in values.items():
-                    if (key := hash((resource, name, role, attributes))) not in known:
-                        known[key] = self._series(name, role, _labels(encoding.attributes(point)), sender)
-                    if series := known[key]:
-                        samples.add(series, nanos // 1000, None if flags & _NO_VALUE else value)
-                        names.add(series.metric)
-            except _WRONG_SHAPE as error:
-                samples.refuse(name, error if type(error) is ValueError else "the point is not valid OTLP")
-        return names
+        self, samples: Samples, seen: dict[str, _Header], sender: int, metrics: _Metrics, encoding: _Encoding
+    ) -> None:
+        """Add one resource's points. `seen` gets the metric behind each name."""
+        known, read_point = self._known, encoding.point
+        for header, points in metrics:
+            name, _, kind, delta, _ = header
+            for point in points:
+                try:
+                    attributes, nanos, flags, values = read_point(point, kind)
+                    if delta and "_sum" in values:  # the mean of running totals needs the point before
+                        total, count = values["_sum"], values["_count"]
+                        values["_mean"] = total / count if total is not None and count else None
+                    for role, value in values.items():
+                        if (key := hash((sender, name, role, attributes))) not in known:
+                            labels = _labels(encoding.attributes(point))
+                            known[key] = self._series(name, role, labels, self._senders[sender])
+                        if series := known[key]:
+                            samples.add(series, nanos // 1000, None if flags & _NO_VALUE else value)
+                            seen[series.metric] = header
+                except _WRONG_SHAPE as error:
+                    samples.refuse(
+                        name, error if type(error) is ValueError else "the point is not valid OTLP"
+                    )
 
     def _series(self, name: str, role: str | float, labels: dict[str, str], sender: Sender) -> Series | None:
         if isinstance(role, str):
@@ -129,14 +130,6 @@ def _encode(message: Any, is_json: bool) -> bytes:
     return orjson.dumps(json_format.MessageToDict(message)) if is_json else bytes(message.SerializeToString())
 
 
-def _declare(samples: Samples, metric: _Metric, names: set[str]) -> None:
-    unit = _ANNOTATION.sub("", metric.unit[:100]).replace("By", "B").replace("Cel", "°C")
-    for name in names:
-        role = name.removeprefix(metric.name)
-        is_total = not metric.delta and (bool(role) or metric.monotonic)
-        samples.declare(name, "" if role == "_count" else unit, is_total)
-
-
 def _labels(attributes: Iterable[KeyValue]) -> dict[str, str]:
     labels = {}
     for pair in attributes:
@@ -156,21 +149,21 @@ def _spelt(value: Any) -> str:
     return inner.hex() if kind == "bytes_value" else orjson.dumps(inner).decode()
 
 
-def _protobuf_resources(body: bytes) -> Iterator[tuple[Iterable[KeyValue], list[_Metric]]]:
+def _protobuf_resources(body: bytes) -> Iterator[tuple[Hashable, Any, _Metrics]]:
     for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
-        metrics = []
-        for metric in (metric for scope in resource.scope_metrics for metric in scope.metrics):
+        metrics: _Metrics = []
+        for metric in [metric for scope in resource.scope_metrics for metric in scope.metrics]:
             if kind := metric.WhichOneof("data"):
                 data = getattr(metric, kind)
                 delta = kind not in ("gauge", "summary") and data.aggregation_temporality in _DELTA
-                monotonic = kind == "sum" and data.is_monotonic
-                metrics.append(_Metric(metric.name, metric.unit, kind, delta, monotonic, data.data_points))
+                header = metric.name, metric.unit, kind, delta, kind == "sum" and data.is_monotonic
+                metrics.append((header, data.data_points[:]))
         if metrics:
-            yield resource.resource.attributes, metrics
+            yield resource.resource.SerializeToString(), resource.resource, metrics
 
 
 def _protobuf_point(point: Any, kind: str) -> _Point:
-    values: dict[str | float, float | None]
+    values: _Values
     if kind in ("gauge", "sum"):
         field = point.WhichOneof("value")
         values = {"": field and float(getattr(point, field))}
@@ -183,25 +176,25 @@ def _protobuf_point(point: Any, kind: str) -> _Point:
     return attributes, point.time_unix_nano, point.flags, values
 
 
-def _json_resources(body: bytes) -> Iterator[tuple[Iterable[KeyValue], list[_Metric]]]:
+def _json_resources(body: bytes) -> Iterator[tuple[Hashable, Any, _Metrics]]:
     request = orjson.loads(body or b"{}")
     if "resource_metrics" in request:  # unknown keys are ignored, so all of it would be lost in silence
         raise ValueError
-    for resource in _list(request, "resourceMetrics"):
-        metrics = []
-        for metric in (each for scope in _list(resource, "scopeMetrics") for each in _list(scope, "metrics")):
-            name, unit = str(metric.get("name") or ""), str(metric.get("unit") or "")
-            for key in _KINDS.keys() & metric.keys():
-                data = metric[key] or {}
-                delta, monotonic = data.get("aggregationTemporality") in _DELTA, bool(data.get("isMonotonic"))
-                metrics.append(_Metric(name, unit, _KINDS[key], delta, monotonic, _list(data, "dataPoints")))
+    for each in _list(request, "resourceMetrics"):
+        metrics: _Metrics = []
+        for metric in [metric for scope in _list(each, "scopeMetrics") for metric in _list(scope, "metrics")]:
+            for kind, data in metric.items():
+                if kind in _KINDS and data:
+                    name, unit = str(metric.get("name") or ""), str(metric.get("unit") or "")
+                    delta, monotonic = data.get("aggregationTemporality") in _DELTA, data.get("isMonotonic")
+                    metrics.append(((name, unit, kind, delta, bool(monotonic)), _list(data, "dataPoints")))
         if metrics:
-            yield _json_attributes(resource.get("resource") or {}), metrics
+            yield orjson.dumps(resource := each.get("resource") or {}), resource, metrics
 
 
 def _json_point(point: Any, kind: str) -> _Point:
     """JSON leaves out a zero or writes null for it, and may write any number as a string."""
-    values: dict[str | float, float | None]
+    values: _Values
     try:
         if kind in ("gauge", "sum"):
             if (value := point.get("asDouble")) is None:
@@ -218,12 +211,16 @@ def _json_point(point: Any, kind: str) -> _Point:
         nanos, flags = int(point.get("timeUnixNano") or 0), int(point.get("flags") or 0)
     except ValueError:
         raise ValueError("its value or its time is not a number") from None
-    return (orjson.dumps(point.get("attributes")),), nanos, flags, values
+    return orjson.dumps(point.get("attributes")), nanos, flags, values
 
 
 def _json_attributes(owner: Any) -> list[KeyValue]:
-    pairs = _list(owner, "attributes")
-    return [json_format.ParseDict(pair, KeyValue(), ignore_unknown_fields=True) for pair in pairs]
+    return [_json_attribute(orjson.dumps(pair)) for pair in _list(owner, "attributes")]
+
+
+@lru_cache(10_000)
+def _json_attribute(pair: bytes) -> Any:
+    return json_format.Parse(pair, KeyValue(), ignore_unknown_fields=True)
 
 
 def _list(owner: Any, key: str) -> list[Any]:
@@ -232,5 +229,5 @@ def _list(owner: Any, key: str) -> list[Any]:
     return items
 
 
-_PROTOBUF = _Encoding(_protobuf_resources, _protobuf_point, lambda point: point.attributes)
+_PROTOBUF = _Encoding(_protobuf_resources, _protobuf_point, lambda owner: owner.attributes)
 _JSON = _Encoding(_json_resources, _json_point, _json_attributes)

@@ -146,8 +146,8 @@ class Joiner:
         reach = self._join
         if timed:
             # Stay under half the feature's interval, or one missing value would shift it a row for good.
-            before = filter(None, set(map(entity.usual.get, values)))
-            reach = min([reach, *(max(abs(time - earlier) - 1, 0) // 2 for _, earlier in before)])
+            for _, earlier in filter(None, set(map(entity.usual.get, values))):
+                reach = min(reach, max(abs(time - earlier) - 1, 0) // 2)
         first = bisect_left(entity.waiting, time - reach, key=_TIME)
         near = entity.waiting[first : bisect_right(entity.waiting, time + reach, first, key=_TIME)]
         near = [row for row in near if abs(row.time - time) <= row.reach]
@@ -176,12 +176,11 @@ class Joiner:
             self._release(entity, len(entity.waiting) + 1 - MEMORY)
 
     def _note(self, entity: Entity, time: int, values: Values) -> None:
-        features = values.keys() - self._text
-        entity.usual.update(dict.fromkeys(features, (entity.opened, time)))
-        # A text is noted as if it were older, so that it is forgotten sooner.
-        for name in features:
-            if type(values[name]) is str:
-                entity.usual[name] = entity.opened - MEMORY + TEXT_MEMORY, time
+        usual, text, number_seen = entity.usual, self._text, (entity.opened, time)
+        text_seen = entity.opened - MEMORY + TEXT_MEMORY, time  # as if older, so that it is forgotten sooner
+        for name, value in values.items():
+            if name not in text:
+                usual[name] = text_seen if type(value) is str else number_seen
 
     def _release_complete(self, entity: Entity) -> None:
         if entity.opened < 2:

@@ -63,7 +63,12 @@ def otlp(request):
 
 def sdk(run, **more):
     random_id = str(UUID(int=run, version=4))
-    return {"service.name": "shop", "service.instance.id": random_id, "telemetry.sdk.version": f"1.{run}", **more}
+    return {
+        "service.name": "shop",
+        "service.instance.id": random_id,
+        "telemetry.sdk.version": f"1.{run}",
+        **more,
+    }
 
 
 def load(second, value):
@@ -153,7 +158,10 @@ def test_remote_write_declares_totals_and_gives_a_histograms_mean():
             series("wait_seconds_count", (second, count), path="/"),
             series("wait_seconds_sum", (second, total), path="/"),
             series("size_bytes") | {"histograms": [native]},
-            *(series(name, (second, 1)) for name in ("thread_count", "sent_bytes_total", "faults", "a_created")),
+            *(
+                series(name, (second, 1))
+                for name in ("thread_count", "sent_bytes_total", "faults", "a_created")
+            ),
             *(series(name, (second, 1)) for name in ("heap", "heap_total")),
         )
         receiver.write(metadata=[{"type": 1, "family": "faults"}, {"type": 1, "family": "heap"}])

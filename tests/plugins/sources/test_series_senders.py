@@ -156,7 +156,9 @@ def test_the_opentelemetry_sdk(project):
     meter = MeterProvider([reader], Resource.create({"service.name": "shop"})).get_meter("test")
     orders, latency = meter.create_counter("orders"), meter.create_histogram("latency", "s")
     with project.process():
-        wait_for(lambda: listening(port) and httpx.post(url, json={}, headers=token, trust_env=False).is_success)
+        wait_for(
+            lambda: listening(port) and httpx.post(url, json={}, headers=token, trust_env=False).is_success
+        )
         for number, compression in enumerate(Compression, 1):
             orders.add(1, {"paid": True})
             latency.record(number)
@@ -167,4 +169,9 @@ def test_the_opentelemetry_sdk(project):
             answer = httpx.post(address, headers=PROTOBUF | headers, trust_env=False)
             assert answer.status_code == status
             assert Status.FromString(answer.content).message
-    assert stored(project)[2][1] == {"orders{paid=true}": 3, "latency_count": 3, "latency_sum": 6, "latency_mean": 3}
+    assert stored(project)[2][1] == {
+        "orders{paid=true}": 3,
+        "latency_count": 3,
+        "latency_sum": 6,
+        "latency_mean": 3,
+    }
