@@ -54,7 +54,7 @@ class _Encoding(NamedTuple):
 
 class OtlpDecoder:
     def __init__(self, context: Context) -> None:
-        self._namer = Namer(context)
+        self._namer, self._ignore = Namer(context), context.ignore
         # Both by a hash of all that goes into them.
         self._senders: dict[int, Sender] = {}
         self._known: dict[int, Series | None] = {}
@@ -108,6 +108,8 @@ class OtlpDecoder:
                     )
 
     def _series(self, name: str, role: str | float, labels: dict[str, str], sender: Sender) -> Series | None:
+        if name in self._ignore:
+            return None
         if isinstance(role, str):
             return self._namer.series(name and name + role, labels, sender)
         return self._namer.series(name, labels | {"quantile": f"{role:.15g}"}, sender)

@@ -98,7 +98,7 @@ class Samples(Payload):
     def declare(self, metric: str, unit: str, is_counter: bool) -> None:
         if is_counter:
             self.counters.add(metric)
-        if unit:
+        if unit and unit.isprintable():
             self.units[metric] = unit
             if metric.endswith("_sum"):
                 self.units[f"{metric.removesuffix('_sum')}_mean"] = unit
@@ -131,15 +131,15 @@ class Namer:
     def series(self, metric: str, labels: Labels, sender: Sender) -> Series | None:
         """None if the monitor has no use for it."""
         text, ignore = self._context.text_columns, self._context.ignore
-        stem = metric.rpartition("_")[0] if metric.endswith(("_count", "_sum", "_mean")) else None
-        if metric in ignore or (stem and stem in ignore):
+        if metric in ignore:
             return None
         labels = _merged(labels, sender.shown)
         named = {name: value for name, value in labels.items() if name not in text and name not in ignore}
         ending = suffix(named)
         identity = {name: sender.hidden[name] for name in IDENTITY if name in sender.hidden}
         endings = (ending, suffix(identity | named)) if identity else (ending,)
-        names = (metric, f"{stem}_mean") if stem else (metric,)  # a mean needs the count and the sum
+        stem, _, role = metric.rpartition("_")
+        names = (metric, f"{stem}_mean") if role in ("count", "sum") else (metric,)  # a mean needs both
         if not any(self._context.wants(name + end) for name in names for end in endings):
             return None
         feature = metric + ending

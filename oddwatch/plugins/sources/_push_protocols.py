@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from oddwatch.plugins.formats.influx import PRECISIONS
-from oddwatch.plugins.formats.messages import MAX_BYTES, Payload, TooLarge
-from oddwatch.plugins.formats.series import Samples
+from oddwatch.plugins.formats.messages import MAX_BYTES, MAX_RECORDS, Payload, TooLarge
+from oddwatch.plugins.formats.series import Samples, check_count
 from oddwatch.plugins.sources._metric_units import unit_of
 from oddwatch.plugins.sources._pushes import PushQueue
 
@@ -127,8 +127,7 @@ class RemoteWrite(Plain):
             )
 
     def decode(self, request: Request, body: bytes, arrival: datetime) -> Payload:
-        samples: Samples = self._decoder.decode(body)
-        return samples
+        return _limited(self._decoder.decode(body))
 
     def answer(self, request: Request, payload: Samples) -> Response:
         if payload.bad:  # as Prometheus itself answers: the sender logs it, and does not resend
@@ -156,8 +155,7 @@ class Otlp(Plain):
             raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
 
     def decode(self, request: Request, body: bytes, arrival: datetime) -> Payload:
-        samples: Samples = self._decoder.decode(body, _content_type(request.headers) == JSON)
-        return samples
+        return _limited(self._decoder.decode(body, _content_type(request.headers) == JSON))
 
     def answer(self, request: Request, payload: Samples) -> Response:
         from oddwatch.plugins.formats.otlp import encode_response
@@ -184,6 +182,11 @@ PROTOCOLS = {
 
 def _content_type(headers: Headers) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def _limited(samples: Samples) -> Samples:
+    check_count(len(samples.pieces), MAX_RECORDS, "rows")
+    return samples
 
 
 def _first_reason(payload: Payload) -> str:

@@ -21,6 +21,9 @@ from oddwatch.plugins.sources._joining import MAX_ENTITIES
 MAX_LABELS = 80
 """How many characters a sender may add to a name. Longer labels are replaced by their digest."""
 
+MAX_SENDERS = 5_000
+"""How many senders of one entity are remembered."""
+
 LONGEST_INTERVAL = 600 * 10**6
 
 Piece = tuple[int, Values]
@@ -95,6 +98,8 @@ class Senders:
         self._entities.move_to_end(entity)
         if len(self._entities) > MAX_ENTITIES:
             self._entities.popitem(last=False)
+        if len(senders) > MAX_SENDERS:
+            del senders[list(senders)[1]]
         sender = senders.setdefault(suffix(origin.hidden), _Sender(origin.hidden))
         return sender, next(iter(senders.values()))
 

@@ -317,3 +317,10 @@ def test_damaged_requests_are_refused_or_read_but_never_crash(seed):
                 refused += 1
     assert 0 < refused < 90
     assert all(isinstance(v, str) or math.isfinite(v) for row in receiver.after(120) for v in row.values())
+
+
+def test_ignore_takes_an_otlp_histogram_by_its_own_name():
+    receiver = Receiver(ignore={"wait", "thread"})
+    histogram = metric("wait", "histogram", point(0, count=1, sum=1))
+    receiver.export({}, histogram, metric("thread_count", "gauge", point(0, {"thread": "x"}, asInt=1)))
+    assert receiver.after(30) == [{"thread_count": 1}]
