@@ -82,7 +82,7 @@ class Past:
                 )
                 blame = (detected.Blame(feature, seen, 40.0, 0.9, 35.0, 45.0, int(times[first])),)
                 incidents.describe_incident(
-                    connection, ids[own], detected.Incident(own, 0, 500, 1e-12, blame)
+                    connection, ids[own], detected.Incident(own, 0, 500, 1e-12, blame), lambda name: None
                 )
             regime = np.array([regimes[row % 2] for row in range(count)], object)
             for model, part in zip(models, (slice(0, count // 2), slice(count // 2, count)), strict=True):

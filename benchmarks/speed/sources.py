@@ -1,14 +1,18 @@
 """Each file format and source, from its first read to the arrays that the engine scores."""
 
+import gc
 import os
 import sqlite3
-import subprocess
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from datetime import timedelta
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
+import orjson
 import pandas as pd
 from sqlalchemy import create_engine
 
@@ -17,19 +21,26 @@ from benchmarks.speed.entities import as_json
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.intake import take_in
 from oddwatch.plugins import Context, Source
+from oddwatch.plugins.formats.otlp import OtlpDecoder
+from oddwatch.plugins.formats.remote_write import RemoteWriteDecoder
+from oddwatch.plugins.sources._metric_units import unit_of
 from oddwatch.plugins.sources.file import FileSource
 from oddwatch.plugins.sources.http import HttpSource
 from oddwatch.plugins.sources.kafka import KafkaSource
 from oddwatch.plugins.sources.mqtt import MqttSource
 from oddwatch.plugins.sources.prometheus import PrometheusSource
+from oddwatch.plugins.sources.scrape import ScrapeSource
 from oddwatch.plugins.sources.sql import SqlSource
+from tests.plugins.sources import senders
+from tests.plugins.sources.driver import START
 from tests.plugins.sources.test_kafka import Topic
 from tests.plugins.sources.test_mqtt import Broker
 from tests.postgres import postgres
-from tests.servers import free_port, program, running, wait_for
+from tests.servers import prometheus
 
 HOSTS, SMALL, LARGE = 50, 100, 50_000
 PUSH = 1_000  # rows in a request
+SEND = 100  # rows in a request of series: 2,000 samples, as Prometheus sends
 SETTINGS = MonitorSettings(source={}, by=("host",))
 
 FILES = {
@@ -52,6 +63,7 @@ FILES = {
 
 def measure(folder: Path) -> Iterator[str]:
     cores = os.sched_getaffinity(0)
+    gc.set_threshold(100_000)  # as the daemon does
     one_core()  # which the servers share
     try:
         yield from _measure(folder)
@@ -63,6 +75,10 @@ def _measure(folder: Path) -> Iterator[str]:
     works = {name: _file(write) for name, write in FILES.items()} | {
         "`http`, JSON": _pushed(as_json),
         "`http`, line protocol": _pushed(_lines),
+        "`http`, remote write": _received(_remote_write),
+        "`http`, OTLP": _received(_otlp),
+        "`http`, OTLP as JSON": _received(partial(_otlp, is_json=True)),
+        "`scrape`": _scrape,
         "`sql`, SQLite": _sqlite,
         "`sql`, PostgreSQL": _postgresql,
         "`prometheus`": _prometheus,
@@ -161,28 +177,82 @@ def _postgresql(frame: pd.DataFrame, folder: Path) -> float:
 
 def _prometheus(frame: pd.DataFrame, folder: Path) -> float:
     names, end = frame.columns.drop("host"), frame.index[-1].to_pydatetime()
-    with _serving_history(frame, folder) as url:
+    seconds = [int(moment.timestamp()) for moment in frame.index]
+    samples = "".join(
+        f'{name}{{host="{host}"}} {value} {at}\n'
+        for name in names
+        for host, value, at in zip(frame["host"], frame[name], seconds, strict=True)
+    )
+    with prometheus(folder, samples) as url:
         options = {"url": url, "queries": {name: name for name in names}, "delay": "0s"}
         options["backfill"] = f"{len(frame) // HOSTS - 1}m"
         return _read(PrometheusSource, options, len(frame), now=lambda: end)
 
 
-@contextmanager
-def _serving_history(frame: pd.DataFrame, folder: Path) -> Iterator[str]:
-    seconds, port = [int(moment.timestamp()) for moment in frame.index], free_port()
-    with (folder / "samples").open("w") as samples:
-        for name in frame.columns.drop("host"):
-            cells = zip(frame["host"], frame[name], seconds, strict=True)
-            samples.writelines(f'{name}{{host="{host}"}} {value} {at}\n' for host, value, at in cells)
-        samples.write("# EOF\n")
-    (folder / "prometheus.yml").write_text("{}")
-    backfill = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
-    subprocess.run([*backfill, "--max-block-duration=100h"], cwd=folder, check=True, capture_output=True)
-    command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-    command.append(f"--web.listen-address=127.0.0.1:{port}")
-    with running(command, port, cwd=folder, stderr=subprocess.DEVNULL):
-        wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/-/ready", trust_env=False).is_success)
-        yield f"http://127.0.0.1:{port}"
+class _Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+def _scrape(frame: pd.DataFrame, folder: Path) -> float:
+    """A page of up to 2,000 hosts, half of it counters, is read until it has given as many rows."""
+    with (folder / "metrics").open("w") as page:
+        for number, name in enumerate(frame.columns.drop("host")):
+            page.write(f"# TYPE {name} {'counter' if number % 2 else 'gauge'}\n")
+            page.writelines(f'{name}{{host="h{n}"}} {value}\n' for n, value in enumerate(frame[name][:2_000]))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        options = {"urls": [f"http://127.0.0.1:{server.server_port}/metrics"]}
+        with closing(_make(ScrapeSource, options, once=True)) as source:
+            took = _drain(source, len(frame), source.read(None).cursor)
+        server.shutdown()
+        return took
+
+
+def _remote_write(frame: pd.DataFrame, context):
+    """As Prometheus does, it repeats a series' labels for each sample."""
+    names = frame.columns.drop("host")
+
+    def encode(rows: pd.DataFrame) -> bytes:
+        return senders.write_request(
+            *(
+                senders.series(name, ((moment - START) / timedelta(seconds=1), value), host=host, job="pumps")
+                for moment, *values, host in rows.itertuples()
+                for name, value in zip(names, values, strict=True)
+            )
+        )
+
+    return encode, RemoteWriteDecoder(context, unit_of).decode
+
+
+def _otlp(frame: pd.DataFrame, context, is_json: bool = False):
+    names = frame.columns.drop("host")
+
+    def encode(rows: pd.DataFrame) -> bytes:
+        resources = []
+        for moment, *values, host in rows.itertuples():
+            second = (moment - START) / timedelta(seconds=1)
+            points = (senders.point(second, {"line": "a"}, asDouble=value) for value in values)
+            metrics = (senders.metric(name, "gauge", one) for name, one in zip(names, points, strict=True))
+            resources += senders.export({"host": host, "service.name": "pumps"}, *metrics)["resourceMetrics"]
+        return (orjson.dumps if is_json else senders.as_protobuf)({"resourceMetrics": resources})
+
+    return encode, partial(OtlpDecoder(context).decode, is_json=is_json)
+
+
+def _received(protocol):
+    def work(frame: pd.DataFrame, folder: Path) -> float:
+        with closing(_make(HttpSource, {}, once=True)) as source:
+            encode, decode = protocol(frame, source.context)
+            bodies = [encode(frame[start : start + SEND]) for start in range(0, len(frame), SEND)]
+            began = time.perf_counter()
+            source.read(None)
+            for body in bodies:
+                source.submit(samples := decode(body))
+                _drain(source, len(samples))
+            return time.perf_counter() - began
+
+    return work
 
 
 def _kafka(frame: pd.DataFrame, folder: Path) -> float:

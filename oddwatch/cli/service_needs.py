@@ -9,7 +9,7 @@ from typing import Any
 
 import oddwatch
 from oddwatch.config.file import ConfigError, folder_of, read_toml, store_url
-from oddwatch.plugins.sources._file_listing import above_globs
+from oddwatch.plugins.sources.file.listing import above_globs
 
 STATE = Path("/var/lib")
 

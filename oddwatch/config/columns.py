@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from oddwatch.config.expression import parse
 from oddwatch.plugins.formats.times import time_key
-from oddwatch.plugins.patterns import Patterns, short_names
+from oddwatch.plugins.patterns import Patterns, short_names, untagged
 from oddwatch.plugins.source import Pivot
 
 
@@ -51,3 +51,9 @@ class ColumnUse:
 
     def wants(self, feature: str) -> bool:
         return self.watches(feature) or self.reads(feature)
+
+    def wants_some(self, name: str) -> bool:
+        """As `wants`, for a feature whose tags are not known yet."""
+        if self.wants(name) or any(untagged(one) == name for one in self.inputs):
+            return True
+        return name not in self.ignored and self._only.may_hold(name + "{")

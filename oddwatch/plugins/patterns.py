@@ -37,6 +37,11 @@ class Patterns(Set[str]):
     def _from_iterable(cls, names: Iterable[object]) -> frozenset[object]:  # type: ignore[override]
         return frozenset(names)
 
+    def may_hold(self, start: str) -> bool:
+        """Whether it holds any name that starts so."""
+        heads = (one[:end] for one in self._exact for end in range(1, len(one) + 1))
+        return any(start == head or fnmatch.fnmatchcase(start, head) for head in heads)
+
     def _fits(self, name: str) -> bool:
         return self._globs.match(name) is not None and not (self._spared and self._spared(name))
 

@@ -78,6 +78,7 @@ class Context:
     screen: Callable[[Sequence[Row]], Mapping[int, BadRow]] = lambda rows: {}
     pivot: Pivot | None = None
     wants: Callable[[str], bool] = lambda feature: True  # False if `only` or `ignore` would drop it unused
+    wants_some: Callable[[str], bool] = lambda name: True  # the same, for a name before its tags are known
     states: frozenset[str] = frozenset()  # the names that `only_when` reads
 
     def is_state(self, feature: str) -> bool:

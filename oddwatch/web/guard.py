@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from oddwatch.addresses import is_loopback
 from oddwatch.config.settings import Settings
 from oddwatch.daemon.service import Daemon
-from oddwatch.plugins.sources._push_protocols import PROTOCOLS
+from oddwatch.plugins.sources.http.protocols import PROTOCOLS
 from oddwatch.web.assets import EMPTY_SHEET
 
 MAX_BODY = 65_536  # pushed rows have their source's own limit

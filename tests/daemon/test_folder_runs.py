@@ -5,7 +5,7 @@ from tests.project import VERDICTS, Project, assert_same_verdicts, fleet
 from tests.servers import wait_for
 
 # Small batches, so that kills land in the middle of files.
-SMALL_BATCHES = "from oddwatch.plugins.sources import _file_folder\n_file_folder.BATCH_ROWS = 20\n"
+SMALL_BATCHES = "from oddwatch.plugins.sources.file import folder\nfolder.BATCH_ROWS = 20\n"
 
 
 def test_killed_runs_over_a_changing_folder_end_as_one_run_over_one_file(project, tmp_path_factory):

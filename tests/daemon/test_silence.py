@@ -140,7 +140,7 @@ def test_a_change_of_by_pages_nobody(project):
 )
 def test_silence_follows_the_usual_gaps(seconds, limit):
     gaps = Gaps()
-    gaps.update(rows_at(np.array(seconds) * SECOND), now=0, ticks=0, caught_up=False)
+    gaps.update(rows_at(np.array(seconds) * SECOND), None, now=0, ticks=0, caught_up=False)
     assert gaps.limit() == limit
 
 
@@ -152,7 +152,7 @@ def test_rows_that_arrive_an_hour_at_a_time_are_not_silent_in_between():
     gaps = Gaps()
     for hour in range(3):
         times = (hour * HOUR + np.arange(0, HOUR, 60)) * SECOND
-        gaps.update(rows_at(times), now=int(times[-1]), ticks=hour * HOUR, caught_up=True)
+        gaps.update(rows_at(times), None, now=int(times[-1]), ticks=hour * HOUR, caught_up=True)
     assert gaps.limit() == 3 * HOUR
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.shaping.assembly import Misshapen
 from tests.shaping.shaped import shaped, take, with_restarts
 
@@ -181,3 +182,17 @@ def test_restarts_at_any_line_change_no_row(seed):
     )
     assert any(column(whole, "ratio"))
     assert sorted(found, key=lambda row: row[1]["pump"]) == sorted(whole, key=lambda row: row[1]["pump"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({"only": ["disk{path=/var}"]}, True),
+        ({"only": ["*/var*"]}, True),
+        ({"only": ["full"], "derive": {"full": '"disk{path=/var}" > 90'}}, True),
+        ({"only": ["cpu*", "diskless"]}, False),
+        ({"only": ["*"], "ignore": ["disk"]}, False),
+    ],
+)
+def test_a_source_skips_a_query_only_if_none_of_its_series_could_be_kept(settings, wanted):
+    assert MonitorSettings(source={}, **settings).columns.wants_some("disk") == wanted

@@ -43,7 +43,7 @@ def test_the_view_gives_every_digit_under_its_name_until_retention_takes_the_row
         with database.write() as connection:
             for table in ("outbox", "blame", "incidents"):  # or the rows round them would be kept
                 connection.execute(text(f"DELETE FROM {table}"))
-        list(prune_rows(database, 1, 130))
+        list(prune_rows(database, 1, 0, 130))
     assert [json.loads(found) for (found,) in project.sql(FEATURES)] == rows[130:]
     assert project.count("feature_names") == 1
 

@@ -38,6 +38,7 @@ def make_context(monitor: str, settings: MonitorSettings, clock: Clock, **more: 
         ignore=settings.columns.unread or frozenset(),
         pivot=settings.columns.pivot,
         wants=settings.columns.wants,
+        wants_some=settings.columns.wants_some,
         states=settings.columns.states,
         now=lambda: to_datetime(clock.now()),
         log=logging.getLogger(f"oddwatch.monitor.{monitor}"),

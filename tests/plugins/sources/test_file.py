@@ -59,7 +59,7 @@ def test_a_batch_that_was_not_stored_comes_again(started):
 def test_an_idle_poll_opens_nothing_and_no_file_stays_open(started, monkeypatch):
     started.poll()
     assert str(started.path) not in [file.path for file in psutil.Process().open_files()]
-    monkeypatch.delattr("oddwatch.plugins.sources._file_cursor.Stream")
+    monkeypatch.delattr("oddwatch.plugins.sources.file.cursor.Stream")
     assert started.source.read(started.cursor).cursor is None
 
 

@@ -14,8 +14,10 @@ import pytest
 
 from oddwatch.plugins import Context, SourceError
 from oddwatch.plugins.conformance import check_source
-from oddwatch.plugins.sources import _file_changes, _file_folder, _file_listing
 from oddwatch.plugins.sources.file import FileSource
+from oddwatch.plugins.sources.file import changes as file_changes
+from oddwatch.plugins.sources.file import folder as file_folder
+from oddwatch.plugins.sources.file import listing as file_listing
 from tests.plugins.files import HEADER, Follower, at, lines, rows
 
 
@@ -90,7 +92,7 @@ def test_an_old_file_that_grows_repeats_neither_rows_nor_bad_rows(exports):
 
 
 def test_a_backlog_of_hosts_is_merged_by_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(_file_folder, "BATCH_ROWS", 100)
+    monkeypatch.setattr(file_folder, "BATCH_ROWS", 100)
     exports = Exports(tmp_path, restarts=True, by=("host",))
     for host in "abc":
         exports.put(f"{host}.csv", "time,host,n\n" + host_lines(host, 0, 600))
@@ -290,7 +292,7 @@ def test_several_paths_and_names_that_are_not_text(tmp_path):
 
 
 def test_many_files_keep_the_cursor_small_and_an_idle_poll_opens_none(tmp_path, monkeypatch):
-    monkeypatch.setattr(_file_changes, "MAX_LOOKS", 100)
+    monkeypatch.setattr(file_changes, "MAX_LOOKS", 100)
     exports = Exports(tmp_path)
     for number in range(300):
         exports.table(f"{number}.csv", 3 * number, 3 * number + 3)
@@ -299,7 +301,7 @@ def test_many_files_keep_the_cursor_small_and_an_idle_poll_opens_none(tmp_path, 
     assert len(json.dumps(exports.cursor)) < 300 * 70
     monkeypatch.setattr("oddwatch.plugins.formats.stream.Stream.__init__", None)
     assert exports.wait() == []
-    monkeypatch.setattr(_file_listing, "MAX_FILES", 299)
+    monkeypatch.setattr(file_listing, "MAX_FILES", 299)
     with pytest.raises(SourceError, match="over 299 files"):
         exports.wait()
 
@@ -313,7 +315,7 @@ def test_conformance(tmp_path):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ODDWATCH_SEEDS", "1")) * 12))
 def test_random_changes_lose_and_double_nothing(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(_file_folder, "BATCH_ROWS", rng.choice([1, 3, 1000]))
+    monkeypatch.setattr(file_folder, "BATCH_ROWS", rng.choice([1, 3, 1000]))
     monkeypatch.setattr("oddwatch.plugins.formats.lines.BATCH_ROWS", rng.choice([2, 1000]))
     exports = Exports(tmp_path, by=("host",))
     header, written, current, unwritten = "time,host,n\n", Counter[str](), {}, {}

@@ -8,9 +8,9 @@ import pytest
 import uvicorn
 
 from oddwatch.plugins.formats.messages import MAX_BYTES
-from oddwatch.plugins.sources import _push_routes as _push
 from oddwatch.plugins.sources import http
 from oddwatch.plugins.sources.http import HttpSource
+from oddwatch.plugins.sources.http import routes as _push
 from tests.plugins.sources.driver import Driver, at, nanos
 from tests.servers import free_port, wait_for
 

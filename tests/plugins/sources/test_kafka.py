@@ -68,7 +68,7 @@ def test_history_comes_in_time_order_and_kills_lose_and_double_nothing(topic, mo
 
 
 def test_partitions_that_run_ahead_are_paused_without_loss(topic, monkeypatch):
-    monkeypatch.setattr("oddwatch.plugins.sources._kafka_reader.BUFFER_BYTES", 100_000)
+    monkeypatch.setattr("oddwatch.plugins.sources.kafka.reader.BUFFER_BYTES", 100_000)
     for n in range(1200):
         topic.send(json.dumps({"x": n}), n, partition=n // 300)
     topic.flush()

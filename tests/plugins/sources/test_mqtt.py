@@ -11,8 +11,10 @@ import pytest
 from pydantic import ValidationError
 
 from oddwatch.plugins import SourceError
-from oddwatch.plugins.sources import _mqtt_session, _mqtt_topics, mqtt
+from oddwatch.plugins.sources import mqtt
 from oddwatch.plugins.sources.mqtt import MqttSource
+from oddwatch.plugins.sources.mqtt import session as mqtt_session
+from oddwatch.plugins.sources.mqtt import topics as mqtt_topics
 from tests.plugins.sources.driver import Driver, at
 from tests.servers import free_port, program, running, wait_for
 
@@ -196,7 +198,7 @@ def test_once_ends_although_messages_keep_coming(broker):
 
 
 def test_a_flood_waits_outside_the_process(broker, monkeypatch):
-    monkeypatch.setattr(_mqtt_session, "BATCH_ROWS", 20)
+    monkeypatch.setattr(mqtt_session, "BATCH_ROWS", 20)
     driver = broker.start().driver().drain()
     broker.count(range(500), qos=0)
     sizes = []
@@ -295,4 +297,4 @@ def test_filters_that_would_go_wrong_are_refused(topics):
     ],
 )
 def test_a_topic_is_a_tag_where_it_tells_messages_apart(patterns, tags):
-    assert _mqtt_topics.tags(patterns, "a/b/c", whole=False) == tags
+    assert mqtt_topics.tags(patterns, "a/b/c", whole=False) == tags

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.patterns import Patterns
-from oddwatch.plugins.sources import _prometheus_api, prometheus
+from oddwatch.plugins.sources import prometheus
 from oddwatch.plugins.sources.prometheus import PrometheusSource
+from oddwatch.plugins.sources.prometheus import api as prometheus_api
 from tests import servers
 from tests.plugins.sources.driver import Driver
 from tests.servers import free_port, program, running, wait_for
@@ -150,7 +151,7 @@ def test_errors_name_the_cause(url, monkeypatch):
         driver(f"{url}/graph", {"load": "load"}).step()
     with pytest.raises(SourceError, match="cannot reach"):
         driver(f"http://127.0.0.1:{free_port()}", {"load": "load"}).step()
-    monkeypatch.setattr(_prometheus_api, "MAX_BYTES", 200)
+    monkeypatch.setattr(prometheus_api, "MAX_BYTES", 200)
     with pytest.raises(SourceError, match="aggregate it"):
         driver(url, {"disk": "disk"}).drain()
 

@@ -9,7 +9,7 @@ import random
 import pytest
 
 from oddwatch.plugins import Context
-from oddwatch.plugins.sources import _file_neighbours
+from oddwatch.plugins.sources.file import neighbours as file_neighbours
 from tests.plugins.files import HEADER, Follower, lines, rows
 from tests.project import Project, metrics
 
@@ -157,7 +157,7 @@ def test_a_late_row_at_the_end_of_a_file_saved_anew_is_read(file):
 
 
 def test_the_search_stops_at_its_limit_and_tries_changed_folders_first(file, monkeypatch):
-    monkeypatch.setattr(_file_neighbours, "MAX_ENTRIES", 30)
+    monkeypatch.setattr(file_neighbours, "MAX_ENTRIES", 30)
     for n in range(200):
         (file.path.parent / f"tree{n % 10}" / str(n)).mkdir(parents=True)
     put(file, "old/pump.csv.1", 0, 7)

@@ -15,8 +15,9 @@ from pydantic import ValidationError
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats.messages import suffix
 from oddwatch.plugins.patterns import Patterns
-from oddwatch.plugins.sources import _scrape_targets, scrape
+from oddwatch.plugins.sources import scrape
 from oddwatch.plugins.sources.scrape import ScrapeSource
+from oddwatch.plugins.sources.scrape import targets as scrape_targets
 from tests.plugins.sources.driver import Driver, at
 from tests.plugins.sources.test_node_preset import EXPECTED, lines
 from tests.servers import free_port
@@ -320,7 +321,7 @@ def test_once_gives_up_on_a_slow_target_and_marks_its_silence(serve, watch):
     ids=lambda value: str(value)[:12] if not isinstance(value, bytes) else "gzip",
 )
 def test_errors_name_the_cause(serve, watch, monkeypatch, status, headers, page, message):
-    monkeypatch.setattr(_scrape_targets, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(scrape_targets, "MAX_BYTES", 10_000)
     (site := serve(page, headers)).status = status
     with pytest.raises(SourceError, match=message) as error:
         watch(f"{site.url}?key=s3cret").step()

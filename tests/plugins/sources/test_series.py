@@ -14,9 +14,8 @@ from oddwatch.plugins.formats.otlp import OtlpDecoder
 from oddwatch.plugins.formats.remote_write import RemoteWriteDecoder
 from oddwatch.plugins.formats.series import Unreadable, with_labels
 from oddwatch.plugins.patterns import Patterns
-from oddwatch.plugins.sources import _series_joining
 from oddwatch.plugins.sources._metric_units import unit_of
-from oddwatch.plugins.sources.http import HttpSource
+from oddwatch.plugins.sources.http import HttpSource, series_joining
 from tests.plugins.sources.driver import Driver, at, nanos
 from tests.plugins.sources.senders import as_protobuf, export, metric, point, series, write_request
 
@@ -142,7 +141,7 @@ def test_a_series_that_vanishes_is_waited_for_once():
 
 
 def test_past_the_limit_only_the_oldest_rows_go(monkeypatch):
-    monkeypatch.setattr(_series_joining, "MAX_HELD", 3)
+    monkeypatch.setattr(series_joining, "MAX_HELD", 3)
     receiver = Receiver()
     receiver.write(series("a", *((10 * n, n) for n in range(3))), series("b", (0, 0)))
     assert receiver.after(0) == [{"a": 0, "b": 0}]

@@ -13,7 +13,7 @@ from oddwatch.plugins.formats.chunk import Place
 from oddwatch.plugins.formats.reader import Progress, Reader
 from oddwatch.plugins.formats.wallclock import WallClock
 from oddwatch.plugins.formats.years import Years
-from oddwatch.plugins.sources._file_cursor import CURSOR, Cursor
+from oddwatch.plugins.sources.file.cursor import CURSOR, Cursor
 
 PROGRESS = TypeAdapter(Progress)
 DIGITS = 10  # of a digest that are kept; it is only compared with those of the same time

@@ -12,8 +12,8 @@ from oddwatch.plugins import BATCH_ROWS, Batch, Context, RegisterSource, Row, So
 from oddwatch.plugins.formats.messages import Decoder, MessageOptions, Payload
 from oddwatch.plugins.formats.series import Origin, Samples
 from oddwatch.plugins.sources._joining import Joiner
-from oddwatch.plugins.sources._pushes import Closed, Full, Push
-from oddwatch.plugins.sources._series_joining import SeriesJoiner
+from oddwatch.plugins.sources.http.pushes import Closed, Full, Push
+from oddwatch.plugins.sources.http.series_joining import SeriesJoiner
 
 MAX_WAITING = 50_000
 """Lines or objects that may wait for the store. An empty queue takes a request of any allowed size."""
@@ -33,7 +33,7 @@ class HttpSource(Source):
     poll = 1.0
 
     def __init__(self, options: Options, context: Context) -> None:
-        from oddwatch.plugins.sources._push_routes import application
+        from oddwatch.plugins.sources.http.routes import application
 
         super().__init__(options, context)
         self.decoder = Decoder(options, context)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from oddwatch.clock import to_micros
 from oddwatch.plugins import Row
 from oddwatch.plugins.columns import Columns, from_cells
-from oddwatch.plugins.sources._file_ledger import DIGITS, Entry
-from oddwatch.plugins.sources._file_resaved import digest
+from oddwatch.plugins.sources.file.ledger import DIGITS, Entry
+from oddwatch.plugins.sources.file.resaved import digest
 
 Ints = NDArray[np.int64]
 

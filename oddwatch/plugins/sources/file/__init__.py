@@ -8,11 +8,11 @@ from typing import Any
 from oddwatch.plugins import Batch, Context, RegisterSource, Source, SourceError, hookimpl
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.stream import Signature
-from oddwatch.plugins.sources._file_cursor import CURSOR, Cursor, OpenFiles, signature_of
-from oddwatch.plugins.sources._file_folder import Folder
-from oddwatch.plugins.sources._file_ledger import is_ledger
-from oddwatch.plugins.sources._file_listing import names_many
-from oddwatch.plugins.sources._file_rotation import Rotation
+from oddwatch.plugins.sources.file.cursor import CURSOR, Cursor, OpenFiles, signature_of
+from oddwatch.plugins.sources.file.folder import Folder
+from oddwatch.plugins.sources.file.ledger import is_ledger
+from oddwatch.plugins.sources.file.listing import names_many
+from oddwatch.plugins.sources.file.rotation import Rotation
 
 
 class FileSource(Source):

@@ -21,7 +21,7 @@ from oddwatch.plugins.formats.messages import MessageOptions
 from oddwatch.plugins.formats.series import CLASH, Samples, Values
 from oddwatch.plugins.patterns import untagged
 from oddwatch.plugins.sources._joining import Entity, Joiner, Waiting
-from oddwatch.plugins.sources._senders import Senders
+from oddwatch.plugins.sources.http.senders import Senders
 
 MAX_HELD = 600_000
 """The most values that may wait. By default, all of Prometheus's shards together queue no more."""

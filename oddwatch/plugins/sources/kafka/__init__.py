@@ -24,7 +24,7 @@ from oddwatch.plugins.sources._joining import Joiner
 from oddwatch.plugins.sources._tls import TlsOptions
 
 if TYPE_CHECKING:
-    from oddwatch.plugins.sources._kafka_reader import Reader
+    from oddwatch.plugins.sources.kafka.reader import Reader
 
 COMMIT_REST = timedelta(minutes=5)
 """The pause after a failed commit to the group, since each attempt can block reading for `timeout`."""
@@ -112,7 +112,7 @@ class KafkaSource(Source):
             self._reader = None
 
     def _read(self, cursor: Any) -> Batch:
-        from oddwatch.plugins.sources._kafka_reader import Reader
+        from oddwatch.plugins.sources.kafka.reader import Reader
 
         options, context = self.options, self.context
         if self._reader is None:

@@ -17,7 +17,7 @@ from oddwatch.plugins.formats.influx import PRECISIONS
 from oddwatch.plugins.formats.messages import MAX_BYTES, MAX_RECORDS, Payload, TooLarge
 from oddwatch.plugins.formats.series import Samples, check_count
 from oddwatch.plugins.sources._metric_units import unit_of
-from oddwatch.plugins.sources._pushes import PushQueue
+from oddwatch.plugins.sources.http.pushes import PushQueue
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 

@@ -12,8 +12,8 @@ from starlette.routing import Route
 
 from oddwatch.plugins.formats.messages import MAX_BYTES, Payload, TooLarge
 from oddwatch.plugins.formats.series import Unreadable
-from oddwatch.plugins.sources._push_protocols import PROTOCOLS, Plain, Refusal, check_size
-from oddwatch.plugins.sources._pushes import Closed, Full, PushQueue
+from oddwatch.plugins.sources.http.protocols import PROTOCOLS, Plain, Refusal, check_size
+from oddwatch.plugins.sources.http.pushes import Closed, Full, PushQueue
 
 MAX_IN_FLIGHT = 2 * MAX_BYTES
 """Bytes of all unanswered requests together, after decompression."""

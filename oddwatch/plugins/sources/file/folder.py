@@ -13,11 +13,11 @@ import numpy as np
 from oddwatch.plugins import BATCH_ROWS, BadRow, Batch, Context, Row, SourceError
 from oddwatch.plugins.columns import Columns
 from oddwatch.plugins.formats.reader import FLEET_BATCHES, Portion
-from oddwatch.plugins.sources._file_changes import QUIET, Changes
-from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles
-from oddwatch.plugins.sources._file_ledger import DIGITS, PROGRESS, TEXT_FORMATS, Cursors, Entry, is_ledger
-from oddwatch.plugins.sources._file_listing import Listing
-from oddwatch.plugins.sources._file_repeats import Ints, Part, drop_repeats, hashes_of, times_of, with_rows
+from oddwatch.plugins.sources.file.changes import QUIET, Changes
+from oddwatch.plugins.sources.file.cursor import Cursor, OpenFiles
+from oddwatch.plugins.sources.file.ledger import DIGITS, PROGRESS, TEXT_FORMATS, Cursors, Entry, is_ledger
+from oddwatch.plugins.sources.file.listing import Listing
+from oddwatch.plugins.sources.file.repeats import Ints, Part, drop_repeats, hashes_of, times_of, with_rows
 
 MAX_MERGED = 1_000  # files in one batch
 MAX_CELLS = 20_000_000  # that are held in order to merge them

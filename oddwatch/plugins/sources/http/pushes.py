@@ -1,4 +1,4 @@
-"""The types that the `http` source shares with its routes in `_push_routes.py`."""
+"""The types that the `http` source shares with its routes in `routes.py`."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass, field

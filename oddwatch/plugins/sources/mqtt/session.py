@@ -10,8 +10,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from oddwatch.plugins import BATCH_ROWS, Context, Duration, SourceError
 from oddwatch.plugins.formats.messages import MAX_BYTES, MessageOptions
-from oddwatch.plugins.sources import _mqtt_topics
 from oddwatch.plugins.sources._tls import TlsOptions
+from oddwatch.plugins.sources.mqtt import topics as mqtt_topics
 
 IN_FLIGHT = 200
 """Messages that an MQTT 5 broker may send before any is acknowledged."""
@@ -60,7 +60,7 @@ class MqttOptions(MessageOptions, TlsOptions):
     @field_validator("topics")
     @classmethod
     def _filters(cls, topics: tuple[str, ...]) -> tuple[str, ...]:
-        _mqtt_topics.check(topics)
+        mqtt_topics.check(topics)
         return topics
 
     @model_validator(mode="after")
@@ -208,7 +208,7 @@ class Session:
             )
         if self._stale:
             client.unsubscribe(self._stale)
-        client.subscribe([(_mqtt_topics.subscription(topic), 1) for topic in self._options.topics])
+        client.subscribe([(mqtt_topics.subscription(topic), 1) for topic in self._options.topics])
 
     def _on_subscribe(
         self, _client: Any, _data: Any, _mid: int, reasons: list[Any], _properties: Any

@@ -23,7 +23,7 @@ from oddwatch.plugins import (
 )
 from oddwatch.plugins.formats.messages import suffix
 from oddwatch.plugins.sources._node_preset import MOUNT, RULES, NodePreset, Total
-from oddwatch.plugins.sources._prometheus_api import MILLISECOND, Api, PrometheusOptions, TooMuch
+from oddwatch.plugins.sources.prometheus.api import MILLISECOND, Api, PrometheusOptions, TooMuch
 
 MAX_STEPS = 2_000
 """The most steps in a page. Prometheus refuses over 11,000."""
@@ -55,9 +55,9 @@ class PrometheusSource(Source):
                 f'the query "{min(clash)}" has the name of a label in `by` or `label`: rename it'
             )
         self._api = Api(options, context)
-        self._queries = {name: query for name, query in options.queries.items() if context.wants(name)}
+        self._queries = {name: query for name, query in options.queries.items() if context.wants_some(name)}
         self._preset = NodePreset(
-            lambda name: bool(options.preset) and name not in options.queries and context.wants(name)
+            lambda name: bool(options.preset) and name not in options.queries and context.wants_some(name)
         )
         self._asked: dict[str | Total, str] = {
             total: _promql(total, options, context.text_columns) for total in self._preset.totals

@@ -17,9 +17,9 @@ from oddwatch.plugins import (
     require,
 )
 from oddwatch.plugins.formats.messages import Decoder, Payload
-from oddwatch.plugins.sources import _mqtt_topics
 from oddwatch.plugins.sources._joining import Joiner
-from oddwatch.plugins.sources._mqtt_session import Arrival, MqttOptions, Session
+from oddwatch.plugins.sources.mqtt import topics as mqtt_topics
+from oddwatch.plugins.sources.mqtt.session import Arrival, MqttOptions, Session
 
 # MQTT cannot say that a backlog has ended. But a backlog comes in bursts, as fast as it is taken, while
 # live messages are waited for. So `--once` ends after PATIENCE seconds of waiting without a burst.
@@ -52,7 +52,7 @@ class MqttSource(Source):
         self._patience, self._deadline = PATIENCE, 0.0
 
     def read(self, cursor: Any) -> Batch:
-        filters = [_mqtt_topics.subscription(topic) for topic in self.options.topics]
+        filters = [mqtt_topics.subscription(topic) for topic in self.options.topics]
         if cursor is None and not self.context.trial:
             # Store the session's name first, or a kill could leave messages queued under a lost name.
             return Batch(cursor={"client": _made_up_name(), "filters": filters}, more=True)
@@ -154,7 +154,7 @@ class MqttSource(Source):
     def _read(self, arrival: Arrival) -> Payload:
         message = arrival.message
         try:
-            tags = _mqtt_topics.tags(self.options.topics, message.topic, "topic" in self.context.text_columns)
+            tags = mqtt_topics.tags(self.options.topics, message.topic, "topic" in self.context.text_columns)
         except UnicodeDecodeError:
             return Payload(bad=[BadRow(repr(message.payload[:200]), "the topic is not UTF-8")])
         if tags is None:

@@ -8,10 +8,10 @@ from pathlib import Path
 from oddwatch.clock import to_micros
 from oddwatch.plugins import BadRow, Context, SourceError
 from oddwatch.plugins.formats.reader import Portion, Reader
-from oddwatch.plugins.sources._file_cursor import OpenFiles, portions_from
-from oddwatch.plugins.sources._file_ledger import Entry, Ledger, former_name
-from oddwatch.plugins.sources._file_neighbours import Neighbours
-from oddwatch.plugins.sources._file_repeats import relate, survey, with_rows
+from oddwatch.plugins.sources.file.cursor import OpenFiles, portions_from
+from oddwatch.plugins.sources.file.ledger import Entry, Ledger, former_name
+from oddwatch.plugins.sources.file.neighbours import Neighbours
+from oddwatch.plugins.sources.file.repeats import relate, survey, with_rows
 
 QUIET = 5  # seconds without a change, after which a file is taken not to be in the middle of a copy
 MAX_LOOKS = 500  # files, or thousands of rows, that one read takes a first look at

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from oddwatch.plugins import BadRow, Batch, Context, RegisterSource, Row, Source, SourceError, hookimpl
-from oddwatch.plugins.sources._exposition import read_page
 from oddwatch.plugins.sources._node_preset import RULES, NodePreset
-from oddwatch.plugins.sources._scrape_rows import INSTANCE, PageReader
-from oddwatch.plugins.sources._scrape_targets import Request, ScrapeOptions, Target, instances
+from oddwatch.plugins.sources.scrape.exposition import read_page
+from oddwatch.plugins.sources.scrape.rows import INSTANCE, PageReader
+from oddwatch.plugins.sources.scrape.targets import Request, ScrapeOptions, Target, instances
 
 FIRST_SPAN = 1.0
 """Seconds over which a new monitor's first rates are measured."""
@@ -57,7 +57,7 @@ class ScrapeSource(Source):
         urls, tls = instances(options.urls), options.ssl_context()
         if len(urls) > 1 and INSTANCE not in context.by:
             raise SourceError('each of several urls is an entity: add "instance" to `by`')
-        preset = NodePreset(context.wants) if options.preset else None
+        preset = NodePreset(context.wants_some) if options.preset else None
         self._targets = {name: Target(name, url, options, tls, context.now) for name, url in urls.items()}
         self._readers = {name: PageReader(context, name, preset, options.runtime) for name in urls}
         self._asked: dict[str, Request] = {}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from oddwatch.plugins import SourceError, require
-from oddwatch.plugins.sources._sqlite_wal import at_rest, pinned
+from oddwatch.plugins.sources.sql.sqlite_wal import at_rest, pinned
 
 T = TypeVar("T")
 

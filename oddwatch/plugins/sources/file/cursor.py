@@ -12,7 +12,7 @@ from oddwatch.plugins import Batch, Context
 from oddwatch.plugins.formats.options import FileOptions
 from oddwatch.plugins.formats.reader import Portion, Progress, Reader
 from oddwatch.plugins.formats.stream import BLOCK, Signature, Stream, signature
-from oddwatch.plugins.sources._file_resaved import Seen
+from oddwatch.plugins.sources.file.resaved import Seen
 
 _MAX_OPEN = 4
 

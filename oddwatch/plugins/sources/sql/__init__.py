@@ -27,7 +27,7 @@ from oddwatch.plugins import (
 from oddwatch.plugins.formats.records import flatten, to_values
 from oddwatch.plugins.formats.times import parse_time, time_key
 from oddwatch.plugins.source import WITHHELD
-from oddwatch.plugins.sources._sql_cursor import (
+from oddwatch.plugins.sources.sql.cursor import (
     Record,
     advance_tallies,
     decode_floor,
@@ -79,7 +79,7 @@ class SqlSource(Source):
         @field_validator("url")
         @classmethod
         def _absolute(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
-            from oddwatch.plugins.sources._database import parse_url
+            from oddwatch.plugins.sources.sql.database import parse_url
 
             parsed = parse_url(url.get_secret_value(), Path((info.context or {}).get("folder", "")))
             return SecretStr(parsed.render_as_string(hide_password=False))
@@ -105,7 +105,7 @@ class SqlSource(Source):
     options: Options
 
     def __init__(self, options: Options, context: Context) -> None:
-        from oddwatch.plugins.sources._database import Database
+        from oddwatch.plugins.sources.sql.database import Database
 
         super().__init__(options, context)
         self._database = Database(options.url.get_secret_value(), options.timeout.total_seconds())
@@ -296,7 +296,7 @@ class SqlSource(Source):
 
 
 def _can_be_floor(record: Record) -> bool:
-    from oddwatch.plugins.sources._database import Unrepresentable
+    from oddwatch.plugins.sources.sql.database import Unrepresentable
 
     return not isinstance(record.position, Unrepresentable)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from oddwatch.plugins import BadRow, Batch, Context, Row, SourceError
 from oddwatch.plugins.formats.stream import Damaged, Signature, signature
-from oddwatch.plugins.sources._file_cursor import Cursor, OpenFiles, portions_from
-from oddwatch.plugins.sources._file_neighbours import PACKED, Neighbours
+from oddwatch.plugins.sources.file.cursor import Cursor, OpenFiles, portions_from
+from oddwatch.plugins.sources.file.neighbours import PACKED, Neighbours
 
 _NOT_FOUND = "the file that was being read is not in or below its folder any more, or cannot be unpacked"
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from oddwatch.plugins import BadRow, Context
 from oddwatch.plugins.formats.messages import suffix
-from oddwatch.plugins.sources._exposition import Page, Role, Sample, read_labels
 from oddwatch.plugins.sources._metric_units import per_second, unit_of
 from oddwatch.plugins.sources._node_preset import MOUNT, NodePreset, Total
+from oddwatch.plugins.sources.scrape.exposition import Page, Role, Sample, read_labels
 
 INSTANCE = "instance"
 MAX_NAME = 480  # the engine refuses a whole row for one name of over 500 characters
