@@ -101,7 +101,7 @@ def test_hosts_are_picked_by_label_and_queries_add_to_the_preset(url):
 
 
 def test_only_wanted_features_are_asked_for(url):
-    rows = read(url, context={"wants": lambda name: name == "load_1m"}, backfill="0s")
+    rows = read(url, context={"wants_some": lambda name: name == "load_1m"}, backfill="0s")
     assert {name for row in rows for name in row} == {"instance", "load_1m"}
 
 

@@ -81,7 +81,7 @@ def url(request):
 
 def driver(url, queries, now=MINUTES - 1, by=("host",), ignore=(), **options):
     options = {"url": url, "queries": queries, "backfill": "6h", "delay": "0s", **options}
-    context = {"by": by, "ignore": Patterns(ignore), "wants": lambda name: name not in Patterns(ignore)}
+    context = {"by": by, "ignore": Patterns(ignore), "wants_some": lambda name: name not in Patterns(ignore)}
     return Driver(PrometheusSource, options, now=lambda: minute(now), **context)
 
 
