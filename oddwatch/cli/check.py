@@ -61,7 +61,6 @@ def _monitor(config: "Config", name: str) -> list[str]:
     import numpy as np
 
     from oddwatch.clock import Clock, iso, to_datetime
-    from oddwatch.daemon.monitor.log_messages import doubts
     from oddwatch.daemon.monitor.refusals import Tally
     from oddwatch.daemon.monitor.source import RunningSource, make_context
     from oddwatch.detect.policy import Policy
@@ -82,8 +81,8 @@ def _monitor(config: "Config", name: str) -> list[str]:
     policy = declared.added_to(monitor.policy)
     shaper, unit = Shaper(monitor.settings, policy), declared.unit_for(Policy())
     intake = shaper.take_in(batch.rows, EntityLimit(monitor.settings, Clock()).admit, 0, "never")
-    if misfit := shaper.misfit(batch, intake):
-        raise OddwatchError(misfit)
+    if intake.misfit:
+        raise OddwatchError(intake.misfit)
     bad = [*batch.bad, *intake.bad]
     if not intake.pieces:
         if bad:
@@ -108,7 +107,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
         "text, not watched": sorted(intake.text_columns),
         "bad rows": [row.reason for row in bad],
         "left out": left_out,
-        "warnings": doubts(monitor.settings, intake, shaper),
+        "warnings": shaper.mistakes.unknown(intake) + shaper.mistakes.hints(intake),
     }
     return [
         f"ok, {len(rows):,} {'row' if len(rows) == 1 else 'rows'}{' and more' if batch.more else ''}, {span}",

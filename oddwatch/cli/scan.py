@@ -108,7 +108,6 @@ def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSetting
     from oddwatch.cli.output import progress
     from oddwatch.clock import Clock
     from oddwatch.config.settings import MonitorSettings
-    from oddwatch.daemon.monitor.log_messages import sparse_rows, unknown_names
     from oddwatch.daemon.monitor.source import make_context
     from oddwatch.engine.declared import Declared
     from oddwatch.engine.entity_limit import EntityLimit
@@ -142,12 +141,12 @@ def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSetting
     intake = shaper.take_in(batch.rows, EntityLimit(settings, Clock()).admit, 0, "never")
     if intake.misfit:
         raise OddwatchError(f"{file}: {intake.misfit}")
-    if intake.pieces and (problems := unknown_names(settings, intake, shaper)):
+    if intake.pieces and (problems := shaper.mistakes.unknown(intake)):
         key, _, problem = problems[0].partition(":")
         raise OddwatchError(f"--{key.replace('_', '-').removesuffix('s')}:{problem}")
     _report(file, batch, intake)
-    for doubt in sparse_rows(settings, intake):
-        log.warning("%s", doubt)
+    for hint in shaper.mistakes.hints(intake):
+        log.warning("%s", hint)
     return settings, intake, declared
 
 

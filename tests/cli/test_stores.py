@@ -89,7 +89,10 @@ def test_after_a_copy_the_daemon_goes_on_in_postgresql_and_alerts_nothing_again(
     any_project, postgres_server, receiver
 ):
     project, frame = any_project, metrics(600, faults=[250, 395, 520])
-    config = "notify_backlog = true", f'[sinks.ops]\ntype = "webhook"\nurl = "{receiver.url}"'
+    config = (
+        'notify_backlog = true\nonly_when = "flow > 0"',
+        f'[sinks.ops]\ntype = "webhook"\nurl = "{receiver.url}"',
+    )
     project.watch_file(*config)
     project.append(frame[:400])
     with (project.folder / "pump.csv").open("a") as file:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from oddwatch.daemon.retention.sweep import Retention
+from oddwatch.display.values import told_apart
 from oddwatch.history import History
 from tests.plugins.sources.test_mqtt import Broker
 from tests.project import VERDICTS, Project, assert_same_verdicts, metrics, parse, webhook
@@ -264,3 +265,37 @@ def test_a_state_on_its_own_topic_is_a_condition_and_a_label(project, state):
     found = project.sql("SELECT label, position < 0 FROM rows WHERE cells LIKE '%2%' ORDER BY time")
     assert found == [("HIGH", False), ("OFF", True), ("LOW", False)]
     assert project.count("bad_rows") == 0
+
+
+def test_kills_in_the_middle_of_every_step_change_no_verdict(project, tmp_path_factory):
+    frame = machine()
+    lines = melted(frame).sort_index(kind="stable")
+    lines = lines[lines.value != lines.groupby("tag").value.shift()]  # sent only on change
+    settings = PIVOT + RUNNING + 'every = "2m"\nderive = { ratio = "flow / pressure" }'
+    whole = verdicts(tmp_path_factory.mktemp("whole") / "run", [lines], settings)
+    project.plugin("small.py", "from oddwatch.plugins.formats import lines\nlines.BATCH_ROWS = 41\n")
+    project.watch_file(settings)
+    project.append(lines)
+    for rows in (100, 400):
+        with project.process("--once") as run:
+            wait_for(lambda rows=rows: project.count("rows") >= rows or run.poll() is not None)
+            run.kill()
+        assert project.count("rows") < len(whole)
+    project.run("run", "--once")
+    assert any(row[4] for row in whole)
+    assert_same_verdicts(project.sql(VERDICTS), whole)
+
+
+@pytest.mark.parametrize(
+    ("seen", "expected", "unit", "texts"),
+    [
+        (0.25, 0.0312, "s", ("250 ms", "31.2 ms")),
+        (3 * 2**30, 2**29, "B", ("3 GiB", "0.5 GiB")),
+        (None, 1500, "W", ("-", "1.5 kW")),
+        (45, 0, "%", ("45%", "0%")),
+        (2, 1, "/s", ("2/s", "1/s")),
+        (1200, 1100, "°C", ("1,200 °C", "1,100 °C")),
+    ],
+)
+def test_a_value_is_shown_in_a_handy_multiple_of_its_unit(seen, expected, unit, texts):
+    assert told_apart(seen, expected, unit) == texts

@@ -35,6 +35,18 @@ def test_pivot_takes_a_word_as_an_empty_cell_and_a_line_without_a_name_as_bad():
     ] * 2
 
 
+def test_pivot_keeps_a_state_that_stands_beside_each_line():
+    lines = [
+        (t, {"tag": tag, "value": 1.0, "state": state})
+        for t, state in ((0, "RUN"), (1, "OFF"))
+        for tag in "ab"
+    ]
+    assert shaped(lines, pivot=PIVOT, only_when="state = 'RUN'") == [
+        (0, {"a": 1, "b": 1}),
+        (1, {"a": 1, "b": 1, "left out": True}),
+    ]
+
+
 def test_pivot_on_a_column_of_unique_names_stops_at_the_limit():
     intake = take(long(*((n, f"n{n}", 1.0) for n in range(5_010))), pivot=PIVOT)
     assert len(intake.bad) == 10

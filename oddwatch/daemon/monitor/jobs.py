@@ -61,7 +61,7 @@ class Monitor:
         self.tally = Tally()
         self._shared = shared
         self._log = logging.getLogger(f"oddwatch.monitor.{config.name}")
-        self._messages = LogMessages(config.settings, self._log, shared.clock)
+        self._messages = LogMessages(self._log, shared.clock)
         context = make_context(
             config.name, config.settings, shared.clock, once=shared.once, wake=self.wake, screen=self._screen
         )

@@ -3,24 +3,18 @@
 import logging
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
 from oddwatch.clock import Clock
-from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.intake import Intake
-from oddwatch.engine.shaping.shaper import Shaper
-from oddwatch.errors import suggest
+from oddwatch.engine.shaping.mistakes import Mistakes
 from oddwatch.plugins import BadRow
-from oddwatch.plugins.patterns import Patterns, short_names, untagged
 
 WARM_UP_SECONDS = 10.0
 BAD_ROW_SECONDS = 60.0
 
 
 class LogMessages:
-    def __init__(self, settings: MonitorSettings, log: logging.Logger, clock: Clock) -> None:
-        self._settings = settings
+    def __init__(self, log: logging.Logger, clock: Clock) -> None:
         self._log = log
         self._clock = clock
         self.text_columns: set[str] = set()
@@ -28,7 +22,7 @@ class LogMessages:
         self._told_progress = 0.0
         self._next_warm_up = self._next_bad_row = 0.0
 
-    def report_intake(self, intake: Intake, shaper: Shaper) -> None:
+    def report_intake(self, intake: Intake, mistakes: Mistakes) -> None:
         if new := sorted(intake.text_columns - self.text_columns)[: 100 - len(self.text_columns)]:
             self.text_columns.update(new)
             self._log.warning(
@@ -36,7 +30,7 @@ class LogMessages:
             )
         if intake.pieces and not self.had_rows:
             self.had_rows = True
-            for problem in doubts(self._settings, intake, shaper):
+            for problem in mistakes.unknown(intake) + mistakes.hints(intake):
                 self._log.warning("%s", problem)
         if intake.misfit and not self._told_of_misfit:
             self._told_of_misfit = True
@@ -58,32 +52,3 @@ class LogMessages:
             self._told_progress = furthest
             self._next_warm_up = self._clock.ticks() + WARM_UP_SECONDS
             self._log.info("warming up: %.0f%% of the rows for a first model", 100 * furthest)
-
-
-def doubts(settings: MonitorSettings, intake: Intake, shaper: Shaper) -> list[str]:
-    return [*unknown_names(settings, intake, shaper), *sparse_rows(settings, intake)]
-
-
-def unknown_names(settings: MonitorSettings, intake: Intake, shaper: Shaper) -> list[str]:
-    """Warnings for configured names that the rows lack, since a misspelt one would do nothing."""
-    names = {name for piece in intake.pieces.values() for name in piece.rows.names}
-    names |= {short for name in names for short in (untagged(name), *short_names(name))}
-    named = {"only": settings.only, "counters": settings.counters, "features": settings.features}
-    return [
-        *shaper.unknown_names("derive"),
-        *shaper.unknown_names("only_when"),
-        *(
-            f'{key}: the rows have no feature "{name}"{"" if key == "only" else "; " + suggest(name, names)}'
-            for key, wanted in named.items()
-            for name in wanted
-            if name not in names and (key == "features" or Patterns([name]).isdisjoint(names))
-        ),
-    ]
-
-
-def sparse_rows(settings: MonitorSettings, intake: Intake) -> list[str]:
-    if settings.pivot and not settings.every:
-        filled = [np.isfinite(one.rows.values).mean() for one in intake.pieces.values() if one.rows.names]
-        if filled and np.median(filled) <= 0.5:
-            return ["pivot: the series have different times, so most cells are empty; `every` lines them up"]
-    return []

@@ -71,7 +71,7 @@ class Pipeline:
             and was_caught_up
         ):
             return
-        self._messages.report_intake(intake, state.shaper)
+        self._messages.report_intake(intake, state.shaper.mistakes)
         entities = state.entities_for(intake.pieces)
         self._feedback.update(entities)  # a retired entity may have returned
         catching_up = self._shared.once or self._is_backlog(batch, intake)
@@ -134,12 +134,8 @@ class Pipeline:
         waiting: Waiting = "more" if batch.more else "none" if self._shared.once else "live"
         intake = shaper.take_in(batch.rows, self.state.limit.admit, now, waiting)
         # A backlog that can be read again is not stored under settings that plainly do not fit it.
-        if (
-            self._rereads
-            and not self.state.announcer.past_backlog
-            and (misfit := shaper.misfit(batch, intake))
-        ):
-            raise Misshapen(misfit)
+        if intake.misfit and self._rereads and not self.state.announcer.past_backlog:
+            raise Misshapen(intake.misfit)
         return intake
 
     def _is_backlog(self, batch: Batch, intake: Intake) -> bool:

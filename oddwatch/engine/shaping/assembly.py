@@ -1,31 +1,27 @@
-"""`pivot` and `every`: takes a batch apart into readings, and assembles each entity's into new rows."""
+"""`pivot` and `every`: assembles each entity's readings into new rows, and decides when those are done."""
 
-from collections.abc import Callable
-from math import isfinite
+from collections.abc import Collection
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from oddwatch.clock import SECOND, format_duration, to_span
-from oddwatch.config.expression import Value
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.policy import Policy
 from oddwatch.detect.rows import Bools
-from oddwatch.engine.intake import BAD_NAME, BAD_TIME, EARLIEST, LATEST, TOO_WIDE, PastLimit, is_valid_name
+from oddwatch.engine.intake import BAD_TIME, EARLIEST, LATEST, TOO_WIDE, PastLimit
 from oddwatch.engine.join import MAX_FEATURES
 from oddwatch.engine.shaping.grid import Grid, Made, Rules
 from oddwatch.engine.shaping.memory import Memory, Remembered
+from oddwatch.engine.shaping.readings import Readings, reader
 from oddwatch.engine.shaping.same_time import SameTime
 from oddwatch.engine.tables import Tables
 from oddwatch.errors import OddwatchError
 from oddwatch.plugins import BATCH_ROWS
-from oddwatch.plugins.columns import Columns
 
 WAIT = 5 * SECOND  # for more readings, after a live step has ended
 SPARE_ROWS, ROWS_PER_READING = 500_000, 1_000  # the most rows that one batch may be made into
-
-Readings = list[tuple[str, Value]]
 
 
 class Misshapen(OddwatchError):
@@ -48,6 +44,7 @@ class Assembly:
             timezone=ZoneInfo(settings.timezone),
             silence=to_span(settings.silence) if settings.silence else None,
             longest_hold=to_span(settings.window),
+            states=settings.columns.states,
             takes_last=lambda name: name == settings.label or policy.is_counter(name),
         )
         self._arrivals: dict[Remembered, Arrival] = {}
@@ -58,26 +55,19 @@ class Assembly:
 
     def add(self, rows: Tables, now: int, refused: dict[int, Exception]) -> None:
         """Take in the rows' readings, in time order."""
-        keys, spans = rows.keys(self._settings.by), dict[Remembered, list[int]]()
-        entities, readers = self._memory.each(keys), [self._reader(part.columns) for part in rows.parts]
+        entities, spans = self._memory.of_rows(rows), dict[Remembered, list[int]]()
+        readers = [reader(columns, self._settings) for _, columns in rows.parts]
         ordered, rules, made = rows.times.argsort(kind="stable"), self._rules, self._made
         for start in range(0, len(rows), BATCH_ROWS):
             some = ordered[start : start + BATCH_ROWS]
             places = zip(some.tolist(), rows.times[some].tolist(), *rows.places[some].T.tolist(), strict=True)
             for index, time, part, row in places:
-                entity, before = entities[keys[index]], len(made)
+                entity, before = entities[index], len(made)
                 open_row = entity.open_row or self._begin(entity)
                 try:
                     if (readings := readers[part](row)) is None:
                         continue
-                    if not EARLIEST < time < LATEST:
-                        raise ValueError(BAD_TIME)
-                    room = MAX_FEATURES - len(open_row.sensors)
-                    if (
-                        len(readings) > room
-                        and sum(one[0] not in open_row.sensors for one in readings) > room
-                    ):
-                        raise PastLimit(TOO_WIDE)
+                    _check(time, readings, open_row.sensors)
                 except ValueError as error:
                     refused[index] = error
                     continue
@@ -157,53 +147,10 @@ class Assembly:
         self._held += [row.held for row in self._made]
         self._made.clear()
 
-    def _reader(self, columns: Columns) -> Callable[[int], Readings | None]:
-        """A function that gives a row's readings, or None if it is unwanted. An empty cell is no reading."""
-        return _long(columns, self._settings) if self._settings.pivot else _wide(columns, self._settings)
 
-
-def _long(columns: Columns, settings: MonitorSettings) -> Callable[[int], Readings | None]:
-    assert settings.pivot
-    names, values = columns.text(settings.pivot.names), settings.pivot.values
-    # A state or a label may be a column of its own, beside the names and the values.
-    beside = _wide(columns, settings, settings.columns.states - {values, settings.pivot.names})
-    numbers = columns.numbers(values)
-    words, wanted = columns.texts.get(values), dict[str, bool]()
-    absent = words is None and values not in columns.names
-    with_states = not settings.columns.states.isdisjoint([*columns.names, *columns.texts])
-
-    def read(row: int) -> Readings | None:
-        if (name := names[row]) is None or absent:
-            lacking = settings.pivot and (values if absent else settings.pivot.names)
-            raise ValueError(f'pivot: it has nothing under "{lacking}"')
-        if name not in wanted:
-            if not is_valid_name(name):
-                raise ValueError(BAD_NAME)
-            wanted[name] = name not in settings.by and settings.columns.wants(name)
-        if not wanted[name]:
-            return None
-        number = numbers.item(row)
-        value = number if isfinite(number) else words[row] if words else None
-        own: Readings = [(name, value)] if value is not None else []
-        return own + beside(row) if with_states else own
-
-    return read
-
-
-def _wide(
-    columns: Columns, settings: MonitorSettings, among: frozenset[str] | None = None
-) -> Callable[[int], Readings]:
-    def kept(name: str) -> bool:
-        wanted = settings.columns.wants(name) if among is None else name in among
-        return wanted and name not in settings.by and is_valid_name(name)
-
-    at = [index for index, name in enumerate(columns.names) if kept(name)]
-    names, numbers = [columns.names[index] for index in at], columns.values.take(at, axis=1)
-    texts = [(name, cells) for name, cells in columns.texts.items() if kept(name)]
-
-    def read(row: int) -> Readings:
-        pairs = zip(names, numbers[row].tolist(), strict=True)
-        readings: Readings = [pair for pair in pairs if isfinite(pair[1])]
-        return readings + [(name, cells[row]) for name, cells in texts if cells[row]]
-
-    return read
+def _check(time: int, readings: Readings, known: Collection[str]) -> None:
+    if not EARLIEST < time < LATEST:
+        raise ValueError(BAD_TIME)
+    room = MAX_FEATURES - len(known)
+    if len(readings) > room and sum(name not in known for name, _ in readings) > room:
+        raise PastLimit(TOO_WIDE)

@@ -1,12 +1,12 @@
 """Reads and replaces the columns that an expression or `label` names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from oddwatch.config.expression import Value
+from oddwatch.config.expression import Expression, Value
 from oddwatch.engine.tables import Table, Tables
-from oddwatch.plugins.columns import Columns
+from oddwatch.plugins.columns import Columns, name_of
 from oddwatch.plugins.patterns import short_names
 
 
@@ -37,3 +37,15 @@ def with_column(rows: Tables, name: str, cells: Sequence[Value]) -> Tables:
         texts = {**rest.texts, name: own} if any(own) else rest.texts
         parts.append(Table(order, Columns(rest.times, (*rest.names, name), values, texts)))
     return Tables(parts, len(rows))
+
+
+def evaluate(expression: Expression, cells: Mapping[str, Sequence[Value]]) -> list[Value]:
+    """The expression's value for each row, from the cells of the columns that it names."""
+    typed = {
+        one: list(map(name_of if one.text else _number, cells[one.name])) for one in set(expression.inputs)
+    }
+    return expression.evaluate([typed[one] for one in expression.inputs])
+
+
+def _number(cell: Value) -> Value:
+    return None if isinstance(cell, str) else cell

@@ -32,6 +32,7 @@ class Rules:
     timezone: tzinfo
     silence: int | None
     longest_hold: int
+    states: frozenset[str]
     takes_last: Callable[[str], bool]  # a mean of a counter or a label would mean nothing
 
     def bounds(self, time: int) -> tuple[int, int]:

@@ -11,8 +11,7 @@ from oddwatch.config.settings import MonitorSettings
 from oddwatch.engine.intake import MAX_NAME, entity_of
 from oddwatch.engine.shaping.grid import Grid, Sensor
 from oddwatch.engine.shaping.same_time import SameTime
-
-Key = tuple[str | None, ...]  # an entity's values under `by`
+from oddwatch.engine.tables import Tables
 
 
 @dataclass(slots=True, eq=False)
@@ -40,15 +39,15 @@ class Memory:
             entity = self._restore(Remembered(**fields))
             self.entities[entity.name] = entity
 
-    def each(self, keys: Iterable[Key]) -> dict[Key, Remembered]:
-        """The entity of each key. All of them count as changed."""
-        found = {}
+    def of_rows(self, rows: Tables) -> list[Remembered]:
+        """Each row's entity. All of them count as changed."""
+        keys, found = rows.keys(self._settings.by), {}
         for key in dict.fromkeys(keys):
             name, labels = entity_of(self._settings.by, tuple(cell and cell[: MAX_NAME + 1] for cell in key))
             found[key] = self.entities.get(name) or self.entities.setdefault(name, Remembered(name, labels))
             self.entities.move_to_end(name)
             self.touch(found[key])
-        return found
+        return [found[key] for key in keys]
 
     def touch(self, entity: Remembered) -> None:
         self._changed[entity.name] = entity

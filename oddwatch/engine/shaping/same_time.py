@@ -28,7 +28,7 @@ class SameTime:
 
     def add(self, time: int, readings: Iterable[tuple[str, Value]], rules: Rules, made: list[Made]) -> None:
         for name, value in readings:
-            if self.values and (time != self.end or name in self.values):
+            if self.values and (time != self.end or (name in self.values and name not in rules.states)):
                 self.close(rules, made)
             self.end, self.values[name] = time, value
             self.sensors[name] = self.rows + (1 if type(value) is str else EXPECTED_ROWS)
