@@ -1,7 +1,6 @@
 """`oddwatch check`."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ import click
 
 from oddwatch.cli.options import config_option
 from oddwatch.display.escaping import printable
+from oddwatch.display.values import told_apart
 
 if TYPE_CHECKING:
     from oddwatch.config.load import Config
@@ -80,25 +80,22 @@ def _monitor(config: "Config", name: str) -> list[str]:
     declared.update(batch, monitor.settings)
     policy = declared.added_to(monitor.policy)
     shaper, unit = Shaper(monitor.settings, policy), declared.unit_for(Policy())
-    intake = shaper.take_in(batch.rows, EntityLimit(monitor.settings, Clock()).admit, 0, "never")
-    if intake.misfit:
+    intake = shaper.take_in(batch.rows, EntityLimit(monitor.settings, Clock()).admit, Clock().now(), "never")
+    if intake.misfit and monitor.rereads:  # a broker's sample may be too small to tell
         raise OddwatchError(intake.misfit)
     bad = [*batch.bad, *intake.bad]
     if not intake.pieces:
         if bad:
             raise OddwatchError(f"no row could be read: {bad[0].reason}")
         return [f"ok, waits for rows at /push/{name}" if pushed else "ok, but there are no rows yet"]
-    if refusal := Tally.of(replace(intake, undecided=(0, "")), batch).mostly_refused:
+    if refusal := Tally.of(intake, batch).mostly_refused:
         raise OddwatchError(refusal)
     rows = join_rows([piece.rows for piece in intake.pieces.values()])
     if not rows.names:
         raise OddwatchError("its rows have no numbers to watch")
     span = " to ".join(iso(to_datetime(int(time))) for time in sorted({rows.times.min(), rows.times.max()}))
     latest = rows.values[-1 - np.isfinite(rows.values[::-1]).argmax(axis=0), np.arange(len(rows.names))]
-    last = [
-        f"{one} = {value:.6g} {unit(one) or ''}".strip()
-        for one, value in zip(rows.names, latest, strict=True)
-    ]
+    last = [f"{one} = {_shown(value, unit(one))}" for one, value in zip(rows.names, latest, strict=True)]
     left_out = [] if intake.left_out is None else [f"{intake.left_out.sum():,} rows, by only_when and settle"]
     facts = {
         "features": last,
@@ -107,7 +104,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
         "text, not watched": sorted(intake.text_columns),
         "bad rows": [row.reason for row in bad],
         "left out": left_out,
-        "warnings": shaper.mistakes.unknown(intake) + shaper.mistakes.hints(intake),
+        "warnings": shaper.mistakes.warnings(intake),
     }
     return [
         f"ok, {len(rows):,} {'row' if len(rows) == 1 else 'rows'}{' and more' if batch.more else ''}, {span}",
@@ -118,6 +115,10 @@ def _monitor(config: "Config", name: str) -> list[str]:
         ),
         f"notifies: {', '.join(monitor.sinks) or 'nobody'}",
     ]
+
+
+def _shown(value: float, unit: str | None) -> str:
+    return told_apart(value, None, unit)[0] if unit else f"{value:.6g}"
 
 
 def _sink(config: "Config", name: str, notify: bool) -> list[str]:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("oddwatch")
 
-SHOWN_BAD_ROWS = 10
+SHOWN_BAD_ROWS, SHOWN_NAMES = 10, 20
+FLAGS = {"counters": "--counter", "derive": "--derive", "only": "--only", "only_when": "--only-when"}
 
 
 @click.command()
@@ -138,13 +139,15 @@ def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSetting
         raise OddwatchError(str(error)) from None
     declared.update(batch, settings)
     shaper = Shaper(settings, declared.added_to(settings.policy()))
-    intake = shaper.take_in(batch.rows, EntityLimit(settings, Clock()).admit, 0, "never")
+    intake = shaper.take_in(batch.rows, EntityLimit(settings, Clock()).admit, Clock().now(), "never")
     if intake.misfit:
         raise OddwatchError(f"{file}: {intake.misfit}")
     if intake.pieces and (problems := shaper.mistakes.unknown(intake)):
         key, _, problem = problems[0].partition(":")
-        raise OddwatchError(f"--{key.replace('_', '-').removesuffix('s')}:{problem}")
+        raise OddwatchError(f"{FLAGS[key]}:{problem}")
     _report(file, batch, intake)
+    if intake.past_limit and not intake.bad:
+        log.warning("%s", intake.past_limit)
     for hint in shaper.mistakes.hints(intake):
         log.warning("%s", hint)
     return settings, intake, declared
@@ -164,7 +167,9 @@ def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
     if len(bad) > SHOWN_BAD_ROWS:
         log.warning("left out %d bad rows in all", len(bad))
     if intake.text_columns:
-        names = ", ".join(sorted(intake.text_columns))
+        names = ", ".join(sorted(intake.text_columns)[:SHOWN_NAMES]) + ", ..." * (
+            len(intake.text_columns) > SHOWN_NAMES
+        )
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
     if not intake.pieces:
         raise OddwatchError(f"{file} has no rows{' that can be read' if bad else ''}")

@@ -25,9 +25,9 @@ class ColumnUse:
         self.pivot = pivot
         self.text = frozenset(filter(None, (*by, label, pivot.names if pivot else None)))
         # What `only_when` and `label` read, and the source's columns that they and `derive` read.
-        self.states = self.inputs = frozenset(
-            filter(None, (label, *(parse(only_when).names if only_when else ())))
-        )
+        tested = parse(only_when).inputs if only_when else ()
+        self.states = self.inputs = frozenset(filter(None, (label, *(one.name for one in tested))))
+        self._codes = frozenset(filter(None, (label, *(one.name for one in tested if one.code))))
         for name, text in reversed(list(derive.items())):
             self.inputs = self.inputs - {name} | parse(text).names
         self.needed = self.text | self.inputs | set(pivot or ())
@@ -42,6 +42,10 @@ class ColumnUse:
     def reads(self, feature: str) -> bool:
         """Whether an expression or `label` reads it."""
         return feature in self.inputs or not self.inputs.isdisjoint(short_names(feature))
+
+    def is_code(self, feature: str) -> bool:
+        """Whether it is a state whose numbers stand for something, as 2 may for running."""
+        return bool(self._codes) and not self._codes.isdisjoint([feature, *short_names(feature)])
 
     def watches(self, feature: str) -> bool:
         """Whether `only` and `ignore` keep it."""

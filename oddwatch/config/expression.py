@@ -40,6 +40,7 @@ _MATH: dict[str, Callable[..., float]] = {
 class Input(NamedTuple):
     name: str
     text: bool  # it is compared with text; otherwise a word in it is an empty cell
+    code: bool  # it is tested for being one of several values, or for being true
 
 
 class Expression(NamedTuple):
@@ -78,7 +79,7 @@ def parse(text: str) -> Expression:
                 called = isinstance(node, exp.Func)
                 raise ValueError(f"{node.sql('duckdb'):.60} is not allowed; {hint if called else _QUOTING}")
         for column in list(tree.find_all(exp.Column)):
-            inputs.append(Input(".".join(part.name for part in column.parts), _meets_text(column)))
+            inputs.append(Input(".".join(part.name for part in column.parts), *_uses(column)))
             column.replace(exp.Placeholder(this=f"c{len(inputs) - 1}"))
         for node in reversed(list(tree.find_all(exp.Mod, exp.Greatest, exp.Least))):
             node.replace(exp.Anonymous(this=node.key, expressions=list(node.iter_expressions())))
@@ -91,14 +92,16 @@ def parse(text: str) -> Expression:
     return expression
 
 
-def _meets_text(column: Any) -> bool:
+def _uses(column: Any) -> tuple[bool, bool]:
+    """Whether the column is taken as text, and whether as a code."""
     from sqlglot import exp
 
     while isinstance(column.parent, exp.Paren | exp.Lower | exp.Upper | exp.Coalesce):
         column = column.parent
     if isinstance(parent := column.parent, exp.Case) and column is parent.this:
-        return any(branch.this.is_string for branch in parent.args["ifs"])
-    return isinstance(parent, exp.Predicate) and any(other.is_string for other in parent.iter_expressions())
+        return any(branch.this.is_string for branch in parent.args["ifs"]), True
+    text = isinstance(parent, exp.Predicate) and any(other.is_string for other in parent.iter_expressions())
+    return text, parent is None or isinstance(parent, exp.EQ | exp.NEQ | exp.In | exp.Connector | exp.Not)
 
 
 def _or_empty(function: Callable[..., float]) -> Callable[..., float | None]:

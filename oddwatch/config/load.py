@@ -64,7 +64,7 @@ class MonitorConfig:
 
     @property
     def rereads(self) -> bool:
-        """The source acknowledges nothing, so its rows wait for it and may be read ahead."""
+        """The source acknowledges nothing, so rows that are not stored wait in it."""
         return (self.source.cls or Source).ack is Source.ack
 
     @property

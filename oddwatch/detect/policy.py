@@ -31,7 +31,7 @@ class Policy:
     seed: int = 0
 
     def is_counter(self, feature: str) -> bool:
-        return any(
+        return bool(self.counters or self.declared) and any(
             name in self.declared or any(name == one or fnmatchcase(name, one) for one in self.counters)
             for name in {feature, _untagged(feature)}
         )

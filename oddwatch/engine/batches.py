@@ -1,39 +1,77 @@
 """Reads several of a source's batches as one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.engine.intake import EARLIEST, take_tables
+from oddwatch.engine.intake import take_tables
+from oddwatch.engine.shaping.assembly import Misshapen
+from oddwatch.engine.shaping.interleaving import interleaving, may_interleave
 from oddwatch.engine.tables import Tables
-from oddwatch.plugins import Batch, SourceError
+from oddwatch.plugins import Batch
 
-MOST_LINES = 10_000_000
-FEWEST_TURNS = 20  # changes of name, in a batch whose series take turns
+MOST_CELLS = 20_000_000  # in a backlog that is read as one batch
 
 
-def read_ahead(read: Callable[[Any], Batch], cursor: Any, settings: MonitorSettings) -> Batch:
-    """The next batch of a long table if that is in time order, and else all that is waiting.
+class ReadAhead:
+    """Looks through a file's backlog before its first batch is stored, where the order of its lines matters.
 
     InfluxDB and historians export one series after another, so a row's last value comes near the end.
     """
-    assert settings.pivot
-    batches, lines, ordered, latest = list[Batch](), 0, True, EARLIEST
-    while True:
-        batch, rows = as_tables(read(cursor), settings)
-        batches.append(batch)
-        cursor = cursor if batch.cursor is None else batch.cursor
-        ordered = ordered and bool((np.diff(rows.times, prepend=latest) >= 0).all())
-        lines, latest = lines + len(rows), rows.times.max(initial=latest)
-        turns = sum(one != other for one, other in pairwise(rows.text(settings.pivot.names)))
-        if not batch.more or not lines or (ordered and (turns >= FEWEST_TURNS or lines > MOST_LINES)):
-            return joined(batches, cursor)[0]
-        if lines > MOST_LINES:
-            raise SourceError(f"pivot: a table of over {MOST_LINES:,} lines must be sorted by time")
+
+    def __init__(self, read: Callable[[Any], Batch], settings: MonitorSettings) -> None:
+        self._read, self._settings = read, settings
+        self._looked = False  # through the backlog that is being read
+
+    def read(self, cursor: Any) -> Batch:
+        """The next batch; or the whole backlog, if shaping needs it in time order and it is not."""
+        settings, batch = self._settings, self._read(cursor)
+        if batch.more and not self._looked:
+            if (settings.pivot or settings.every) and self._needs_sorting(batch, cursor):
+                return joined([one for one, _ in self._backlog(batch, cursor)])[0]
+            if cursor is None and not settings.pivot:
+                self._check_one_series(batch)
+        self._looked = batch.more
+        return batch
+
+    def _backlog(self, batch: Batch, cursor: Any) -> Iterator[tuple[Batch, Tables]]:
+        while True:
+            yield as_tables(batch, self._settings)
+            if not batch.more:
+                return
+            cursor = cursor if batch.cursor is None else batch.cursor
+            batch = self._read(cursor)
+
+    def _late_lines(self, batch: Batch, cursor: Any) -> Iterator[tuple[Tables, int]]:
+        """Each batch's rows, and how many of them are older than an earlier one of their entity."""
+        latest: dict[tuple[str | None, ...], int] = {}
+        for _, rows in self._backlog(batch, cursor):
+            late = 0
+            for key, time in zip(rows.keys(self._settings.by), rows.times.tolist(), strict=True):
+                if time < latest.get(key, time):
+                    late += 1
+                else:
+                    latest[key] = time
+            yield rows, late
+
+    def _needs_sorting(self, batch: Batch, cursor: Any) -> bool:
+        lines = cells = late = 0
+        for rows, own in self._late_lines(batch, cursor):
+            lines, late = lines + len(rows), late + own
+            cells += sum(len(part) * (len(part.names) + 1) for _, part in rows.parts)
+            if cells > MOST_CELLS and late > lines / 10:
+                raise Misshapen(f"a table of over {MOST_CELLS:,} values and times must be sorted by time")
+        return late > 0 and cells <= MOST_CELLS
+
+    def _check_one_series(self, batch: Batch) -> None:
+        """A first series may fill many batches, so compare its start with where the clock goes back."""
+        _, first = as_tables(batch, self._settings)
+        if may_interleave(first, self._settings):
+            turn = next((rows for rows, late in islice(self._late_lines(batch, None), 1, None) if late), None)
+            if turn and (message := interleaving(Tables.joined([first, turn]), self._settings)):
+                raise Misshapen(message)
 
 
 def as_tables(batch: Batch, settings: MonitorSettings) -> tuple[Batch, Tables]:
@@ -42,10 +80,11 @@ def as_tables(batch: Batch, settings: MonitorSettings) -> tuple[Batch, Tables]:
     return replace(batch, rows=rows, bad=[*batch.bad, *bad]), rows
 
 
-def joined(batches: Sequence[Batch], cursor: Any) -> tuple[Batch, Tables]:
+def joined(batches: Sequence[Batch]) -> tuple[Batch, Tables]:
     """Batches from `as_tables` as one, and its rows."""
     rows = Tables.joined(batch.rows for batch in batches if isinstance(batch.rows, Tables))
     bad = [row for batch in batches for row in batch.bad]
     units = {name: unit for batch in batches for name, unit in batch.units.items()}
+    cursor = next((batch.cursor for batch in reversed(batches) if batch.cursor is not None), None)
     counters = {name for batch in batches for name in batch.counters}
     return Batch(rows, cursor, batches[-1].more, bad, sum(b.joined for b in batches), units, counters), rows

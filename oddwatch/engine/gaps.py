@@ -12,6 +12,7 @@ from oddwatch.detect.rows import Bools, Rows
 DAY = 86_400
 KEPT_DAYS = 29
 SHORTEST_SILENCE = 300.0  # a reboot or a deploy is shorter
+RUN_DOWN = 3_600  # for this long after a machine is switched off, its sensors may still report changes
 
 
 @dataclass
@@ -39,9 +40,10 @@ class Gaps:
         usual = max(_usual(self.row_gaps), _usual(self.arrival_gaps))
         return max(SHORTEST_SILENCE, min(3 * usual, usual + DAY / 4))
 
-    def resting(self, limit: float) -> bool:
-        """Its rows stopped as it was switched off, so none are due until it starts again."""
-        return self.off is not None and (self.last_time or 0) - self.off < limit * SECOND
+    @property
+    def resting(self) -> bool:
+        """Its rows stopped soon after it was switched off, so none are due until it starts again."""
+        return self.off is not None and (self.last_time or 0) - self.off < RUN_DOWN * SECOND
 
     def update(self, rows: Rows, left_out: Bools | None, now: int, ticks: float, caught_up: bool) -> bool:
         """Record the gaps before these rows. Returns whether any had a value, which ends a silence.
@@ -55,7 +57,7 @@ class Gaps:
             if empty and not off:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue
-            if self.off is not None and self.resting(SHORTEST_SILENCE):
+            if self.off is not None and self.resting:
                 self.heard = None  # the time that it was off is no usual gap
             elif self.last_time is not None:
                 gap = time // (DAY * SECOND), (time - self.last_time) // SECOND

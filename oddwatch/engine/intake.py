@@ -60,7 +60,6 @@ class Intake:
     # What shaping has found. The flags go by a row's place in the batch.
     left_out: Bools | None = None  # by `only_when` or `settle`
     held: Bools | None = None  # `every` has made the row from earlier readings alone
-    undecided: tuple[int, str] = 0, ""  # how many rows lack a value that `only_when` needs, and which
     misfit: str | None = None  # why the settings plainly do not fit the rows
 
 

@@ -68,7 +68,7 @@ def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int]
         cursor = cursor if batches[-1].cursor is None else batches[-1].cursor
         source.ack()
         progress(len(batches[-1].rows))
-    whole, rows = joined(batches, cursor)
+    whole, rows = joined(batches)
     return replace(whole, rows=rows.in_time_order())
 
 

@@ -8,6 +8,7 @@ from oddwatch.engine.shaping.shaper import Shaper
 from oddwatch.plugins import Row
 
 START = 1_709_251_200  # 2024-03-01
+NOW = (START + 100 * 86_400) * SECOND
 
 
 def rows_of(pairs):
@@ -29,7 +30,7 @@ def listed(intake):
 
 def take(pairs, **given):
     settings = MonitorSettings(source={}, **given)
-    return Shaper(settings, settings.policy()).take_in(rows_of(pairs), lambda *_: True, 0, "never")
+    return Shaper(settings, settings.policy()).take_in(rows_of(pairs), lambda *_: True, NOW, "never")
 
 
 def shaped(pairs, **given):
@@ -42,6 +43,6 @@ def with_restarts(batches, **given):
     for number, batch in enumerate(batches, 1):
         shaper = Shaper(settings, settings.policy(), filter(None, stored.values()))
         waiting = "more" if number < len(batches) else "never"
-        found += listed(shaper.take_in(rows_of(batch), lambda *_: True, 0, waiting))
+        found += listed(shaper.take_in(rows_of(batch), lambda *_: True, NOW, waiting))
         stored |= shaper.memory.changes()
     return found

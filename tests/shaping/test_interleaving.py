@@ -21,7 +21,9 @@ def test_names_beside_one_column_of_values_ask_for_pivot():
     assert take(rows, ignore=["tag"]).misfit is None
 
 
-@pytest.mark.parametrize(("column", "names"), [("host", "abc"), ("sensor_id", [1.0, 2.0])])
+@pytest.mark.parametrize(
+    ("column", "names"), [("host", "abc"), ("sensor_id", [1.0, 2.0]), ("itemid", [7.0, 9.0])]
+)
 def test_several_columns_of_values_ask_for_by(column, names):
     draw = noise()
     message = take([(t, {column: n, "cpu": draw(), "load": draw()}) for t in range(50) for n in names]).misfit
@@ -38,8 +40,24 @@ def test_hosts_in_a_long_table_ask_for_both_and_then_for_by():
 
 def test_series_with_times_of_their_own_are_told_by_their_levels():
     draw, names = noise(), np.random.default_rng(1).choice(list(LEVELS), 200).tolist()
-    rows = [(t, {"Messstelle": name, "Wert": draw(LEVELS[name])}) for t, name in enumerate(names)]
-    assert '--pivot "Messstelle:Wert"' in take(rows).misfit
+    rows = [(t, {"Sensor": name, "Wert": draw(LEVELS[name])}) for t, name in enumerate(names)]
+    assert '--pivot "Sensor:Wert"' in take(rows).misfit
+
+
+def test_hosts_that_report_a_few_seconds_apart_ask_for_by():
+    draw = noise()
+    rows = [
+        (60 * n + at, {"host": h, "a": draw(), "b": draw()}) for n in range(50) for at, h in enumerate("xyz")
+    ]
+    assert 'by = ["host"]' in take(rows).misfit
+
+
+def test_one_series_whose_level_follows_a_text_passes():
+    draw = noise()
+    assert (
+        take([(n, {"weekday": str(n % 7) + "d", "sales": draw(100 * (n % 7))}) for n in range(200)]).misfit
+        is None
+    )
 
 
 @pytest.mark.parametrize("rows_a_second", [1, 2, 10])

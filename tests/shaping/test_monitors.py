@@ -164,6 +164,53 @@ def test_a_live_reading_is_scored_without_the_next_and_held_rows_hide_no_silence
     assert 11 <= project.count("verdicts") <= 12
 
 
+@pytest.mark.parametrize("first_second", [0, 20, 57])
+def test_live_steps_get_one_row_each_with_all_their_readings(project, first_second):
+    project.clock.wall += (first_second - project.clock.now() // 10**6 % 60) * 10**6
+    project.watch_file('every = "1m"')
+    with project.daemon() as daemon:
+        for number in range(60):
+            live(project, daemon, 0, level=number % 7.0)
+            project.tick(daemon, 4)
+    means = pd.read_csv(project.folder / "pump.csv", index_col=0, parse_dates=True).resample("1min").mean()
+    np.testing.assert_allclose([row["level"] for row in stored(project)], means.level[:5])
+
+
+def test_a_new_step_length_applies_from_the_next_reading(project):
+    frame = metrics(20)
+    for step, part in (("1h", frame[:5]), ("1m", frame[5:])):
+        project.watch_file(f'every = "{step}"')
+        project.append(part)
+        assert project.run_once()
+    assert stored(project)[1:] == frame[5:].to_dict("records")
+
+
+def test_an_entity_that_never_sends_its_state_opens_an_incident(project):
+    project.watch_file(RUNNING + 'by = ["pump"]')
+    with project.daemon() as daemon:
+        for _ in range(3):
+            for pump, state in (("a", "RUN"), ("b", "RUN"), ("c", None)):
+                live(project, daemon, pump=pump, heat=1.0, state=state)
+    [(kind, detail)] = project.sql("SELECT kind, detail FROM incidents")
+    assert (kind, 'needs "state", and pump=c has sent none' in detail) == ("broken", True)
+
+
+def test_a_first_series_that_fills_many_batches_hides_no_other(project):
+    project.append(melted(metrics(11_000)))
+    project.watch_file()
+    assert PIVOT.strip() in project.run("check", status=1).stdout
+    assert not project.run_once()
+    assert project.count("verdicts") == 0
+
+
+def test_a_backlog_in_any_order_gives_whole_rows(tmp_path):
+    frame = metrics(2_600)
+    two_then_one = [melted(frame[["flow", "pressure"]]).sort_index(), melted(frame[["temperature"]])]
+    assert len(verdicts(tmp_path / "long", [pd.concat(two_then_one)], PIVOT)) == 2_600
+    newest_first = metrics(6_000, step="5s")[::-1]
+    assert len(verdicts(tmp_path / "wide", [newest_first], 'every = "1m"')) == 500
+
+
 def test_an_export_that_comes_late_finds_no_held_rows_in_its_place(project):
     project.watch_file('every = "1m"')
     frame = metrics(
@@ -176,7 +223,7 @@ def test_an_export_that_comes_late_finds_no_held_rows_in_its_place(project):
     assert stored(project) == frame.to_dict("records")
 
 
-@pytest.mark.parametrize(("rows_while_off", "silences"), [(1, 0), (10, 1)])
+@pytest.mark.parametrize(("rows_while_off", "silences"), [(1, 0), (10, 0), (70, 1)])
 def test_a_machine_that_stops_sending_as_it_is_switched_off_is_not_silent(project, rows_while_off, silences):
     project.watch_file(RUNNING)
     with project.daemon() as daemon:

@@ -124,7 +124,42 @@ def test_a_backfill_and_a_row_from_the_future_get_rows_of_their_own_and_stop_not
     found = {time / 60: values["x"] for time, values in with_restarts(batches, every="1m")}
     assert all(found[n] == n for n in (1, 2, 3, *range(100, 112), 10**7, 120, 122))
     assert found[121] == 120
+    assert len(found) == len(with_restarts(batches, every="1m"))
     assert not found.keys() & set(range(4, 100))
+
+
+@pytest.mark.parametrize("grid", [{}, {"every": "1m"}])
+def test_a_late_reading_rewinds_no_value_and_no_state(grid):
+    def flow(*minutes):
+        return long(*((60 * n, "flow", 1.0) for n in minutes))
+
+    first = long((0, "setpoint", 50.0), (0, "state", "OFF"), (600, "setpoint", 80.0), (600, "state", "RUN"))
+    batches = [
+        first + flow(*range(20)),
+        long((60, "setpoint", 55.0), (60, "state", "OFF")),
+        flow(*range(20, 30)),
+    ]
+    rows = with_restarts(batches, pivot=PIVOT, only_when="state = 'RUN'", settle="2m", **grid)
+    later = [(time, values) for time, values in rows if time >= 720]
+    assert later == [(60 * n, {"flow": 1, **({"setpoint": 80} if grid else {})}) for n in range(12, 30)]
+    assert (60, {"setpoint": 55, "left out": True}) in rows
+
+
+@pytest.mark.parametrize("declared", [["sent"], []])
+def test_a_counter_is_not_held_over_a_missed_reading(declared):
+    rows = [(60 * n, {"sent": 10.0 * n, "x": 1.0}) for n in range(50) if n != 40]
+    assert shaped(rows, every="1m", counters=declared)[40] == (2_400, {"x": 1})
+
+
+def test_a_state_that_is_a_number_is_not_averaged():
+    rows = [(0, {"state": 3.0, "speed": 1.0}), (30, {"state": 1.0, "speed": 3.0})]
+    found = shaped(rows, every="1m", only_when="state = 2 and speed > 0")
+    assert found == [(0, {"state": 1, "speed": 2, "left out": True})]
+
+
+def test_a_word_erases_no_reading_of_its_step_but_ends_the_hold():
+    lines = long((0, "a", 3.0), (30, "a", "Bad"), (60, "b", 1.0))
+    assert shaped(lines, pivot=PIVOT, every="1m") == [(0, {"a": 3}), (60, {"b": 1})]
 
 
 def test_a_step_far_shorter_than_the_gaps_is_refused(monkeypatch):

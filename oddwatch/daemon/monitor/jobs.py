@@ -20,7 +20,7 @@ from oddwatch.daemon.plugin_thread import Interrupted, explain
 from oddwatch.daemon.shared import Shared
 from oddwatch.engine.refits import Abandoned
 from oddwatch.engine.shaping.assembly import Misshapen
-from oddwatch.plugins import BadRow, Batch, Row, SourceError
+from oddwatch.plugins import BadRow, Batch, Row
 from oddwatch.store.database import StoreAway, StoreRefused, storable
 from oddwatch.store.write.state import Fenced
 
@@ -194,7 +194,11 @@ class Monitor:
             self._log.info("has moved to another daemon")
             self.owned = False
             self.wake()
-        except (SourceFailed, StoreRefused, Misshapen, SourceError) as error:
+        except Misshapen as error:
+            if self.config.rereads:
+                self.held = None  # the file may be mended, or what it lacks may yet be written
+            self._record_trouble(str(error))
+        except (SourceFailed, StoreRefused) as error:
             self._record_trouble(str(error))
         except StoreAway as error:
             self._record_trouble(f"{error}; waiting for it", in_store=True)

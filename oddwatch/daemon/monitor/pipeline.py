@@ -51,7 +51,8 @@ class Pipeline:
         """The rows that would be refused, by index. New entities in the other rows are admitted."""
         intake = take_in(rows, self._settings, self.state.limit.admit, only_check=True)
         self._past_limit = intake.past_limit or self._past_limit
-        return dict(zip(intake.bad_at, intake.bad, strict=True))
+        unfit = self.state.shaper.screen(rows) if self._settings.pivot else {}
+        return unfit | dict(zip(intake.bad_at, intake.bad, strict=True))
 
     def store(self, batch: Batch, mark: str, counted: Callable[[Tally], None]) -> None:
         """Score the batch and commit it, with its cursor. `counted` is called before the commit."""

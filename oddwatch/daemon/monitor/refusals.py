@@ -21,14 +21,10 @@ class Tally:
 
     @classmethod
     def of(cls, intake: Intake, batch: Batch) -> "Tally":
-        """A row that `only_when` cannot judge counts as refused, or a misspelt name would go unnoticed."""
-        bad, (undecided, why) = [*batch.bad, *intake.bad], intake.undecided
+        bad = [*batch.bad, *intake.bad]
         taken = sum([len(piece.order) for piece in intake.pieces.values()])
         merged = max(len(batch.rows) - taken - len(intake.bad), 0)  # by shaping
-        reason = why if undecided > len(bad) else bad[-1].reason if bad else ""
-        if undecided and taken:
-            merged = merged * max(taken - undecided, 0) // taken
-        return cls(max(taken - undecided, 0), len(bad) + undecided, reason, batch.joined + merged)
+        return cls(taken, len(bad), bad[-1].reason if bad else "", batch.joined + merged)
 
     @property
     def excess(self) -> int:

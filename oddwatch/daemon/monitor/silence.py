@@ -119,7 +119,7 @@ class SilenceWatch:
 
     def _expected(self, entity: Entity) -> bool:
         """Whether more rows are expected. A single row gives no interval to go by."""
-        if entity.gaps.off is not None and entity.gaps.resting(self._limit(entity)):
+        if entity.gaps.resting:
             return False
         return entity.gaps.live and (
             entity.stream.seen + entity.left_out_count > 1 or self._settings.silence is not None

@@ -12,7 +12,7 @@ from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.load import MonitorConfig
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.daemon.plugin_thread import Interrupted, PluginThread, explain
-from oddwatch.engine.batches import read_ahead
+from oddwatch.engine.batches import ReadAhead
 from oddwatch.plugins import BadRow, Batch, Context, Source, SourceError
 from oddwatch.plugins.columns import Columns
 
@@ -50,12 +50,10 @@ class RunningSource(PluginThread[Source]):
     def __init__(self, config: MonitorConfig, context: Context) -> None:
         super().__init__(f"source {config.name}", lambda: config.source.create(context))
         self._seconds = config.settings.timeout.total_seconds()
-        self._config = config
-
-    def read(self, cursor: Any) -> Batch:
-        if self._config.settings.pivot and self._config.rereads:
-            return read_ahead(self._read, cursor, self._config.settings)
-        return self._read(cursor)
+        # Only a file is known to give the same batches again, from any earlier cursor.
+        self.read = (
+            ReadAhead(self._read, config.settings).read if config.source.name == "file" else self._read
+        )
 
     def _read(self, cursor: Any) -> Batch:
         return self._call(lambda source: _checked(source.read(_as_stored(cursor))), interruptible=True)

@@ -1,7 +1,7 @@
 """`pivot` and `every`: assembles each entity's readings into new rows, and decides when those are done."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -23,17 +23,19 @@ from oddwatch.plugins import BATCH_ROWS
 WAIT = 5 * SECOND  # for more readings, after a live step has ended
 SPARE_ROWS, ROWS_PER_READING = 500_000, 1_000  # the most rows that one batch may be made into
 
+OpenRow = Grid | SameTime
+
 
 class Misshapen(OddwatchError):
     """The rows do not fit the monitor's settings. The message says what to change."""
 
 
-class Arrival(NamedTuple):
-    """An entity's latest live readings."""
+class Wait(NamedTuple):
+    """An open row's wait for further live readings."""
 
-    at: int  # by the daemon's clock
-    first: int  # their times
-    last: int
+    entity: Remembered
+    lag: int  # at the daemon's time `now`, no more readings from before `now - lag` are expected
+    prompt: bool  # readings come as they are taken, so none means no change
 
 
 class Assembly:
@@ -45,9 +47,10 @@ class Assembly:
             silence=to_span(settings.silence) if settings.silence else None,
             longest_hold=to_span(settings.window),
             states=settings.columns.states,
-            takes_last=lambda name: name == settings.label or policy.is_counter(name),
+            is_counter=policy.is_counter,
+            takes_last=lambda name: settings.columns.is_code(name) or policy.is_counter(name),
         )
-        self._arrivals: dict[Remembered, Arrival] = {}
+        self._waits: dict[OpenRow, Wait] = {}
         self._unchecked = dict.fromkeys(memory.entities.values())  # their open rows may be complete
         self._made: list[Made] = []
         self._tables: list[Tables] = []
@@ -55,62 +58,69 @@ class Assembly:
 
     def add(self, rows: Tables, now: int, refused: dict[int, Exception]) -> None:
         """Take in the rows' readings, in time order."""
-        entities, spans = self._memory.of_rows(rows), dict[Remembered, list[int]]()
+        entities, spans = self._memory.of_rows(rows), dict[OpenRow, list[Any]]()
         readers = [reader(columns, self._settings) for _, columns in rows.parts]
         ordered, rules, made = rows.times.argsort(kind="stable"), self._rules, self._made
         for start in range(0, len(rows), BATCH_ROWS):
             some = ordered[start : start + BATCH_ROWS]
             places = zip(some.tolist(), rows.times[some].tolist(), *rows.places[some].T.tolist(), strict=True)
             for index, time, part, row in places:
-                entity, before = entities[index], len(made)
-                open_row = entity.open_row or self._begin(entity)
+                entity = entities[index]
                 try:
                     if (readings := readers[part](row)) is None:
                         continue
-                    _check(time, readings, open_row.sensors)
+                    if not EARLIEST < time < LATEST:
+                        raise ValueError(BAD_TIME)
+                    open_row = entity.same_time or self._row_for(entity, time, now)
+                    if len(open_row.sensors) + len(readings) > MAX_FEATURES:
+                        _check_room(readings, open_row.sensors)
                 except ValueError as error:
                     refused[index] = error
                     continue
+                before = len(made)
                 open_row.add(time, readings, rules, made)
-                spans.setdefault(entity, [time, time])[1] = time
+                spans.setdefault(open_row, [entity, time, time])[2] = time
                 if len(made) > before:
                     self._note_made(entity, before, len(rows))
-        self._arrivals |= {entity: Arrival(now, *span) for entity, span in spans.items()}
-        self._unchecked |= dict.fromkeys(spans)
+        for open_row, (entity, first, last) in spans.items():
+            # A sender that gathers its readings may take as long again to send the next ones.
+            lag = now - last + WAIT + min(last - first, rules.step)
+            self._waits[open_row], self._unchecked[entity] = Wait(entity, lag, abs(now - first) <= WAIT), None
         for entity in self._memory.forget_oldest():
-            self._arrivals.pop(entity, None)
             self._unchecked.pop(entity, None)
-            self._close(entity)
+            for open_row in entity.open_rows:
+                self._close(entity, open_row)
 
     def close_complete(self, everything: bool) -> None:
-        """The source has nothing waiting, so a row that has all its usual readings is finished."""
+        """The source has nothing waiting, so a row for which no further reading is due is finished."""
         for entity in self._unchecked:
-            if everything or (entity.open_row and entity.open_row.complete):
-                self._close(entity)
+            for open_row in entity.open_rows:
+                if everything or open_row.complete(self._rules):
+                    self._close(entity, open_row)
         self._unchecked = {}
 
     def close_overdue(self, now: int) -> None:
         """Finish the live rows whose time is over, since the next reading may be long in coming."""
-        for entity, (at, first, last) in list(self._arrivals.items()):
-            # A sender that gathers its readings may take as long again to send the next ones.
-            time = last + abs(now - at) - WAIT - min(last - first, self._rules.step)
-            if (open_row := entity.open_row) is None or time < open_row.end:
+        for open_row, (entity, lag, prompt) in list(self._waits.items()):
+            if now - lag < open_row.end:
                 continue
             before = len(self._made)
-            if abs(at - first) <= WAIT:  # readings come as they are taken, so none means no change
-                open_row.advance(time, self._rules, self._made)
+            if prompt:
+                open_row.advance(now - lag, self._rules, self._made)
             elif open_row.fresh:
                 open_row.close(self._rules, self._made)
             if len(self._made) > before:
                 self._note_made(entity, before)
             else:
-                del self._arrivals[entity]
+                del self._waits[open_row]
 
     def restart_waits(self, now: int) -> None:
-        """After a start or an outage, readings may still be on their way."""
-        open_rows = {e: e.open_row for e in self._memory.entities.values() if e.open_row and e.open_row.fresh}
-        ends = {entity: row.end - self._rules.step for entity, row in open_rows.items()}
-        self._arrivals = {entity: Arrival(now, EARLIEST, end) for entity, end in ends.items()}
+        """After a start or an outage, readings may still be on their way. Each open row gets another step."""
+        self._waits = {
+            open_row: Wait(entity, now - open_row.end + self._rules.step + WAIT, prompt=False)
+            for entity in self._memory.entities.values()
+            for open_row in entity.open_rows
+        }
 
     def take(self) -> tuple[Tables, Bools]:
         """The finished rows, and which of them only hold earlier readings."""
@@ -119,17 +129,22 @@ class Assembly:
         self._tables, self._held = [], []
         return taken
 
-    def _begin(self, entity: Remembered) -> Grid | SameTime:
-        if self._settings.every:
-            entity.grid = Grid(start=LATEST, end=LATEST)
+    def _row_for(self, entity: Remembered, time: int, now: int) -> OpenRow:
+        if not self._rules.step:
+            entity.same_time = SameTime()
+            return entity.same_time
+        entity.grid = entity.grid or Grid()
+        if entity.grid.takes(time, now):
             return entity.grid
-        entity.same_time = SameTime()
-        return entity.same_time
+        if entity.aside is None or not entity.aside.takes(time, now):
+            if entity.aside and entity.aside.fresh:
+                self._close(entity, entity.aside)
+            entity.aside = Grid(fills=False)
+        return entity.aside
 
-    def _close(self, entity: Remembered) -> None:
-        if entity.open_row and entity.open_row.fresh:
-            entity.open_row.close(self._rules, self._made)
-            self._note_made(entity, len(self._made) - 1)
+    def _close(self, entity: Remembered, open_row: OpenRow) -> None:
+        open_row.close(self._rules, self._made)
+        self._note_made(entity, len(self._made) - 1)
 
     def _note_made(self, entity: Remembered, first: int, readings: int | None = None) -> None:
         for row in self._made[first:]:
@@ -148,9 +163,6 @@ class Assembly:
         self._made.clear()
 
 
-def _check(time: int, readings: Readings, known: Collection[str]) -> None:
-    if not EARLIEST < time < LATEST:
-        raise ValueError(BAD_TIME)
-    room = MAX_FEATURES - len(known)
-    if len(readings) > room and sum(name not in known for name, _ in readings) > room:
+def _check_room(readings: Readings, known: Collection[str]) -> None:
+    if len(known) + sum(name not in known for name, _ in readings) > MAX_FEATURES:
         raise PastLimit(TOO_WIDE)

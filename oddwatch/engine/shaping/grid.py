@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from oddwatch.clock import SECOND, to_datetime
 from oddwatch.config.expression import Value
-from oddwatch.engine.gaps import DAY, SHORTEST_SILENCE
+from oddwatch.engine.gaps import DAY
 from oddwatch.engine.intake import EARLIEST
+from oddwatch.engine.shaping.sensor import KNOWN_GAPS, SHORTEST_HOLD, Sensor
 
-SHORTEST_HOLD = round(SHORTEST_SILENCE * SECOND)
-KNOWN_GAPS = 10  # before this many, a sensor may be one that reports once a week
-REGULAR_SHARE = 0.9
 LATE = 60 * SECOND  # a reading this late, or one step late, counts towards the open step
+FAR_AHEAD = DAY * SECOND  # of the daemon's clock; a reading from there is misdated
 OUTAGE_STEPS = 5
 MOST_HELD_STEPS = 100_000  # in one gap
 
@@ -33,7 +32,18 @@ class Rules:
     silence: int | None
     longest_hold: int
     states: frozenset[str]
-    takes_last: Callable[[str], bool]  # a mean of a counter or a label would mean nothing
+    is_counter: Callable[[str], bool]
+    takes_last: Callable[[str], bool]  # a mean of a counter or a code would mean nothing
+
+    def hold(self, sensor: Sensor) -> int:
+        return self.silence or (sensor.usual_hold if sensor.known else self.longest_hold)
+
+    def overdue(self, sensor: Sensor) -> int:
+        """When, if nothing else has come either, the sensor's entity counts as silent."""
+        if sensor.periodic and not self.silence:
+            # This is an outage, and a long run of held rows would page as frozen values.
+            return sensor.time + max(min(SHORTEST_HOLD, OUTAGE_STEPS * self.step), 3 * sensor.interval)
+        return sensor.time + self.hold(sensor)
 
     def bounds(self, time: int) -> tuple[int, int]:
         """The start and end of the step at this time. Steps follow the local clock."""
@@ -51,125 +61,82 @@ class Rules:
         return round(offset.total_seconds()) * SECOND if offset else 0
 
 
-@dataclass(slots=True)
-class Sensor:
-    """One feature's latest reading, and the gaps between its readings."""
-
-    value: Value
-    time: int
-    gaps: int = 0
-    gap: int = 0  # the latest
-    regular: int = 0  # gaps that were about as long as the one before
-    interval: int = 0  # the latest of those
-    longest: list[int] = field(default_factory=lambda: [0, 0, 0])  # ascending
-    total: float = 0.0  # of its numbers in the open step
-    count: int = 0  # of its readings there
-    numbers: int = 0
-    usual: int = 0  # the most readings in a step; for text, those of the last step
-
-    def hold(self, rules: Rules) -> int:
-        """How long its value holds. The third longest gap covers a setpoint, and ignores an outage or two."""
-        if rules.silence or self.gaps < KNOWN_GAPS:
-            return rules.silence or rules.longest_hold
-        margin = 3 if self.periodic else 3 + 10 * KNOWN_GAPS / self.gaps  # few gaps say little of the longest
-        return max(SHORTEST_HOLD, round(margin * self.longest[0]))
-
-    def overdue(self, rules: Rules) -> int:
-        """When, if nothing else has come either, the entity counts as silent."""
-        if self.periodic and not rules.silence:
-            # This is an outage, and a long run of held rows would page as frozen values.
-            return self.time + max(min(SHORTEST_HOLD, OUTAGE_STEPS * rules.step), 3 * self.interval)
-        return self.time + self.hold(rules)
-
-    @property
-    def periodic(self) -> bool:
-        return self.regular >= REGULAR_SHARE * (self.gaps - 1)
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Grid:
     """A step's row has the mean of each sensor's readings in it, or else the value that the sensor holds."""
 
+    step: int = 0  # the setting under which the open step began
     start: int = 0  # of the open step
     end: int = 0
-    steps: int = 0  # how many with readings have been closed
-    fresh: bool = False  # something has arrived in the open step
-    left: int | None = None  # where the readings were before they jumped back in time
+    fresh: bool = False  # something has arrived in it
+    fills: bool = True  # steps in which nothing arrives get rows too
     sensors: dict[str, Sensor] = field(default_factory=dict)
 
-    @property
-    def complete(self) -> bool:
-        """Whether the open step has as many readings of each sensor as any step before it."""
-        return self.steps > 0 and all(one.count >= one.usual for one in self.sensors.values())
+    def takes(self, time: int, now: int) -> bool:
+        """Whether a reading follows on from the ones before. Any other would rewind or stall the grid."""
+        if not self.step:
+            return True
+        if time < self.start - max(LATE, self.step):
+            return False
+        if not self.fills:
+            return time < self.end + max(SHORTEST_HOLD, self.step)
+        return time < max(now, self.end + self.step) + FAR_AHEAD
+
+    def complete(self, rules: Rules) -> bool:
+        """Whether no further reading is due in the open step."""
+        live = [one for one in self.sensors.values() if self.start - one.time <= rules.hold(one)]
+        timed = [one for one in live if one.periodic or type(one.value) is not str]
+        return bool(timed) and all(one.periodic and one.time + one.interval >= self.end for one in timed)
 
     def add(self, time: int, readings: Iterable[tuple[str, Value]], rules: Rules, made: list[Made]) -> None:
-        late = max(LATE, rules.step)
-        if not self.start - late <= time < self.end:
-            self._move(time, rules, made)
+        if self.step != rules.step and self.fresh:
+            self.close(rules, made)
+        if self.step == rules.step and time >= self.end:
+            self.advance(time, rules, made)
+        if self.step != rules.step or time >= self.end:
+            self.step, (self.start, self.end) = rules.step, rules.bounds(time)
         self.fresh, sensors = True, self.sensors
         for name, value in readings:
-            if (one := sensors.get(name)) is None:
-                one = sensors[name] = Sensor(value, time)
-            if (gap := time - one.time) > 0:
-                if gap < 2 * one.gap < 4 * gap:
-                    one.regular += 1
-                    one.interval = gap
-                if gap > one.longest[0]:
-                    one.longest = sorted([gap, *one.longest[1:]])
-                one.gaps += 1
-                one.gap = gap
-            if gap >= 0 or gap < -late - rules.step:
-                one.value, one.time = value, time
-            one.count += 1
-            if type(value) is float:
-                one.total += value
-                one.numbers += 1
+            (sensors.get(name) or sensors.setdefault(name, Sensor(value, time))).read(time, value)
 
     def close(self, rules: Rules, made: list[Made]) -> None:
         """Finish the open step, and open the next."""
         values: dict[str, Value] = {}
         for name, one in list(self.sensors.items()):
-            age, text = abs(self.start - one.time), type(one.value) is str
-            if one.numbers > 1 and not rules.takes_last(name):
+            if one.numbers and not rules.takes_last(name):
                 values[name] = one.total / one.numbers
-            elif one.count or text or age <= one.hold(rules):  # a state holds until the next
+            elif one.fresh or self._holds(name, one, rules):
                 values[name] = one.value
-            elif age > rules.longest_hold:
+            elif self.start - one.time > max(rules.longest_hold, rules.hold(one)):
                 del self.sensors[name]
-            if self.fresh:
-                one.usual = max(one.usual, one.count) if name in values and not text else one.count
-            one.total, one.count, one.numbers = 0.0, 0, 0
+            one.fresh, one.total, one.numbers = False, 0.0, 0
         made.append(Made(self.start, values, not self.fresh))
-        self.steps += self.fresh
         self.start, self.end, self.fresh = self.end, rules.bounds(self.end)[1], False
 
     def advance(self, time: int, rules: Rules, made: list[Made]) -> None:
         """Finish the steps that end by this time. Those without readings stop once the entity is silent."""
         if self.fresh and self.end <= time:
             self.close(rules, made)
-        if self.end <= time:
+        if self.fills and self.end <= time:
             silent = min(self._silent(rules), self.start + MOST_HELD_STEPS * rules.step)
             while self.end <= time and self.start <= silent:
                 self.close(rules, made)
 
+    def _holds(self, name: str, one: Sensor, rules: Rules) -> bool:
+        if type(one.value) is str:  # a state holds until the next
+            return True
+        # A counter that was held over a missed reading would show a rate of 0.
+        if one.periodic and (
+            rules.is_counter(name) or (one.counts_up and one.time + one.interval < self.end)
+        ):
+            return False
+        return self.start - one.time <= rules.hold(one)
+
     def _silent(self, rules: Rules) -> int:
         """When the first sensor falls overdue, of those that were not by the latest reading."""
-        sensors = [one for one in self.sensors.values() if one.time < self.end]
+        sensors = self.sensors.values()
         latest = max((one.time for one in sensors), default=EARLIEST)
-        known = [
-            one for one in sensors if type(one.value) is float and (rules.silence or one.gaps >= KNOWN_GAPS)
-        ]
+        known = [one for one in sensors if type(one.value) is float and (rules.silence or one.known)]
         longest = max((one.longest[-1] for one in sensors), default=0)
         otherwise = latest + (rules.silence or max(SHORTEST_HOLD, KNOWN_GAPS * longest))
-        return min((time for one in known if (time := one.overdue(rules)) >= latest), default=otherwise)
-
-    def _move(self, time: int, rules: Rules, made: list[Made]) -> None:
-        """Open the step at this time. After a backfill, the later steps already have rows."""
-        if self.start <= time and (self.left is None or time < self.left):
-            self.advance(time, rules, made)
-        else:
-            if self.fresh:
-                self.close(rules, made)
-            self.left = self.start - rules.step if time < self.start else None
-        if not self.start <= time < self.end:
-            self.start, self.end = rules.bounds(time)
+        return min((time for one in known if (time := rules.overdue(one)) >= latest), default=otherwise)

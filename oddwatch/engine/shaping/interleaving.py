@@ -1,7 +1,7 @@
 """Tells when rows plainly hold several series, which would be merged into one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import orjson
@@ -10,27 +10,20 @@ from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.rows import Floats, Ints
 from oddwatch.engine.tables import Tables
 
-FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS = 24, 25_000, 20
+FEWEST_ROWS, MOST_ROWS, MOST_COLUMNS = 24, 50_000, 20
 
 _SERIES = re.compile(r"tag|field|metric|name|sensor|variable|point|channel|signal|parameter|measure", re.I)
-_ID = re.compile(r"(^|[\W_])(id|tag|sensor|channel|device|host|node|machine)$|[a-z]I[dD]$")
-_VALUE = re.compile(r"(^|[\W_])(value|val|reading)$", re.I)
+_THINGS = "tag|item|sensor|channel|device|host|hostname|instance|node|machine|point|metric"
+_ID = re.compile(rf"(^|[\W_])(id|{_THINGS})$|({_THINGS})id$|[a-z]I[dD]$")
+_VALUE = re.compile(r"value$|(^|[\W_])(val|reading)$", re.I)
 
 
 def interleaving(rows: Tables, settings: MonitorSettings) -> str | None:
     """A message with the `pivot` or `by` to add, or None."""
-    used = settings.columns.needed
-    texts, numeric = (
-        [name for name in dict.fromkeys(names) if name not in used and name not in settings.columns.ignored]
-        for names in (
-            (name for _, columns in rows.parts for name in columns.texts),
-            (name for _, columns in rows.parts for name in columns.names if isinstance(name, str)),
-        )
-    )
-    candidates = [*texts, *(name for name in numeric if _ID.search(name) or _ID.search(name.lower()))]
+    candidates, numeric = _columns(rows, settings)
     if len(rows) < FEWEST_ROWS or not candidates:
         return None
-    rows = rows.select(np.arange(min(len(rows), MOST_ROWS)))
+    rows = rows.select(np.sort(rows.times.argsort(kind="stable")[:MOST_ROWS]))
     codes = {name: _codes(rows.text(name)) for name in candidates[:MOST_COLUMNS]}
     codes = {name: own for name, own in codes.items() if 0 < own.max() < len(rows) / 2}
     known = _codes(rows.keys([*settings.by, *([settings.pivot.names] if settings.pivot else [])]))
@@ -40,6 +33,31 @@ def interleaving(rows: Tables, settings: MonitorSettings) -> str | None:
     series = _grouped(known, [codes[name] for name in apart])
     varying = [name for name, own in values.items() if _jumps(own, series) > 0]
     return _advice(apart, varying, settings)
+
+
+def may_interleave(rows: Tables, settings: MonitorSettings) -> bool:
+    """Whether a column that the settings leave unused is named as if it told series apart."""
+    return any(map(_names_series, _columns(rows, settings)[0]))
+
+
+def _columns(rows: Tables, settings: MonitorSettings) -> tuple[list[str], list[str]]:
+    """Of the columns without a role, those that could name series, and those of numbers."""
+
+    def unused(names: Iterable[str]) -> list[str]:
+        free = (name for name in dict.fromkeys(names) if name not in settings.columns.needed)
+        return [name for name in free if isinstance(name, str) and name not in settings.columns.ignored]
+
+    numeric = unused(name for _, columns in rows.parts for name in columns.names)
+    texts = unused(name for _, columns in rows.parts for name in columns.texts)
+    return [*texts, *filter(_is_id, numeric)], numeric
+
+
+def _is_id(name: str) -> bool:
+    return bool(_ID.search(name) or _ID.search(name.lower()))
+
+
+def _names_series(name: str) -> bool:
+    return bool(_SERIES.search(name)) or _is_id(name)
 
 
 def _telling_apart(
@@ -53,19 +71,21 @@ def _telling_apart(
         return series.max() < len(times) / 2 and _repeats(times, series) <= repeats / 100
 
     if repeats >= 0.4:
-        likeliest = sorted(codes, key=lambda name: not (_SERIES.search(name) or _ID.search(name)))
+        likeliest = sorted(codes, key=lambda name: not _names_series(name))
         pairs = [[one, other] for at, one in enumerate(likeliest) for other in likeliest[at + 1 :]]
         if found := next(filter(unique_times, [*([name] for name in likeliest), *pairs, likeliest]), None):
             return found
-    for name, own in codes.items():
-        series = _grouped(known, [own])
-        # Readings take turns, at times of their own, and each is far from the one before.
-        ratios = [_jumps(one, series) / jumps for one in values if (jumps := _jumps(one, known))]
-        if ratios and (_steps(own, known) != 0).mean() >= 0.3 and np.median(ratios) < 0.3:
-            return [name]
+    for name in filter(_names_series, codes):
+        series = _grouped(known, [codes[name]])
         # One series follows another, and the clock starts again.
-        if _SERIES.search(name) and (_steps(times, known) < 0).any() and (_steps(times, series) >= 0).all():
+        if (_steps(times, known) < 0).any() and (_steps(times, series) >= 0).all():
             return [name]
+        # They take turns, at times of their own: each at its own level, or each host at its own steady pace.
+        if (_steps(codes[name], known) != 0).mean() >= 0.3:
+            ratios = [_jumps(one, series) / jumps for one in values if (jumps := _jumps(one, known))]
+            low, high = np.percentile(_steps(times, series), [10, 90])
+            if (ratios and np.median(ratios) < 0.3) or (_is_id(name) and 0 < high < 1.5 * low):
+                return [name]
     return []
 
 
@@ -76,19 +96,17 @@ def _advice(apart: list[str], varying: list[str], settings: MonitorSettings) -> 
     values = next(filter(_VALUE.search, varying), varying[0] if len(varying) == 1 else None)
     names = next(filter(_SERIES.search, apart), apart[-1]) if values else None
     entities = [name for name in apart if name != names]
-    settings_and_flags = []
-    if names and values:
-        setting = f"pivot = {{ names = {quoted(names)}, values = {quoted(values)} }}"
-        settings_and_flags.append((setting, f"--pivot {quoted(f'{names}:{values}')}"))
+    to_add, flags = [], [f"--by {quoted(name)}" for name in entities]
+    if names:
+        to_add.append(f"pivot = {{ names = {quoted(names)}, values = {quoted(values)} }}")
+        flags.insert(0, f"--pivot {quoted(f'{names}:{values}')}")
     if entities:
-        flags = " ".join(f"--by {quoted(name)}" for name in entities)
-        settings_and_flags.append((f"by = {quoted([*settings.by, *entities])}", flags))
-    to_add, flags = (" ".join(each) for each in zip(*settings_and_flags, strict=True))
+        to_add.append(f"by = {quoted([*settings.by, *entities])}")
     otherwise = f" If they are hosts or machines, put {quoted(names)} in `by` instead." if names else ""
     return (
         f"the rows hold several series, told apart by {' and '.join(map(quoted, apart))}. "
-        f"Add {to_add.replace('} by', '} and by')} to the monitor, or {flags} to scan.{otherwise} "
-        f"If they are one series, `ignore` {quoted(apart[0])}."
+        f"Add {' and '.join(to_add)} to the monitor, or {' '.join(flags)} to scan.{otherwise} "
+        f"If they are one series, put {quoted(apart[0])} in `ignore` or `label`."
     )
 
 

@@ -2,16 +2,31 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import orjson
 
 from oddwatch.config.expression import Value
 from oddwatch.config.settings import MonitorSettings
-from oddwatch.engine.intake import MAX_NAME, entity_of
-from oddwatch.engine.shaping.grid import Grid, Sensor
+from oddwatch.engine.intake import EARLIEST, MAX_NAME, entity_of
+from oddwatch.engine.shaping.grid import FAR_AHEAD, LATE, Grid
 from oddwatch.engine.shaping.same_time import SameTime
+from oddwatch.engine.shaping.sensor import Sensor
 from oddwatch.engine.tables import Tables
+
+
+@dataclass(slots=True)
+class State:
+    value: Value = None
+    time: int = EARLIEST
+
+    def update(self, value: Value, time: int, now: int) -> bool:
+        """Take the value, unless it is older than the present one. Returns whether it was taken."""
+        if time < self.time - LATE:
+            return False
+        self.value, self.time = value, max(self.time, time) if time < now + FAR_AHEAD else self.time
+        return True
 
 
 @dataclass(slots=True, eq=False)
@@ -19,15 +34,17 @@ class Remembered:
     name: str
     labels: dict[str, str]
     grid: Grid | None = None
+    aside: Grid | None = None  # for readings that are late, or misdated
     same_time: SameTime | None = None
-    states: dict[str, Value] = field(default_factory=dict)  # the latest of what `only_when` reads
-    label: Value = None  # the latest that came apart from the readings
-    off: bool = False
-    started: int | None = None  # when `only_when` last became true
+    states: dict[str, State] = field(default_factory=dict)  # what `only_when` reads
+    label: State = field(default_factory=State)  # as it came apart from the readings
+    on: State = field(default_factory=State)  # whether `only_when` is true
+    started: int | None = None  # when it last became so
+    undecided: int | None = None  # since when it has lacked a value
 
     @property
-    def open_row(self) -> Grid | SameTime | None:
-        return self.grid or self.same_time
+    def open_rows(self) -> list[Grid | SameTime]:
+        return [row for row in (self.aside, self.grid, self.same_time) if row and row.fresh]
 
 
 class Memory:
@@ -36,7 +53,7 @@ class Memory:
         self.entities = OrderedDict[str, Remembered]()  # the one heard from longest ago comes first
         self._changed: dict[str, Remembered | None] = {}
         for fields in map(orjson.loads, stored):
-            entity = self._restore(Remembered(**fields))
+            entity = self._restore(fields)
             self.entities[entity.name] = entity
 
     def of_rows(self, rows: Tables) -> list[Remembered]:
@@ -65,20 +82,33 @@ class Memory:
         self._changed = {}
         return {name: orjson.dumps(entity) if entity else None for name, entity in changed.items()}
 
-    def _restore(self, entity: Remembered) -> Remembered:
-        """Drop what belongs to earlier settings."""
-        settings, grid, same_time = self._settings, entity.grid, entity.same_time
-        entity.grid = entity.same_time = None
-        if entity.labels.keys() == set(settings.by):
-            if isinstance(grid, dict) and settings.every:
-                sensors = {
-                    n: Sensor(**one) for n, one in grid.pop("sensors").items() if settings.columns.wants(n)
-                }
-                entity.grid = Grid(**grid, sensors=sensors)
-            elif isinstance(same_time, dict) and settings.pivot and not settings.every:
-                entity.same_time = SameTime(**same_time)
-        entity.states = {
-            name: value for name, value in entity.states.items() if name in settings.columns.states
-        }
-        entity.label = entity.label if settings.label else None
+    def _restore(self, fields: dict[str, Any]) -> Remembered:
+        """What belongs to earlier settings is dropped."""
+        settings, entity = self._settings, Remembered(fields["name"], fields["labels"])
+        if entity.labels.keys() != set(settings.by):
+            return entity
+        if settings.every:
+            entity.grid, entity.aside = self._grid(fields["grid"]), self._grid(fields["aside"])
+        elif settings.pivot and fields["same_time"]:
+            entity.same_time = SameTime(**fields["same_time"])
+        if settings.only_when:
+            states = fields["states"].items()
+            entity.states = {name: State(**one) for name, one in states if name in settings.columns.states}
+            entity.on, entity.started, entity.undecided = (
+                State(**fields["on"]),
+                fields["started"],
+                fields["undecided"],
+            )
+        if settings.label:
+            entity.label = State(**fields["label"])
         return entity
+
+    def _grid(self, fields: dict[str, Any] | None) -> Grid | None:
+        if fields is None:
+            return None
+        sensors = {
+            name: Sensor(**one)
+            for name, one in fields["sensors"].items()
+            if self._settings.columns.wants(name)
+        }
+        return replace(Grid(**fields), sensors=sensors)

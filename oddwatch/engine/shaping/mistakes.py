@@ -38,11 +38,17 @@ class Mistakes:
             if len(self._names) < MAX_FEATURES:
                 self._names |= dict.fromkeys(map(str, (*columns.names, *columns.texts)))
 
-    def unknown_names(self, key: str) -> list[str]:
+    def _unknown_names(self, key: str) -> list[str]:
         """A message for each name in `derive` or `only_when` that no row has had."""
         texts = self._settings.derive.values() if key == "derive" else [self._settings.only_when]
         named = {name for text in texts if text for name in parse(text).names}
         return [f"{key}: {self._why_unknown(name)}" for name in self._unmet if name in named]
+
+    def unknown_state(self, all_seen: bool) -> str | None:
+        """Why `only_when` cannot be right. Unless all names have been seen, one must look misspelt."""
+        return next(
+            (why for why in self._unknown_names("only_when") if all_seen or "did you mean" in why), None
+        )
 
     def unknown(self, intake: Intake) -> list[str]:
         """A message for each name in the settings that the rows lack."""
@@ -52,10 +58,13 @@ class Mistakes:
         absent = [(key, name) for key, name in globs if Patterns([name]).isdisjoint(names)]
         absent += [("features", name) for name in settings.features if name not in names]
         return [
-            *self.unknown_names("derive"),
-            *self.unknown_names("only_when"),
+            *self._unknown_names("derive"),
+            *self._unknown_names("only_when"),
             *(f'{key}: the rows have no feature "{name}"; {suggest(name, names)}' for key, name in absent),
         ]
+
+    def warnings(self, intake: Intake) -> list[str]:
+        return list(dict.fromkeys(filter(None, [intake.misfit, *self.unknown(intake), *self.hints(intake)])))
 
     def hints(self, intake: Intake) -> list[str]:
         if self._settings.pivot and not self._settings.every:

@@ -10,7 +10,7 @@ EXPECTED_ROWS = 30  # a number is expected if it was in one of this many latest 
 KNOWN_ROWS = 10_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SameTime:
     end: int = 0  # the time of the open row
     rows: int = 0  # how many have been closed
@@ -21,8 +21,7 @@ class SameTime:
     def fresh(self) -> bool:
         return bool(self.values)
 
-    @property
-    def complete(self) -> bool:
+    def complete(self, rules: Rules) -> bool:
         expected = (name for name, last in self.sensors.items() if last >= self.rows)
         return self.rows > 0 and all(name in self.values for name in expected)
 
