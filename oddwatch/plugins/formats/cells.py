@@ -61,8 +61,8 @@ class Column:
 
     def admits(self, unit: Unit) -> bool:
         """Whether numbers in `unit` go with the column's so far. If so, the column now has such numbers."""
-        # An m may also be minutes or thousandths, so a bare number beside it is unclear too.
-        multiple = unit.times != unit.per or unit.base == "m"
+        # An m may also be minutes or thousandths, and a K thousands, so a bare number beside them is unclear.
+        multiple = unit.times != unit.per or unit.base in ("m", "K")
         form: Literal["bare", "multiples"] | None = "multiples" if multiple else None
         form = form if unit.base else "bare"
         if (unit.base and self.unit and unit.base != self.unit) or (form and self.form and form != self.form):

@@ -24,6 +24,8 @@ class Place:
     former: list[str] = field(default_factory=list)  # the previous header, until a row fits the new one
     begun: bool = False  # a record has been read; before that, a line of words is units, not a header
     row_names: bool = False  # rows begin with a cell that the header leaves out, as R writes them
+    units: list[str] = field(default_factory=list)  # a line below the header that would pass for a new one
+    zone: str = ""  # what the lines around the header say of the time zone
     dated: datetime | None = None  # a date above the header, for times that have no year
 
 

@@ -10,7 +10,7 @@ from oddwatch.clock import from_iso
 from oddwatch.plugins.formats.times import COMPACT, EPOCH_UNITS, epoch_unit, from_compact, from_epoch
 
 _CLOCK = re.compile(
-    r"(?:^|(?<=[\sT_:,-]))(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d{1,9}))?)?(?!\d|:\d)"
+    r"(?:^|(?<=[\sT_:,-]))(\d\d?):(\d\d|\d(?=:\d))(?::(\d\d?)(?:[.,:](\d{1,9}))?)?(?!\d|:\d)"
     r"(?: ?([AaPp])\.?[Mm]\b\.?)?(?: ?(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?\b(?: [A-Z]{3,5}$| \(.*\)$)?"
     r"| ?([A-Z]{1,5})\b)?"
 )

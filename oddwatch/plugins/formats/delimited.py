@@ -9,7 +9,7 @@ import pyarrow.csv as arrow_csv
 
 from oddwatch.plugins.formats import dates
 from oddwatch.plugins.formats.chunk import Cells, Chunk, Place, Table, distinct_names
-from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split
+from oddwatch.plugins.formats.header import filled, has_time, measures, names_time, split, uncommented
 from oddwatch.plugins.formats.lines import Lines
 from oddwatch.plugins.formats.numbers import is_number
 from oddwatch.plugins.formats.options import FileOptions
@@ -46,17 +46,19 @@ def read_delimited(lines: Lines, place: Place, options: FileOptions, final: bool
                 place.header = former
                 return read_delimited(lines, place, options, final)
         if place.former or len(cells) != width or not cells[time_index][:1].isdigit():
-            if not filled(cells) or (cells[0].startswith(("#", "```")) and len(cells) < least):
+            if not filled(cells) or _is_comment(cells, least, place, options):
                 continue
             if _is_header(cells, place, options):
                 if line == lines.unended:
                     used = start
                     break
-                if (names := distinct_names(cells)) != place.header:
+                if (names := distinct_names(uncommented(cells))) != place.header:
                     place.former = place.former or place.header * place.begun
                     place.header, chunk.more = names, True
                     break
                 continue
+            if not place.begun and names_time(cells, options):
+                place.units = cells  # such as Campbell's "TS","RN", which comes again with the header
             if place.former:
                 chunk.bad[line] = "it does not hold a time and a number"
                 continue
@@ -118,12 +120,22 @@ def _was_footer(line: list[str], header: list[str], row: list[str], options: Fil
     return line[at].strip(":").upper() in ("DATE", "TIME") and known.isdisjoint(map(str.casefold, line))
 
 
+def _is_comment(cells: list[str], least: int, place: Place, options: FileOptions) -> bool:
+    return cells[0].startswith(("#", "```")) and len(cells) < least and not _same_time(cells, place, options)
+
+
+def _same_time(cells: list[str], place: Place, options: FileOptions) -> bool:
+    """Whether a line has the name of the time column where the header has it."""
+    pairs = zip(map(str.strip, cells), place.header, strict=False)
+    return any(new == old and names_time([new], options) for new, old in pairs)
+
+
 def _is_header(cells: list[str], place: Place, options: FileOptions) -> bool:
-    if filled(cells) < 2 or has_time(cells, options):
+    if filled(cells) < 2 or cells == place.units or has_time(cells, options):
         return False
-    names = [cell.strip() for cell in cells]
-    if any(new == old and names_time([new], options) for new, old in zip(names, place.header, strict=False)):
+    if _same_time(cells, place, options):
         return True
+    names = [cell.strip() for cell in cells]
     if not place.begun or any(is_number(name) and name not in place.header for name in names):
         return False  # a row that lacks its time, even if one of its cells says "date"
     if names_time(names, options):

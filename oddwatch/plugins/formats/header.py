@@ -40,6 +40,11 @@ def names_time(cells: Sequence[str], options: FileOptions) -> bool:
     return options.time in map(str.strip, cells) if options.time else time_name(cells) is not None
 
 
+def uncommented(cells: Sequence[str]) -> list[str]:
+    """A header may be written as a comment, as sadf's is."""
+    return [cells[0].removeprefix("#"), *cells[1:]]
+
+
 def _delimiter(texts: Sequence[str]) -> str:
     if stated := re.fullmatch(r'"?sep=(.)"?\W*', texts[0], re.I):  # Excel's way to state the delimiter
         return stated[1]
@@ -67,7 +72,7 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
     rows, timed = _likely_rows(records, place.header, options)
     for row in rows:
         if (above := _header_above(records, row, rows, options)) is not None:
-            names = [records[above][0].removeprefix("#"), *records[above][1:]]
+            names = uncommented(records[above])
             below = [records[at] for at in rows if at > above]
             place.delimiter, place.header = delimiter, distinct_names(names)
             place.row_names = _has_row_names(names, below, options)
@@ -76,6 +81,7 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
             titles = (cell for cells in records[:above] for cell in cells[:20])
             dated = list(filter(None, map(dates.date_in, titles)))
             place.dated = dated[0] if len({date.year for date in dated}) == 1 else None
+            place.zone = _zone(texts[:above], names, records[above + 1 : row], options)
             lines.advance(place, above + 1)
             return True
     if timed:
@@ -94,6 +100,14 @@ def find_table(lines: Lines, place: Place, options: FileOptions, final: bool) ->
             "cells are not separated by a comma, semicolon, tab, bar or space, set delimiter (--delimiter)"
         )
     return False
+
+
+def _zone(titles: Sequence[str], names: list[str], units: list[list[str]], options: FileOptions) -> str:
+    """What follows "Time zone" in a title, and what is below the time column's name."""
+    found = [stated[1] for text in titles if (stated := re.search(r"(?i)\btime ?zone\b(.{,80})", text))]
+    for cells in units[:3]:
+        found += [cell[:80] for name, cell in zip(names, cells, strict=False) if names_time([name], options)]
+    return " ".join(found).strip()
 
 
 def _likely_rows(records: list[list[str]], former: list[str], options: FileOptions) -> tuple[list[int], bool]:

@@ -309,7 +309,9 @@ class Reader:
         times = np.empty(len(lines), np.int64)
         if ordered and time.first is None:
             time.first = ordered[0].replace(tzinfo=None)
-        zone = time.zone(self._context.timezone)
+        zone = self._context.timezone
+        if any(moment.tzinfo is None for moment in ordered):  # else an unclear zone does not matter
+            zone = time.zone(zone, progress.place.zone)
         times[order] = progress.clock.place(ordered, zone, lambda at: repr(entities()[order[at]]))
         own_times = np.split(times, np.cumsum([len(part) for part in parts]))
         parts = [replace(part, times=own) for part, own in zip(parts, own_times, strict=False)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import cache
+from itertools import pairwise
 
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats import dates
@@ -36,9 +37,13 @@ class TimeColumn:
             return []
         return [names.index(name) if name else at for name, at in zip(self.names, self.indexes, strict=True)]
 
-    def zone(self, own: tzinfo) -> tzinfo:
-        """The zone of the times that have no offset."""
-        return stated_zone(" ".join(self.names), self.first, own) if self.first else own
+    def zone(self, own: tzinfo, titled: str) -> tzinfo:
+        """The zone of times without an offset. A title may omit daylight saving, so `own` beats it."""
+        if self.first is None:
+            return own
+        if titled and str(own) == "UTC":
+            own = stated_zone(titled, self.first, own)
+        return stated_zone(" ".join(self.names), self.first, own)
 
     def cells(self, table: Table) -> list[str]:
         cells = self._joined(table)
@@ -145,12 +150,28 @@ def find_time(table: Table, options: FileOptions, ignore: Set[str]) -> TimeColum
             cells = list(map(dates.with_year, cells)) if column.yearless else cells
             if form := _format(cells, names[index], counts, options.time_format):
                 column.format = form
+                if options.time is None:
+                    _refuse_side_by_side(table, index)
                 if not column.yearless:
                     return column
                 yearless = yearless or column
     if yearless:
         return yearless
     raise SourceError(_why_no_time(table, named, options, ignore))
+
+
+def _refuse_side_by_side(table: Table, index: int) -> None:
+    """Refuse series that each have their own times, under "Time, a, Time, b" or "a Time, a Value, b Time"."""
+    names, word = table.names, table.names[index].rpartition(" ")[2]
+    for at, (name, following) in enumerate(pairwise(names)):
+        series, _, last = name.rpartition(" ")
+        alike = series == names[index] and last.startswith("(")
+        alike |= last == word and following.startswith(f"{series} ")
+        if word and alike and at > index + 1 and _texts(table.columns[at]) != _texts(table.columns[index]):
+            raise SourceError(
+                f'the series have times of their own, under "{names[index]:.60}" and "{name:.60}"; export '
+                "them joined by time, or set time (--time) to the column that is to stand for all"
+            )
 
 
 def _with_clock(table: Table, index: int, chosen: str | None) -> Iterator[list[int]]:
@@ -196,9 +217,10 @@ def _format(cells: Sequence[str], name: str, counts: bool, given: str | None) ->
 def _why_no_time(table: Table, named: str | None, options: FileOptions, ignore: Set[str]) -> str:
     if named is None:
         shown = table.without(ignore, 0)[:6]
-        names, row = (", ".join(f"{_text(pair[part]):.24}" for pair in shown) for part in (0, 1))
+        names, row = (", ".join(f"{_text(pair[part]).strip():.24}" for pair in shown) for part in (0, 1))
+        where = f"under {names}" if any(table.names) else f"in line {table.lines[0]}"
         return (
-            f"no column holds a date and time (under {names} there is {row}); "
+            f"no column holds a date and time ({where} there is {row}); "
             f"name it with time (--time), and {SET_FORMAT}"
         )
     cells = _sample(table, table.names.index(named))

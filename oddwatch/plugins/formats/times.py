@@ -15,7 +15,7 @@ EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 # In order of preference, and without case or punctuation: `@timestamp`, `_time` and `Date Time` all match.
 _TIME_NAMES = (
-    *("timestamp", "time", "ts", "datetime", "timeutc", "timestamputc", "eventtime", "date"),
+    *("timestamp", "time", "ts", "datetime", "timeutc", "timestamputc", "eventtime", "tstamp", "date"),
     *("epoch", "unixtime", "timems", "timestampms", "measuredat", "recordedat", "createdat"),
 )
 _RANK = {name: rank for rank, name in enumerate(_TIME_NAMES)}

@@ -21,7 +21,9 @@ class Unit(NamedTuple):
 
 BARE = Unit()
 
-_TEMPERATURE = re.compile(r"(?i:(?<!at)temp|kelvin)|(?<![^\W_])K(?![^\W_])|^T(?![a-z])")
+_TEMPERATURE = re.compile(
+    r"(?i:(?<!at)temp(?!lat|o\b|o_|ora|.?(file|byte|table))|kelvin)|(?<![^\W_])K(?![^\W_])|^T(?![a-z])"
+)
 _LARGE = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 _BINARY = {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTP", 1)}
 _SMALL = {"m": 1e3, "\u00b5": 1e6, "\u03bc": 1e6, "u": 1e6, "n": 1e9}

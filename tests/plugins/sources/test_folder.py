@@ -380,3 +380,27 @@ def test_files_without_years_keep_their_order_and_their_units(exports):
     batch = exports.source.read(None)
     assert [f"{row.time:%y-%m}" for row in batch.rows] == ["23-01", "23-04", "23-07", "23-10", "24-01"]
     assert batch.units == {"power": "W"}
+
+
+def test_an_export_that_gains_a_series_doubles_none_of_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_folder, "BATCH_ROWS", 100)
+    exports = Exports(tmp_path, restarts=True, by=("host",))
+    exports.put("old.csv", "time,host,n\n" + host_lines("b", 0, 1500))
+    exports.poll()
+    exports.put("new.csv", "time,host,n\n" + host_lines("a", 0, 1500))
+    exports.poll()
+    exports.put("new.csv", host_lines("b", 0, 1600), "a")
+    exports.poll()
+    assert Counter(exports.column("host")) == {"a": 1500, "b": 1600}
+
+
+def test_a_fleets_export_that_is_cut_in_a_row_waits_for_the_rest(tmp_path):
+    exports = Exports(tmp_path, by=("host",))
+    exports.put("old.csv", "time,host,n\n" + host_lines("a", 0, 10))
+    exports.poll()
+    (tmp_path / "old.csv").unlink()
+    exports.put("new.csv", "time,host,n\n" + host_lines("a", 3, 5) + f"{at(5):%FT%T},")
+    exports.poll()
+    exports.put("new.csv", "a,5\n" + host_lines("a", 6, 12), "a")
+    exports.poll()
+    assert exports.column("n") == list(range(12))

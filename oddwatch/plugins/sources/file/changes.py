@@ -127,18 +127,16 @@ class Changes:
         if not gone:
             return
         related, inside, newest = survey((each.rows for each in portions_from(reader, portion, True)), gone)
-        for other, entry in gone.items():
-            if inside[other] and entry.same_series(look):
-                if other == former_name(name, entry):
-                    related.add(other)
-                    entries[name] = look._replace(line=entry.line)
-                elif (
-                    not (related or self.context.once)
-                    and newest < entry.newest
-                    and self.quiet_for(name) < QUIET
-                ):
-                    entries[name] = Entry("done", rotated=look.rotated)  # it may be half copied
-                    return
+        overlapped = {other: entry for other, entry in gone.items() if inside[other]}
+        for other, entry in overlapped.items():
+            if other == former_name(name, entry) and entry.same_series(look):
+                related.add(other)
+                entries[name] = look._replace(line=entry.line)
+        # A half-copied file may yet reach the row that it shares with a gone one, and may lack some entities.
+        short = not related and any(newest < entry.newest for entry in overlapped.values())
+        if short and not self.context.once and self.quiet_for(name) < QUIET:
+            entries[name] = Entry("done", rotated=look.rotated)
+            return
         relate(entries, {name, *related})
         entries.update({other: entries[other]._replace(modified=0) for other in related})
         # Earlier exports lacked what later ones had, so only the last one counts.

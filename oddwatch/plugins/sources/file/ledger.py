@@ -47,6 +47,7 @@ class Entry(NamedTuple):
     rotated: bool = False  # it is followed although its name does not match
     error: str = ""  # why it cannot be read
     reported: bool = False
+    unordered: bool = False  # its times have gone back, as where one series follows another
 
     def is_in(self, reader: Reader) -> bool:
         return reader.fingerprint(Place(self.format, self.offset)).startswith(self.fingerprint)

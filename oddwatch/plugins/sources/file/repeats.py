@@ -55,6 +55,8 @@ def with_rows(entry: Entry, rows: Sequence[Row], series: Sequence[str]) -> Entry
         return entry
     times = times_of(rows)
     oldest, newest, first = int(times.min()), int(times.max()), not entry.rows
+    if (not first and oldest < entry.newest) or (np.diff(times) < 0).any():
+        entry = entry._replace(unordered=True)
     if first or oldest < entry.oldest:
         entry = entry._replace(oldest=oldest, oldest_digest=digest(rows[int(times.argmin())])[:DIGITS])
     if first or newest > entry.newest:
@@ -113,7 +115,7 @@ def drop_repeats(
     compared = set()
     for part in parts:
         for name, other in near.items():
-            if name != part.name and part.span.overlaps(other) and not _unrelated(part.before, other):
+            if name != part.name and part.span.overlaps(other) and not _unrelated(part, other):
                 compared |= {name, part.name}
         if any(other is not part and part.span.overlaps(other.span) for other in parts):
             compared.add(part.name)
@@ -147,7 +149,11 @@ def relate(entries: dict[str, Entry], names: set[str]) -> None:
     entries.update({name: entries[name]._replace(family=family) for name in names})
 
 
-def _unrelated(one: Entry, other: Entry) -> bool:
+def _unrelated(part: Part, other: Entry) -> bool:
+    """Only files in order of time can be judged by their start. Others may yet come to a shared series."""
+    one = part.before
+    if one.unordered or other.unordered or part.span.unordered or part.span.oldest < one.newest:
+        return False
     side_by_side = one.oldest < other.newest and other.oldest < one.newest
     return side_by_side and one.family != other.family and min(one.rows, other.rows) >= _UNRELATED_ROWS
 
