@@ -394,13 +394,14 @@ def test_an_export_that_gains_a_series_doubles_none_of_the_others(tmp_path, monk
     assert Counter(exports.column("host")) == {"a": 1500, "b": 1600}
 
 
-def test_a_fleets_export_that_is_cut_in_a_row_waits_for_the_rest(tmp_path):
+@pytest.mark.parametrize("hosts", ["abc", "bca", "cab"])
+def test_a_half_copied_export_that_shows_only_one_host_waits_for_the_rest(tmp_path, hosts):
     exports = Exports(tmp_path, by=("host",))
-    exports.put("old.csv", "time,host,n\n" + host_lines("a", 0, 10))
+    exports.put("old.csv", "time,host,n\n" + "".join(host_lines(host, 0, 10) for host in hosts))
     exports.poll()
     (tmp_path / "old.csv").unlink()
-    exports.put("new.csv", "time,host,n\n" + host_lines("a", 3, 5) + f"{at(5):%FT%T},")
-    exports.poll()
-    exports.put("new.csv", "a,5\n" + host_lines("a", 6, 12), "a")
-    exports.poll()
-    assert exports.column("n") == list(range(12))
+    text = "time,host,n\n" + "".join(host_lines(host, 3, 12) for host in hosts)
+    for part in text[:60], text[60:]:
+        exports.put("new.csv", part, "a")
+        exports.poll()
+    assert sorted(exports.column("n")) == sorted([*range(12)] * 3)
