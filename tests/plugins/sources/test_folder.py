@@ -380,3 +380,28 @@ def test_files_without_years_keep_their_order_and_their_units(exports):
     batch = exports.source.read(None)
     assert [f"{row.time:%y-%m}" for row in batch.rows] == ["23-01", "23-04", "23-07", "23-10", "24-01"]
     assert batch.units == {"power": "W"}
+
+
+def test_an_export_that_gains_a_series_doubles_none_of_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_folder, "BATCH_ROWS", 100)
+    exports = Exports(tmp_path, restarts=True, by=("host",))
+    exports.put("old.csv", "time,host,n\n" + host_lines("b", 0, 1500))
+    exports.poll()
+    exports.put("new.csv", "time,host,n\n" + host_lines("a", 0, 1500))
+    exports.poll()
+    exports.put("new.csv", host_lines("b", 0, 1600), "a")
+    exports.poll()
+    assert Counter(exports.column("host")) == {"a": 1500, "b": 1600}
+
+
+@pytest.mark.parametrize("hosts", ["abc", "bca", "cab"])
+def test_a_half_copied_export_that_shows_only_one_host_waits_for_the_rest(tmp_path, hosts):
+    exports = Exports(tmp_path, by=("host",))
+    exports.put("old.csv", "time,host,n\n" + "".join(host_lines(host, 0, 10) for host in hosts))
+    exports.poll()
+    (tmp_path / "old.csv").unlink()
+    text = "time,host,n\n" + "".join(host_lines(host, 3, 12) for host in hosts)
+    for part in text[:60], text[60:]:
+        exports.put("new.csv", part, "a")
+        exports.poll()
+    assert sorted(exports.column("n")) == sorted([*range(12)] * 3)
