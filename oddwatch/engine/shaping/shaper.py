@@ -56,7 +56,9 @@ class Shaper:
         kept = np.flatnonzero(left_out | ~alone)
         intake = take_in(rows.select(kept), settings, admit)
         intake.bad = bad + intake.bad
-        intake.past_limit = intake.past_limit or latest_limit(refused) or _lasting(lacks)
+        intake.past_limit = intake.past_limit or latest_limit(refused)
+        if waiting != "more":
+            intake.past_limit = intake.past_limit or _lasting(lacks)
         intake.left_out = left_out[kept] if left_out.any() else None
         intake.held = held[kept] if held.any() else None
         if lacks and not misfit:
