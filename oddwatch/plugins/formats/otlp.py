@@ -19,9 +19,10 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from oddwatch.plugins import Context
-from oddwatch.plugins.formats.protobuf import message_types
+from oddwatch.plugins.formats.messages import TooLarge
+from oddwatch.plugins.formats.protobuf import message_types, parse
 from oddwatch.plugins.formats.series import (
-    MAX_VALUES,
+    MAX_PARTS,
     REMEMBERED,
     Namer,
     Samples,
@@ -37,6 +38,10 @@ _STATUS = message_types({"Status": {2: "string message"}})["Status"]  # google.r
 _DELTA = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_VALUE = 1  # a flag of a point
 _ANNOTATION = re.compile(r"\{[^{}]*\}|^1(?=/|$)")
+# Unknown keys are ignored, so what these hold would be lost in silence.
+_SNAKE_CASE = re.compile(
+    rb'"((?:resource|scope)_metrics|data_points|as_(?:double|int)|is_monotonic|string_value)"\s*+:'
+)
 _WRONG_SHAPE = (ValueError, TypeError, AttributeError, OverflowError, RecursionError, json_format.ParseError)
 
 # Plain tuples, since named ones are slow to make.
@@ -68,10 +73,12 @@ class OtlpDecoder:
                 if (key := hash(attributes)) not in self._senders:
                     self._senders[key] = self._namer.sender(_labels(encoding.attributes(resource)))
                 resources.append((key, metrics))
+        except (TooLarge, Unreadable):
+            raise
         except (DecodeError, *_WRONG_SHAPE):
             raise Unreadable(f"the body is not OTLP metrics in {'JSON' if is_json else 'protobuf'}") from None
         check_count(
-            sum([len(points) for _, metrics in resources for _, points in metrics]), MAX_VALUES, "points"
+            sum([len(points) for _, metrics in resources for _, points in metrics]), MAX_PARTS, "parts"
         )
         samples, seen = Samples(mark=digest(body)), dict[str, _Header]()
         for sender, metrics in resources:
@@ -152,7 +159,7 @@ def _spelt(value: Any) -> str:
 
 
 def _protobuf_resources(body: bytes) -> Iterator[tuple[Hashable, Any, _Metrics]]:
-    for resource in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+    for resource in parse(ExportMetricsServiceRequest, body).resource_metrics:
         metrics: _Metrics = []
         for metric in [metric for scope in resource.scope_metrics for metric in scope.metrics]:
             if kind := metric.WhichOneof("data"):
@@ -179,9 +186,10 @@ def _protobuf_point(point: Any, kind: str) -> _Point:
 
 
 def _json_resources(body: bytes) -> Iterator[tuple[Hashable, Any, _Metrics]]:
+    check_count(body.count(b"{") + body.count(b"["), MAX_PARTS, "parts")
+    if key := _SNAKE_CASE.search(body):
+        raise Unreadable(f"OTLP spells its JSON keys in lowerCamelCase, unlike {key[1].decode()}")
     request = orjson.loads(body or b"{}")
-    if "resource_metrics" in request:  # unknown keys are ignored, so all of it would be lost in silence
-        raise ValueError
     for each in _list(request, "resourceMetrics"):
         metrics: _Metrics = []
         for metric in [metric for scope in _list(each, "scopeMetrics") for metric in _list(scope, "metrics")]:

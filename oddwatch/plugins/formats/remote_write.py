@@ -7,15 +7,13 @@ from typing import Any
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from oddwatch.plugins import Context
-from oddwatch.plugins.formats.protobuf import message_types
+from oddwatch.plugins.formats.protobuf import message_types, parse
 from oddwatch.plugins.formats.series import (
-    MAX_VALUES,
     REMEMBERED,
     Namer,
     Samples,
     Series,
     Unreadable,
-    check_count,
     digest,
 )
 
@@ -54,10 +52,9 @@ class RemoteWriteDecoder:
 
     def decode(self, body: bytes) -> Samples:
         try:
-            request = MESSAGES["WriteRequest"].FromString(body)
+            request = parse(MESSAGES["WriteRequest"], body)
         except DecodeError:
             raise Unreadable("the body is not a WriteRequest of remote write 1.0") from None
-        check_count(len(request.timeseries) + len(request.metadata), MAX_VALUES, "series")
         if len(self._known) + len(self._types) > REMEMBERED:
             self._known, self._metrics, self._types = {}, set(), {}
         self._types.update((each.family, each.type) for each in request.metadata)

@@ -17,8 +17,8 @@ from oddwatch.plugins.formats.messages import EXCERPT, Payload, TooLarge, suffix
 MAX_NAME = 380
 """The longest feature name. It leaves room for the labels that tell senders apart."""
 
-MAX_VALUES = 1_000_000
-"""The most series or points in one request."""
+MAX_PARTS = 1_000_000
+"""The most parts in one request: series, samples, labels, and whatever holds them."""
 
 MAX_BAD = 10_000
 """The most bad rows that one request leaves."""

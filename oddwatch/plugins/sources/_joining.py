@@ -50,7 +50,7 @@ class Entity:
     opened: int = 0
     usual: dict[str, tuple[int, int]] = field(default_factory=dict)  # each feature's last row number and time
     # For SeriesJoiner:
-    latest: Waiting | None = None  # the newest finished row
+    latest: Waiting | None = None  # the row that was finished last
     totals: dict[str, tuple[float, float]] = field(default_factory=dict)  # each histogram's sum and count
 
 

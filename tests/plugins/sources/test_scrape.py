@@ -281,7 +281,7 @@ def test_a_target_that_is_down_or_slow_is_reported_and_stops_no_other(serve, wat
     slow.open.clear()
     monkeypatch.setattr(scrape, "PATIENCE", 0.05)
     found.rows, found.seconds = [], 10
-    assert set(found.until(3).column("instance")) == {good.name}
+    assert set(found.until(3).column("instance")) == {good.name, down}
     assert {bad.text for bad in found.bad} == {down}
     assert "refused" in found.bad[0].reason
     assert "s3cret" not in repr(found.bad)
@@ -290,6 +290,20 @@ def test_a_target_that_is_down_or_slow_is_reported_and_stops_no_other(serve, wat
     while slow.name not in found.column("instance"):
         found.step()
     assert found.rows[found.column("instance").index(slow.name)].time == at(10)
+
+
+def test_a_target_that_has_never_answered_opens_a_silence(serve, project):
+    good, late = serve(), serve()
+    late.status = 500
+    source = f'source = {{ type = "scrape", urls = ["{good.url}", "{late.url}"] }}'
+    project.configure(f"[monitors.api]\n{source}")
+    for _ in range(4):
+        project.run_once()
+        project.clock.sleep(200)
+    assert late.name in project.run("history", "--kind", "silence", "--state", "open").stdout
+    late.status = 200
+    project.run_once()
+    assert late.name in project.run("history", "--kind", "silence", "--state", "recovered").stdout
 
 
 def test_once_gives_up_on_a_slow_target_and_marks_its_silence(serve, watch):

@@ -9,7 +9,8 @@ import orjson
 import pytest
 
 from oddwatch.plugins import BadRow
-from oddwatch.plugins.formats.messages import suffix
+from oddwatch.plugins.formats import protobuf
+from oddwatch.plugins.formats.messages import TooLarge, suffix
 from oddwatch.plugins.formats.otlp import OtlpDecoder
 from oddwatch.plugins.formats.remote_write import RemoteWriteDecoder
 from oddwatch.plugins.formats.series import Unreadable, with_labels
@@ -323,3 +324,57 @@ def test_ignore_takes_an_otlp_histogram_by_its_own_name():
     histogram = metric("wait", "histogram", point(0, count=1, sum=1))
     receiver.export({}, histogram, metric("thread_count", "gauge", point(0, {"thread": "x"}, asInt=1)))
     assert receiver.after(30) == [{"thread_count": 1}]
+
+
+def test_requests_that_overlap_give_each_row_once():
+    receiver = Receiver()
+    for start in (0, 50, 100):
+        receiver.write(*(series(name, *((n, n) for n in range(start, start + 100, 10))) for name in "ab"))
+        receiver.after(30)
+    assert receiver.column("a") == receiver.column("b") == list(range(0, 200, 10))
+
+
+def test_a_sample_dated_far_ahead_does_not_end_the_means():
+    receiver = Receiver()
+    for n, second in enumerate((0, 10**8, 20, 30)):
+        receiver.write(series("wait_count", (second, n)), series("wait_sum", (second, 2 * n)))
+        receiver.after(30)
+    assert receiver.column("wait_mean")[-1] == 2
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda many: {"resourceMetrics": many},
+        lambda many: export({}, *many),
+        lambda many: export({}, metric("m", "gauge", *many)),
+        lambda many: export({}, metric("m", "gauge", point(0, exemplars=many))),
+        lambda many: export(
+            {}, metric("m", "gauge", point(0, attributes=[{"value": {"arrayValue": {"values": many}}}]))
+        ),
+    ],
+)
+def test_otlp_with_too_many_parts_of_any_kind_is_refused(otlp, monkeypatch, spoil):
+    for module in ("protobuf", "otlp"):
+        monkeypatch.setattr(f"oddwatch.plugins.formats.{module}.MAX_PARTS", 100)
+    encode = orjson.dumps if otlp.is_json else as_protobuf
+    assert len(otlp.otlp.decode(encode(export({}, *(load(n, n) for n in range(15)))), otlp.is_json)) == 15
+    with pytest.raises(TooLarge, match="100 parts"):
+        otlp.otlp.decode(encode(spoil([{}] * 101)), otlp.is_json)
+
+
+def test_remote_write_with_too_many_samples_or_labels_is_refused(monkeypatch):
+    monkeypatch.setattr(protobuf, "MAX_PARTS", 100)
+    assert len(Receiver().write(series("a", *((n, n) for n in range(98))))) == 98
+    for field, part in (("samples", {}), ("labels", b"")):
+        with pytest.raises(TooLarge, match="100 parts"):
+            Receiver().write({field: [part] * 101})
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [(b"scopeMetrics", b"scope_metrics"), (b"dataPoints", b"data_points"), (b"asDouble", b"as_double")],
+)
+def test_json_keys_in_snake_case_are_refused_rather_than_lost(right, wrong):
+    with pytest.raises(Unreadable, match=wrong.decode()):
+        Receiver().otlp.decode(orjson.dumps(export({}, load(0, 1))).replace(right, wrong), True)

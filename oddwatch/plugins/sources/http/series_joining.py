@@ -8,7 +8,7 @@ from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -30,7 +30,7 @@ MAX_TOTALS = 10_000
 """For how many histograms of one entity the latest count and sum are kept."""
 
 MAX_MARKS, STORED_MARKS = 100_000, 1_000
-"""How many requests are recognised if they are sent again, and how many of them after a restart."""
+"""How many requests and pieces are recognised if they come again, and how many requests after a restart."""
 
 
 class SeriesJoiner(Joiner):
@@ -39,6 +39,7 @@ class SeriesJoiner(Joiner):
         self._clock, self._read_at = 0, to_micros(context.now())
         self._senders = Senders(context, self._wait, **state.get("senders", {}))
         self._marks = dict.fromkeys(state.get("marks", "").split())
+        self._pieces: dict[int, None] = {}  # hashes, for a sender whose requests overlap
         self._counters: set[str] = set()
         self._clashes: list[BadRow] = []
         for packed in state.get("held", ()):
@@ -51,13 +52,12 @@ class SeriesJoiner(Joiner):
         """Take in the requests. Gives the finished rows in time order, and the values that clashed."""
         self._tick()
         for samples in requests:
-            if samples.mark not in self._marks:
-                self._marks[samples.mark] = None
+            if _is_new(samples.mark, self._marks):
                 self._counters |= samples.counters
                 for (origin, time), values in samples.pieces.items():
-                    self._senders.add(origin, (time, values), self._clock)
-        if len(self._marks) > MAX_MARKS:
-            self._marks = dict.fromkeys(list(self._marks)[MAX_MARKS // 10 :])
+                    # As text, since the numbers -1 and -2 have the same hash.
+                    if _is_new(hash((origin, time, orjson.dumps(values))), self._pieces):
+                        self._senders.add(origin, (time, values), self._clock)
         touched = {}
         for time, values in sorted(self._senders.take(self._clock, everything), key=itemgetter(0)):
             key = self._key(values)
@@ -76,7 +76,7 @@ class SeriesJoiner(Joiner):
             if not row.packed:
                 packed = cramjam.zstd.compress(orjson.dumps([row.time, row.reach, row.values]), level=1)
                 row.packed = b64encode(packed).decode()
-        marks = [mark for mark, _ in zip(reversed(self._marks), range(STORED_MARKS), strict=False)]
+        marks = list(islice(reversed(self._marks), STORED_MARKS))
         held = [row.packed for row in rows]
         return {"held": held, "senders": self._senders.state(), "marks": " ".join(reversed(marks))}
 
@@ -143,9 +143,8 @@ class SeriesJoiner(Joiner):
 
     def _release(self, entity: Entity, count: int) -> None:
         for row in entity.waiting[:count]:
-            if not entity.latest or row.time >= entity.latest.time:
-                self._add_means(entity, row.values)
-                entity.latest = row
+            self._add_means(entity, row.values)
+            entity.latest = row
         super()._release(entity, count)
 
     def _add_means(self, entity: Entity, values: dict[str, Any]) -> None:
@@ -158,6 +157,17 @@ class SeriesJoiner(Joiner):
                 before, entity.totals[total] = entity.totals.get(total, now), now
                 if now[1] > before[1] and now[0] >= before[0]:  # else nothing was observed, or it was reset
                     values.setdefault(mean, (now[0] - before[0]) / (now[1] - before[1]))
+
+
+def _is_new(mark: Any, seen: dict[Any, None]) -> bool:
+    """Adds it to `seen`, and forgets the oldest."""
+    if mark in seen:
+        return False
+    if len(seen) >= 1.1 * MAX_MARKS:
+        for old in list(seen)[:-MAX_MARKS]:
+            del seen[old]
+    seen[mark] = None
+    return True
 
 
 @lru_cache(100_000)

@@ -30,6 +30,7 @@ class _Round:
     """What one read has found so far."""
 
     cursor: dict[str, Any]  # by instance: its counts, when they were read, and how long after the last
+    failed: list[Request] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     bad: list[BadRow] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
@@ -73,6 +74,8 @@ class ScrapeSource(Source):
             cursor = self._scrape({}, everyone=True).cursor
             time.sleep(FIRST_SPAN)
         found = self._scrape({n: cursor[n] for n in self._targets if n in cursor}, self.context.once)
+        if self.context.by == (INSTANCE,):
+            self._show_silences(found)
         joined = max(found.samples - len(found.rows), 0)
         return Batch(found.rows, found.cursor, bad=found.bad, joined=joined, units=found.units)
 
@@ -93,6 +96,15 @@ class ScrapeSource(Source):
             raise SourceError(next(iter(self._down.values())) + others)
         return found
 
+    def _show_silences(self, found: _Round) -> None:
+        """Empty rows show a silence where no wait can: in `--once`, or of a target that never answered."""
+        for name, moment, *_ in found.failed:
+            if name not in found.cursor:  # only an entity that has had a value can fall silent
+                found.cursor[name] = None
+                found.rows.append(Row(moment, {INSTANCE: name, "up": 0.0}))
+            elif self.context.once or found.cursor[name] is None:
+                found.rows.append(Row(moment, {INSTANCE: name}))
+
     def _collect(self, found: _Round) -> None:
         """Take in the requests that have ended, or run out of time."""
         for name, request in list(self._asked.items()):
@@ -105,8 +117,7 @@ class ScrapeSource(Source):
             except SourceError as error:
                 self._down[name] = f"{name} {error}"
                 found.bad.insert(0, BadRow(name, self._down[name]))  # the first is the one that is logged
-                if self.context.once and name in found.cursor and self.context.by == (INSTANCE,):
-                    found.rows.append(Row(request.time, {INSTANCE: name}))  # shows `--once` the silence
+                found.failed.append(request)
 
     def _take(self, request: Request, found: _Round) -> None:
         name = request.instance
@@ -118,7 +129,7 @@ class ScrapeSource(Source):
         page = read_page(body, open_metrics)
         if not page.samples:  # its text is not kept, since a login page may quote the URL
             raise SourceError("gave no metrics: check the URL's path")
-        last = found.cursor.get(name, {"at": at, "span": 0, "counts": {}})
+        last = found.cursor.get(name) or {"at": at, "span": 0, "counts": {}}
         span = at - last["at"]
         usual = self.context.once or span <= max(LONG_GAP, 3 * last["span"])
         reading = self._readers[name].read(page, last["counts"] if usual else {}, span)

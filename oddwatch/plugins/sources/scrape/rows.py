@@ -10,6 +10,7 @@ from typing import Any
 
 from oddwatch.plugins import BadRow, Context
 from oddwatch.plugins.formats.messages import suffix
+from oddwatch.plugins.formats.series import Values
 from oddwatch.plugins.sources._metric_units import per_second, unit_of
 from oddwatch.plugins.sources._node_preset import MOUNT, NodePreset, Total
 from oddwatch.plugins.sources.scrape.exposition import Page, Role, Sample, read_labels
@@ -26,7 +27,6 @@ _MAYBE_DATE = re.compile(r"_(seconds|time|created|at)$")  # a date if it is over
 _AVERAGED = ("_ratio", "_percent", "_celsius", "_volts", "_hertz", "_seconds")  # their sums mean nothing
 
 Texts = tuple[tuple[str, str], ...]  # a row's values under `by`
-Values = dict[str, float | str | None]
 
 
 @dataclass(frozen=True, slots=True)
