@@ -54,9 +54,9 @@ def test_a_file_that_was_not_there_at_the_first_run_has_no_backlog(project, rece
 
 def test_rows_that_came_while_the_backlog_could_not_be_read_are_news(project, receiver):
     project.watch_file(sinks=webhook(receiver))
-    (project.folder / "pump.csv").mkdir()
+    (project.folder / "pump.csv").symlink_to("pump.csv")  # a loop, which not even root can read
     assert not project.run_once()
-    (project.folder / "pump.csv").rmdir()
+    (project.folder / "pump.csv").unlink()
     project.clock.sleep(12 * 3600)
     project.append(history(4, faults=[3 * DAY, 4 * DAY - 40]))
     assert project.run_once()

@@ -377,7 +377,7 @@ def test_check_and_once_give_rates(serve, project):
     url = site.url.replace("//", "//me:s3cret@")
     project.configure(f'[monitors.api]\nsource = {{ type = "scrape", urls = ["{url}"] }}')
     shown = project.run("check").stdout
-    assert "jobs_total = 0 /s; queue = 2" in shown
+    assert "jobs_total = 0/s; queue = 2" in shown
     assert f"instance={site.name}" in shown
     project.run_once()
     stored = b"".join(path.read_bytes() for path in project.folder.glob("test.db*"))
