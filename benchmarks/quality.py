@@ -104,10 +104,12 @@ def run_engine(values: np.ndarray, times: np.ndarray) -> Run:
     (entity,) = done.entities
     if entity.refit_errors and not entity.fits:  # its silence would pass for a result
         raise RuntimeError(f"every refit failed: {entity.refit_errors[-1]}")
-    parts = [stretch.verdicts for stretch in entity.stretches]
+    stretches = entity.stretches + entity.left_out
+    parts = [stretch.verdicts for stretch in stretches]
+    in_order = np.argsort(np.concatenate([stretch.order for stretch in stretches]))
     return Run(
-        np.concatenate([part.anomaly for part in parts]),
-        np.concatenate([part.incident for part in parts]),
+        np.concatenate([part.anomaly for part in parts])[in_order],
+        np.concatenate([part.incident for part in parts])[in_order],
         {change.incident.number: change.incident.kind for part in parts for change in part.changes},
     )
 
