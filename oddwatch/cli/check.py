@@ -68,7 +68,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
     from oddwatch.engine.entity_limit import EntityLimit
     from oddwatch.engine.join import join_rows
     from oddwatch.engine.shaping.shaper import Shaper
-    from oddwatch.errors import OddwatchError
+    from oddwatch.errors import OddwatchError, first_few
 
     monitor, declared = config.monitors[name], Declared()
     feed = RunningSource(monitor, make_context(name, monitor.settings, Clock(), once=True, trial=True))
@@ -109,7 +109,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
     return [
         f"ok, {len(rows):,} {'row' if len(rows) == 1 else 'rows'}{' and more' if batch.more else ''}, {span}",
         *(
-            f"{what} ({len(items)}): {'; '.join(items[:SHOWN])}{'; ...' if len(items) > SHOWN else ''}"
+            f"{what} ({len(items)}): {first_few(items, SHOWN, '; ')}"
             for what, items in facts.items()
             if items
         ),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oddwatch.cli.options import format_option
-from oddwatch.errors import OddwatchError
+from oddwatch.errors import OddwatchError, first_few
 
 if TYPE_CHECKING:
     from oddwatch.config.settings import MonitorSettings
@@ -167,9 +167,7 @@ def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
     if len(bad) > SHOWN_BAD_ROWS:
         log.warning("left out %d bad rows in all", len(bad))
     if intake.text_columns:
-        names = ", ".join(sorted(intake.text_columns)[:SHOWN_NAMES]) + ", ..." * (
-            len(intake.text_columns) > SHOWN_NAMES
-        )
+        names = first_few(sorted(intake.text_columns), SHOWN_NAMES)
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
     if not intake.pieces:
         raise OddwatchError(f"{file} has no rows{' that can be read' if bad else ''}")

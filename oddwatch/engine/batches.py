@@ -30,24 +30,16 @@ class ReadAhead:
         settings, batch = self._settings, self._read(cursor)
         if batch.more and not self._looked:
             if (settings.pivot or settings.every) and self._needs_sorting(batch, cursor):
-                return joined([one for one, _ in self._backlog(batch, cursor)])[0]
+                return joined([one for one, _ in backlog(self._read, batch, cursor, settings)])[0]
             if cursor is None and not settings.pivot:
                 self._check_one_series(batch)
         self._looked = batch.more
         return batch
 
-    def _backlog(self, batch: Batch, cursor: Any) -> Iterator[tuple[Batch, Tables]]:
-        while True:
-            yield as_tables(batch, self._settings)
-            if not batch.more:
-                return
-            cursor = cursor if batch.cursor is None else batch.cursor
-            batch = self._read(cursor)
-
     def _late_lines(self, batch: Batch, cursor: Any) -> Iterator[tuple[Tables, int]]:
         """Each batch's rows, and how many of them are older than an earlier one of their entity."""
         latest: dict[tuple[str | None, ...], int] = {}
-        for _, rows in self._backlog(batch, cursor):
+        for _, rows in backlog(self._read, batch, cursor, self._settings):
             late = 0
             for key, time in zip(rows.keys(self._settings.by), rows.times.tolist(), strict=True):
                 if time < latest.get(key, time):
@@ -72,6 +64,18 @@ class ReadAhead:
             turn = next((rows for rows, late in islice(self._late_lines(batch, None), 1, None) if late), None)
             if turn and (message := interleaving(Tables.joined([first, turn]), self._settings)):
                 raise Misshapen(message)
+
+
+def backlog(
+    read: Callable[[Any], Batch], batch: Batch, cursor: Any, settings: MonitorSettings
+) -> Iterator[tuple[Batch, Tables]]:
+    """The batch that was read from `cursor`, and those that wait behind it, as `as_tables` gives them."""
+    while True:
+        yield as_tables(batch, settings)
+        if not batch.more:
+            return
+        cursor = cursor if batch.cursor is None else batch.cursor
+        batch = read(cursor)
 
 
 def as_tables(batch: Batch, settings: MonitorSettings) -> tuple[Batch, Tables]:

@@ -57,7 +57,7 @@ class Gaps:
             if empty and not off:
                 self.empty = [self.empty[0] if self.empty else time, time]
                 continue
-            if self.off is not None and self.resting:
+            if self.resting:
                 self.heard = None  # the time that it was off is no usual gap
             elif self.last_time is not None:
                 gap = time // (DAY * SECOND), (time - self.last_time) // SECOND

@@ -9,7 +9,7 @@ import numpy as np
 from oddwatch.clock import Clock, to_datetime
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.stream import Stream
-from oddwatch.engine.batches import as_tables, joined
+from oddwatch.engine.batches import backlog, joined
 from oddwatch.engine.declared import Declared
 from oddwatch.engine.engine import score_batch, to_score
 from oddwatch.engine.entity import Entity, changes_in_order
@@ -62,12 +62,11 @@ class Replay:
 
 def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int], None]) -> Batch:
     """All of the source's rows as one batch, sorted stably by time."""
-    batches, cursor = list[Batch](), None
-    while not batches or batches[-1].more:
-        batches.append(as_tables(source.read(cursor), settings)[0])
-        cursor = cursor if batches[-1].cursor is None else batches[-1].cursor
+    batches = []
+    for batch, rows in backlog(source.read, source.read(None), None, settings):
+        batches.append(batch)
         source.ack()
-        progress(len(batches[-1].rows))
+        progress(len(rows))
     whole, rows = joined(batches)
     return replace(whole, rows=rows.in_time_order())
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, Literal
 
+from oddwatch.errors import first_few
 from oddwatch.plugins import SourceError
 from oddwatch.plugins.formats.records import MAX_COLUMNS
 
@@ -96,5 +97,5 @@ def no_column(name: str, names: Iterable[str]) -> str:
     known = {other.casefold(): other for other in names if other}
     if near := get_close_matches(name.casefold(), known, n=1, cutoff=0.7):
         return f'there is no column "{name}"; did you mean "{known[near[0]]}"?'
-    listed = ", ".join(f"{other:.40}" for other in list(known.values())[:20])
-    return f'there is no column "{name}"; the columns are {listed}{", ..." if len(known) > 20 else ""}'
+    listed = first_few([f"{other:.40}" for other in known.values()], 20)
+    return f'there is no column "{name}"; the columns are {listed}'
