@@ -39,6 +39,8 @@ class Blame(Record):
     """Of the row that these numbers are from."""
     unit: str | None = None
     """As the source gave it, such as `W` or `B/s`."""
+    frozen: bool = False
+    """It has stopped moving, so `seen` may well lie in the usual range."""
 
 
 class Incident(Record):

@@ -70,6 +70,7 @@ class Blame:
     low: float  # the band, as is `high`
     high: float
     time: int  # of the row
+    frozen: bool = False  # it has stopped moving as it should
 
 
 @dataclass(frozen=True)

@@ -249,6 +249,7 @@ blame = Table(
     Column("high", Double),
     Column("time", BigInteger),  # of the row that these numbers are from
     Column("unit", Text),
+    _flag("frozen"),
 )
 
 outbox = Table(

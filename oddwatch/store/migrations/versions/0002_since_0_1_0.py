@@ -35,6 +35,7 @@ def upgrade() -> None:
     op.add_column("blame", sa.Column("high", sa.Double()))
     op.add_column("blame", sa.Column("time", sa.BigInteger()))
     op.add_column("blame", sa.Column("unit", sa.Text()))
+    op.add_column("blame", _flag("frozen"))
     _shaping()
     op.add_column("models", sa.Column("page_at", sa.Double()))
     op.create_index("models_limits", "models", ["id", "chi2_limit", "page_at"])
