@@ -20,9 +20,9 @@ from oddwatch.cli.options import config_option, entity_option, format_option, mo
 def models(
     model_id: int | None, path: Path | None, style: str, monitor: str | None, entity: str | None, limit: int
 ) -> None:
-    """List the latest versions of the models, newest first, or say what model ID found."""
+    """List the latest versions of the models, newest first, or say what model ID has learnt."""
     from oddwatch.cli import output
-    from oddwatch.display import export, wording
+    from oddwatch.display import export, model_words
     from oddwatch.display.values import number, when
     from oddwatch.history import History
 
@@ -40,7 +40,7 @@ def models(
         print(f"Model {model.id}{' (current)' if model.current else ''}\n")
         window = f"{when(model.window_start)} to {when(model.window_end)}"
         facts = {"monitor": f"{model.monitor} {model.entity}", "fitted on": f"{model.rows:,} rows, {window}"}
-        output.print_fields(facts | wording.findings(model.summary))
+        output.print_fields(facts | model_words.learnt(model.summary))
     elif not found:
         click.echo("oddwatch: no model is fitted yet; `oddwatch status` shows the warm-up", err=True)
     else:
