@@ -14,7 +14,7 @@ from oddwatch.records import DETECTED, Incident, entity_name
 from oddwatch.store.read.filters import EARLIEST, LATEST, moment, span
 from oddwatch.store.read.incidents import find_incidents, find_similar
 from oddwatch.store.read.models import ModelVersion, find_models
-from oddwatch.store.read.status import status
+from oddwatch.store.read.status import entity_status
 from oddwatch.store.read.timeline import Timeline, around, last_time, timeline
 from oddwatch.store.write import feedback
 from oddwatch.web import charts
@@ -165,7 +165,7 @@ def entity_timeline(
         limit=MARKED,
     )
     marked = [each for each in found if entity_name(each.entity) in ("", line.entity)]
-    own = next(iter(status(database, monitor, line.entity).monitors[0].entities), None)
+    own = entity_status(database, monitor, line.entity)
     return _page(
         request,
         "timeline.html",

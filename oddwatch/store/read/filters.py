@@ -59,7 +59,7 @@ def _moment(when: When, now: int, name: str) -> int:
         return now - when // timedelta(microseconds=1)
     if isinstance(when, datetime):
         return to_micros(when if when.tzinfo else when.replace(tzinfo=UTC))
-    text = str(when).strip()
+    text = str(when).strip().removesuffix(" ago")
     try:
         if text == "now":
             return now
@@ -94,13 +94,17 @@ def find_monitor(connection: Connection, name: str) -> int:
 def find_entities(connection: Connection, monitor: str | None, entity: str | None) -> Sequence[Found]:
     """Id, name, labels and monitor of those that match. "host=web1" and "web1" match all of that host's."""
     query = _ENTITIES.where(monitors.c.id == find_monitor(connection, monitor)) if monitor else _ENTITIES
-    found = connection.execute(query.order_by(entities.c.id)).all()
+    wanted = _parts(entity or "")
+    # The database leaves out most that cannot match. A backslash is spelt differently in a name.
+    likely = [
+        entities.c.name.contains(storable(part[:200]), autoescape=True) for part in wanted if "\\" not in part
+    ]
+    found = connection.execute(query.where(*likely[:10]).order_by(entities.c.id)).all()
     if not entity:
         return found
-    wanted = _parts(entity)
     if matches := [row for row in found if wanted and wanted <= _parts(row.name) | set(row.labels.values())]:
         return matches
-    known = {row.name for row in found if row.name}
+    known = set(connection.scalars(query.with_only_columns(entities.c.name))) - {""}
     raise NotFound(f'there is no entity "{storable(entity):.100}"; {suggest(entity[:100], known)}')
 
 

@@ -1,11 +1,12 @@
 """Reads incidents."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, exists, literal_column, or_, select
+import orjson
+from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, exists, literal_column, or_, select
 
 from oddwatch.clock import Clock, to_micros
-from oddwatch.errors import NotFound
+from oddwatch.errors import NotFound, suggest
 from oddwatch.records import Incident, StoredIncident
 from oddwatch.store import tables
 from oddwatch.store.database import Database, is_id, storable
@@ -74,6 +75,45 @@ def find_incident(database: Database, incident_id: int) -> StoredIncident:
         if is_id(incident_id) and (found := connection.execute(query).all()):
             return _as_stored(connection, found)[0]
     raise NotFound(f"there is no incident {incident_id}")
+
+
+def incidents_by_id(database: Database, incident_ids: Iterable[int]) -> dict[int, StoredIncident]:
+    with database.read() as connection:
+        found = connection.execute(select_incidents().where(_incident.id.in_(ids(incident_ids)))).all()
+        return {incident.id: incident for incident in _as_stored(connection, found)}
+
+
+def silenced(database: Database, incident_ids: Iterable[int]) -> set[int]:
+    """Those that are open under a silence, and those that began under one and ended unannounced."""
+    covers = (
+        _feedback.kind == "silence",
+        _feedback.monitor_id == _incident.monitor_id,
+        or_(_feedback.entity_id.is_(None), _feedback.entity_id == _incident.entity_id),
+    )
+    in_force = exists().where(*covers, _feedback.undone_at.is_(None), _feedback.time > Clock().now())
+    at_start = exists().where(
+        *covers,
+        _incident.stored_at.between(_feedback.stored_at, _feedback.time),
+        or_(_feedback.undone_at.is_(None), _feedback.undone_at > _incident.stored_at),
+    )
+    announced = exists().where(tables.outbox.c.incident_id == _incident.id)
+    held = or_(
+        _incident.end_time.is_(None) & in_force, _incident.end_time.is_not(None) & at_start & ~announced
+    )
+    with database.read() as connection:
+        return set(connection.scalars(select(_incident.id).where(_incident.id.in_(ids(incident_ids)), held)))
+
+
+def check_feature(database: Database, feature: str) -> None:
+    """Raise if no entity has this feature, since a filter on it would just match nothing."""
+    with database.read() as connection:
+        blame = tables.blame.c
+        if connection.scalar(select(blame.rank).where(blame.feature == storable(feature)).limit(1)):
+            return
+        lists = connection.scalars(select(cast(tables.feature_names.c.names, Text)).distinct())
+        known = {name for names in lists for name in orjson.loads(names)}
+    if feature not in known:
+        raise NotFound(f'there is no feature "{storable(feature):.100}"; {suggest(feature[:100], known)}')
 
 
 def find_similar(database: Database, one: StoredIncident, count: int = 5) -> list[StoredIncident]:

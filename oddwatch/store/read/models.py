@@ -15,6 +15,7 @@ from oddwatch.store.read.paging import Place
 from oddwatch.store.tables import entities, models, monitors
 
 PAGE = 100
+NEWEST = 3
 PLOTS = ("quantiles", "projection")
 
 _QUERY = (
@@ -74,6 +75,17 @@ def find_model(database: Database, model_id: int) -> ModelVersion:
         if is_id(model_id) and (row := connection.execute(_QUERY.where(models.c.id == model_id)).first()):
             return _record(row, row.summary)
     raise NotFound(f"there is no model {model_id}; retention deletes old ones")
+
+
+def versions_near(database: Database, model: ModelVersion, count: int) -> list[ModelVersion]:
+    """Its entity's newest few models, then this one and `count` - 1 before it. They have no summaries."""
+    entity_id = select(models.c.entity_id).where(models.c.id == model.id).correlate(None).scalar_subquery()
+    brief = _QUERY.with_only_columns(*(c for c in _QUERY.selected_columns if c.name != "summary"))
+    query = brief.where(models.c.entity_id == entity_id).order_by(models.c.id.desc())
+    with database.read() as connection:
+        parts = query.limit(NEWEST), query.where(models.c.id <= model.id).limit(count)
+        found = {row.id: row for part in parts for row in connection.execute(part)}
+    return [_record(row, {}) for row in found.values()]
 
 
 def _record(row: Found, summary: dict[str, Any]) -> ModelVersion:

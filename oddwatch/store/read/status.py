@@ -1,44 +1,30 @@
 """The health of daemons, monitors, entities and sinks, as the store has it."""
 
 import socket
-from collections import defaultdict
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import psutil
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Label, func, select
 
 from oddwatch.clock import SECOND, iso, to_datetime
-from oddwatch.records import DETECTED, Record
+from oddwatch.records import Record
 from oddwatch.store.database import Database
+from oddwatch.store.read.entity_states import (
+    WORST_FIRST,
+    EntityStatus,
+    Selection,
+    State,
+    count_states,
+    list_entities,
+)
 from oddwatch.store.read.filters import Found, find_monitor
-from oddwatch.store.tables import bad_rows, daemons, entities, incidents, models, monitors, outbox
+from oddwatch.store.tables import bad_rows, daemons, incidents, monitors, outbox
 from oddwatch.store.write.leases import LEASE_SECONDS, connected_daemons, store_time
 from oddwatch.store.write.outbox import WAITING, lately_refused
 
-State = Literal["incident", "failing", "silent", "noisy", "excused", "warming up", "ok", "stopped", "gone"]
-WORST_FIRST: tuple[State, ...] = get_args(State)
-
 _CANNOT_WRITE = "the daemon runs, but cannot write to the store"
-
-
-class EntityStatus(Record):
-    name: str
-    state: State
-    incident: int | None
-    """The newest open one, of those that give it its state."""
-    rows: int
-    warm_up: float
-    """From 0 to 1."""
-    last_row: datetime | None
-    lag: float | None
-    """Seconds from the last row's own time until now."""
-    chi2: float | None
-    """Of the last row."""
-    limit: float | None
-    model: int | None
-    flagged: float | None
-    """The share of recent rows, incidents aside, that lay outside the envelope."""
+_ALL = Selection()
 
 
 class MonitorStatus(Record):
@@ -49,6 +35,7 @@ class MonitorStatus(Record):
     incident: int | None
     """The open one that concerns the whole monitor."""
     polled: datetime | None
+    last_row: datetime | None
     lag: float | None
     """Of its most recent entity."""
     error: str | None
@@ -57,6 +44,8 @@ class MonitorStatus(Record):
     """Why the latest bad row was left out."""
     text_columns: list[str]
     """Columns that are not watched, because they hold text."""
+    counts: dict[State, int]
+    """How many of its entities have each state."""
     entities: list[EntityStatus]
     """Worst first."""
 
@@ -86,33 +75,29 @@ class Status(Record):
     undelivered: list[Undelivered]
 
 
-def status(database: Database, monitor: str | None = None, entity: str | None = None) -> Status:
-    """With `entity`, the monitor's other entities are left out."""
+def status(database: Database, monitor: str | None = None, chosen: Selection = _ALL) -> Status:
     with database.read() as connection:
         now = store_time(connection)
         live = _running(database, connection, now)
-        chosen = [monitors.c.id == find_monitor(connection, monitor)] if monitor else []
-        going = select(*incidents.c["monitor_id", "entity_id", "kind", "id", "excused_by"]).where(
-            incidents.c.end_time.is_(None)
-        )
-        open_ids: dict[tuple[int, int | None], dict[str, int]] = defaultdict(dict)
-        for monitor_id, entity_id, kind, incident_id, excused_by in connection.execute(going):
-            sign = "excused" if excused_by else "incident" if kind in DETECTED else kind
-            own = open_ids[monitor_id, entity_id]
-            own[sign] = max(incident_id, own.get(sign, 0))
-        members = defaultdict(list)
-        named = [] if entity is None else [entities.c.name == entity]
-        for row in connection.execute(_ENTITIES.where(*chosen, *named)):
-            members[row.monitor_id].append(_entity(row, open_ids[row.monitor_id, row.id], now))
+        named = [monitors.c.id == find_monitor(connection, monitor)] if monitor else []
         found = [
-            _monitor(row, live.get(row.owner), open_ids[row.id, None], members[row.id])
-            for row in connection.execute(_MONITORS.where(*chosen))
+            _monitor(connection, row, live.get(row.owner), chosen, now)
+            for row in connection.execute(_MONITORS.where(*named)).all()
         ]
         return Status(
             daemons=list(live.values()),
             monitors=sorted(found, key=lambda each: (WORST_FIRST.index(each.state), each.name)),
             undelivered=_undelivered(connection, now),
         )
+
+
+def entity_status(database: Database, monitor: str, name: str) -> EntityStatus | None:
+    """Of the entity with exactly this name. It reads no other."""
+    with database.read() as connection:
+        now = store_time(connection)
+        row = connection.execute(_MONITORS.where(monitors.c.id == find_monitor(connection, monitor))).one()
+        trouble = _trouble(row, _running(database, connection, now).get(row.owner))
+        return next(iter(list_entities(connection, row.id, trouble, Selection(name), now, None)), None)
 
 
 def _running(database: Database, connection: Connection, now: int) -> dict[str, DaemonStatus]:
@@ -135,13 +120,12 @@ def _running(database: Database, connection: Connection, now: int) -> dict[str, 
     return live
 
 
-_ENTITIES = (
-    select(*entities.c["id", "monitor_id", "name", "gone", "model_id", "warm_up", "health"])
-    .add_columns((entities.c.row_count + entities.c.left_out).label("row_count"))
-    .add_columns(entities.c.last_time, entities.c.last_chi2, models.c.chi2_limit)
-    .join_from(entities, monitors)
-    .outerjoin(models, models.c.id == entities.c.model_id)
-)
+def _open_for_monitor(kind: str) -> Label[Any]:
+    its = incidents.c
+    whole = its.monitor_id == monitors.c.id, its.entity_id.is_(None), its.end_time.is_(None)
+    return select(its.id).where(*whole, its.kind == kind).scalar_subquery().label(kind)
+
+
 _MONITORS = select(
     *monitors.c["id", "name", "owner", "polled_at", "error", "bad_rows", "text_columns"],
     select(bad_rows.c.reason)
@@ -150,63 +134,40 @@ _MONITORS = select(
     .limit(1)
     .scalar_subquery()
     .label("last_bad_row"),
+    _open_for_monitor("broken"),
+    _open_for_monitor("silence"),
 )
 
 
-def _entity(row: Found, open_ids: dict[str, int], now: int) -> EntityStatus:
-    health = row.health or {}
-    signs: dict[State, object] = {
-        "gone": row.gone,
-        "incident": "incident" in open_ids,
-        "silent": "silence" in open_ids,
-        "excused": "excused" in open_ids,
-        "warming up": row.model_id is None,
-        "noisy": health.get("state") == "noisy",
-        "ok": True,
-    }
-    return EntityStatus(
-        name=row.name,
-        state=next(state for state, shown in signs.items() if shown),
-        incident=open_ids.get("incident") or open_ids.get("silence") or open_ids.get("excused"),
-        rows=row.row_count,
-        warm_up=row.warm_up,
-        last_row=None if row.last_time is None else to_datetime(row.last_time),
-        lag=None if row.last_time is None else max(now - row.last_time, 0) / SECOND,
-        chi2=row.last_chi2,
-        limit=row.chi2_limit,
-        model=row.model_id,
-        flagged=health.get("flagged"),
-    )
+def _trouble(row: Found, daemon: DaemonStatus | None) -> State:
+    """The monitor's own state. Its entities show that in place of "ok"."""
+    if daemon is None:
+        return "stopped"
+    if daemon.error or row.error or row.broken:
+        return "failing"
+    return "silent" if row.silence else "ok"
 
 
 def _monitor(
-    row: Found, daemon: DaemonStatus | None, open_ids: dict[str, int], own: list[EntityStatus]
+    connection: Connection, row: Found, daemon: DaemonStatus | None, chosen: Selection, now: int
 ) -> MonitorStatus:
-    running, error = daemon is not None, (daemon.error if daemon else None) or row.error
-    signs: dict[State, object] = {
-        "stopped": not running,
-        "failing": error or "broken" in open_ids,
-        "silent": "silence" in open_ids,
-        "ok": True,
-    }
-    trouble = next(state for state, shown in signs.items() if shown)
-    # While the monitor is stopped, failing or silent, its entities show that instead of "ok".
-    own = [e.model_copy(update={"state": trouble}) if e.state == "ok" != trouble else e for e in own]
-    # Entities inside the envelope are sorted by name, so that a live page does not keep reordering.
-    own.sort(key=lambda e: (WORST_FIRST.index(e.state), -max((e.chi2 or 0) / (e.limit or 1), 1), e.name))
-    states = {trouble, *({entity.state for entity in own} - {"gone"} or {"warming up"})}
+    trouble = _trouble(row, daemon)
+    counts, newest = count_states(connection, row.id, trouble)
+    states = {trouble, *(counts.keys() - {"gone"} or {"warming up"})}
     return MonitorStatus(
         name=row.name,
-        state=next(state for state in WORST_FIRST if state in states) if running else "stopped",
-        running=running,
-        incident=open_ids.get("broken") or open_ids.get("silence"),
+        state=next(state for state in WORST_FIRST if state in states) if daemon else "stopped",
+        running=daemon is not None,
+        incident=row.broken or row.silence,
         polled=None if row.polled_at is None else to_datetime(row.polled_at),
-        lag=min((entity.lag for entity in own if entity.lag is not None), default=None),
-        error=error,
+        last_row=None if newest is None else to_datetime(newest),
+        lag=None if newest is None else max(now - newest, 0) / SECOND,
+        error=(daemon.error if daemon else None) or row.error,
         bad_rows=row.bad_rows,
         last_bad_row=row.last_bad_row,
         text_columns=row.text_columns or [],
-        entities=own,
+        counts=counts,
+        entities=list_entities(connection, row.id, trouble, chosen, now, newest),
     )
 
 

@@ -34,6 +34,8 @@ class Point(Record):
     model: int | None
     values: dict[str, float] = {}  # noqa: RUF012 (pydantic copies the default)
     """The features that were asked for; per second for a counter."""
+    page_at: float | None = None
+    """The chi2 at which an incident opens at once."""
 
 
 class Timeline(Record):
@@ -166,10 +168,8 @@ def _oddest(connection: Connection, table: Table, step: int, *where: ColumnEleme
 def _points(connection: Connection, entity_id: int, times: list[int], features: Sequence[str]) -> list[Point]:
     if not times:
         return []
-    query = (
-        select(*rows.c["time", "position", "chi2", "anomaly", "incident_id", "model_id"], models.c.chi2_limit)
-        .outerjoin_from(rows, models, models.c.id == rows.c.model_id)
-        .where(rows.c.entity_id == entity_id, rows.c.time.in_(ids(times)), rows.c.chi2.is_not(None))
+    query = select(*rows.c["time", "position", "chi2", "anomaly", "incident_id", "model_id"]).where(
+        rows.c.entity_id == entity_id, rows.c.time.in_(ids(times)), rows.c.chi2.is_not(None)
     )
     oddest: dict[int, Found] = {}  # several rows may have one time
     for row in connection.execute(query):
@@ -177,15 +177,20 @@ def _points(connection: Connection, entity_id: int, times: list[int], features: 
             oddest[row.time] = row
     found = [oddest[time] for time in sorted(oddest)]
     values = _values(connection, entity_id, found, features) if features and found else [{}] * len(found)
+    # Each model is read once, since SQLite walks through its arrays to reach `page_at`.
+    used = models.c.id.in_(ids({row.model_id or 0 for row in found}))
+    stored = connection.execute(select(*models.c["id", "chi2_limit", "page_at"]).where(used)).all()
+    limits, page_at = {m.id: m.chi2_limit for m in stored}, {m.id: m.page_at for m in stored}
     return [
         Point(
             time=to_datetime(row.time),
             chi2=row.chi2,
-            limit=row.chi2_limit,
+            limit=limits.get(row.model_id),
             anomaly=row.anomaly,
             incident=row.incident_id,
             model=row.model_id,
             values=own,
+            page_at=page_at.get(row.model_id),
         )
         for row, own in zip(found, values, strict=True)
     ]
