@@ -22,6 +22,7 @@ from oddwatch.store.write import feedback
 from oddwatch.store.write.feedback import Feedback
 
 if TYPE_CHECKING:
+    from oddwatch.series.values import Line
     from oddwatch.store.read.timeline import Timeline
 
 
@@ -63,6 +64,21 @@ class History:
         """One for each stored row, in time order, read as they are needed."""
         found = find_verdicts(self._database, filters, newest_first, page=_page(limit))
         return (verdict for _, verdict in islice(found, limit))
+
+    def series(
+        self,
+        monitor: str,
+        entity: str | None = None,
+        features: Sequence[str] | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> Iterator["Line"]:
+        """A line for each row and feature, with what was expected: an entity at a time, in time order."""
+        from oddwatch.store.read.series import find_series, lines  # here, because it loads numpy
+
+        filters: Filters = {"monitor": monitor, "entity": entity, "since": since, "until": until}
+        wanted = [features] if isinstance(features, str) else list(features or ())
+        return lines(find_series(self._database, filters, wanted))
 
     def incident(self, incident: int) -> StoredIncident:
         return find_incident(self._database, incident)

@@ -101,6 +101,15 @@ class Change:
 
 
 @dataclass(slots=True)
+class Band:
+    """What a model expected of some rows."""
+
+    names: tuple[str, ...]
+    values: Floats  # seen, expected, low and high, x names x rows
+    rated: Bools  # the features whose values are per second
+
+
+@dataclass(slots=True)
 class Verdicts:
     """One verdict for each of some rows, all from one model."""
 
@@ -112,6 +121,7 @@ class Verdicts:
     page_at: float  # the chi2 at which an incident opens at once
     features: dict[int, tuple[str, ...]] = field(default_factory=dict)  # by row; most blamed first
     changes: list[Change] = field(default_factory=list)
+    band: Band | None = None
 
     @classmethod
     def warming_up(cls, count: int, incident: int) -> "Verdicts":

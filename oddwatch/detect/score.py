@@ -39,7 +39,7 @@ class Scoring:
     p_value: Floats
     carry: Carry
 
-    def band(self, rows: Ints) -> Floats:
+    def band(self, rows: Ints | slice) -> Floats:
         """Seen, expected, low and high: rates for declared counters, and else as the source gives them."""
         own, read = self.parameters, self.read
         band = own.expectation.band(self.deviations.scaled, self.workings, rows)

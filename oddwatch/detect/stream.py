@@ -12,7 +12,7 @@ from oddwatch.detect.incidents.tracker import Tracker
 from oddwatch.detect.model import Model, settings_of
 from oddwatch.detect.packing import WITH_NAN, pack, unpack
 from oddwatch.detect.policy import Policy
-from oddwatch.detect.rows import Incident, Lasting, Rows, Verdicts
+from oddwatch.detect.rows import Band, Incident, Lasting, Rows, Verdicts
 from oddwatch.detect.schedule import Schedule
 from oddwatch.detect.score import Scored, carry_through, rows_at_once, score_all
 from oddwatch.detect.stacking import Record
@@ -182,8 +182,11 @@ class Stream:
         own.judged = own.judged * fade + (1 - fade) / (1 - keep)
 
 
-def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
-    """Score each stream's rows with its current model, whether or not a refit is due."""
+def advance(streams: Sequence[Stream], rows: Sequence[Rows], bands: bool = False) -> list[Verdicts]:
+    """Score each stream's rows with its current model, whether or not a refit is due.
+
+    With `bands`, the verdicts also say what was expected.
+    """
     verdicts: dict[int, Verdicts] = {}
     modelled: dict[int, Model] = {}
     for index, (stream, own) in enumerate(zip(streams, rows, strict=True)):
@@ -197,6 +200,8 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
         anomaly = scoring.chi2[:, 0] > np.array([models[at].limit for at in some])[:, None]
         odd = (anomaly.max(axis=1) | (scoring.absent.max(axis=(1, 2)) > 0)).tolist()
         count, calm = anomaly.shape[1], np.zeros(anomaly.shape[1], np.int64)
+        values = scoring.band(slice(count)).swapaxes(0, 1) if bands else None
+        rated = scoring.parameters.counters[..., 0]
         for entity, (at, chi2, p_value, flagged) in enumerate(
             zip(some, scoring.chi2[:, 0], scoring.p_value[:, 0], anomaly, strict=True)
         ):
@@ -213,8 +218,9 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows]) -> list[Verdicts]:
             else:
                 numbers, features, changes = calm, {}, []
                 stream._count_flags(count, ())
+            band = None if values is None else Band(model.names, values[entity], rated[entity])
             verdicts[index] = Verdicts(
-                chi2, p_value, flagged, numbers, model.limit, model.page_at, features, changes
+                chi2, p_value, flagged, numbers, model.limit, model.page_at, features, changes, band
             )
     return [verdicts[index] for index in range(len(streams))]
 

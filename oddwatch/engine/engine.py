@@ -43,6 +43,7 @@ def score_batch(
     refits: Refits,
     catching_up: bool,
     progress: Callable[[int], None] = lambda rows: None,
+    bands: bool = True,
 ) -> None:
     """Score the batch in rounds, each as far as an entity's next refit. Results go in `entity.stretches`.
 
@@ -70,7 +71,7 @@ def score_batch(
             else:
                 steps.append((entity, rows, order))
                 finished.append(entity)
-        verdicts = advance([entity.stream for entity, _, _ in steps], [rows for _, rows, _ in steps])
+        verdicts = advance([entity.stream for entity, _, _ in steps], [rows for _, rows, _ in steps], bands)
         for (entity, rows, order), own in zip(steps, verdicts, strict=True):
             entity.record(rows, order, own)
         progress(sum([len(order) for _, _, order in steps]))

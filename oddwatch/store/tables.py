@@ -43,6 +43,10 @@ def _count(name: str) -> Column[Any]:
     return Column(name, BigInteger, nullable=False, server_default="0")
 
 
+def _key(name: str) -> Column[Any]:
+    return Column(name, BigInteger, primary_key=True, autoincrement=False)
+
+
 def _flag(name: str) -> Column[Any]:
     return Column(name, Boolean, nullable=False, server_default=text("false"))
 
@@ -115,7 +119,7 @@ entities = Table(
 shaping = Table(
     "shaping",
     metadata,
-    Column("monitor_id", BigInteger, primary_key=True, autoincrement=False),
+    _key("monitor_id"),
     Column("entity", Text, primary_key=True),
     Column("state", LargeBinary, nullable=False),
 )
@@ -143,9 +147,9 @@ models = Table(
 rows = Table(
     "rows",
     metadata,
-    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
+    _key("entity_id"),
     # In order of arrival, from 0. Rows that were left out count up from far below 0, so no window has them.
-    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    _key("position"),
     Column("time", BigInteger, nullable=False),
     Column("stored_at", BigInteger, nullable=False),
     Column("model_id", BigInteger),
@@ -163,8 +167,8 @@ rows = Table(
 feature_names = Table(
     "feature_names",
     metadata,
-    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
-    Column("first_position", BigInteger, primary_key=True, autoincrement=False),
+    _key("entity_id"),
+    _key("first_position"),
     Column("names", _Json, nullable=False),
 )
 
@@ -172,12 +176,48 @@ feature_names = Table(
 peaks = Table(
     "peaks",
     metadata,
-    Column("entity_id", BigInteger, primary_key=True, autoincrement=False),
-    Column("width", BigInteger, primary_key=True, autoincrement=False),
-    Column("bucket", BigInteger, primary_key=True, autoincrement=False),  # time // width
+    _key("entity_id"),
+    _key("width"),
+    _key("bucket"),  # time // width
     Column("time", BigInteger, nullable=False),
     Column("chi2", Double, nullable=False),
     sqlite_with_rowid=False,
+)
+
+# The bands of rows, as series/codes.py packs them: row by row at first, and by blocks once those are full.
+band_rows = Table(
+    "band_rows",
+    metadata,
+    _key("entity_id"),
+    _key("position"),
+    Column("codes", LargeBinary, nullable=False),
+)
+band_blocks = Table(
+    "band_blocks",
+    metadata,
+    _key("entity_id"),
+    _key("block"),  # see store/blocks.py
+    Column("codes", LargeBinary, nullable=False),
+)
+
+# Each feature's lowest, highest and oddest reading in blocks of several sizes, so that a long chart is quick.
+extremes = Table(
+    "extremes",
+    metadata,
+    _key("entity_id"),
+    _key("size"),
+    _key("block"),
+    Column("first_time", BigInteger, nullable=False),
+    Column("last_time", BigInteger, nullable=False),
+    Column("cells", LargeBinary, nullable=False),
+)
+
+# Each feature's latest reading, under the entity's latest feature names: see store/write/latest.py.
+latest = Table(
+    "latest",
+    metadata,
+    Column("entity_id", _Id, primary_key=True, autoincrement=False),
+    Column("numbers", LargeBinary, nullable=False),
 )
 
 bad_rows = Table(

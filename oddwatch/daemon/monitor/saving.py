@@ -1,6 +1,7 @@
 """Writes what entities have scored and fitted: models, incidents, rows and their own state."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import isnan
 from typing import Any
 
@@ -8,6 +9,7 @@ from sqlalchemy import Connection
 
 from oddwatch.detect.rows import Change
 from oddwatch.engine.entity import Entity, Stretch, changes_in_order
+from oddwatch.series.banded import IsCounter
 from oddwatch.store.write import state
 from oddwatch.store.write.incidents import UnitOf, describe_incident, open_incident, update_incident
 from oddwatch.store.write.rows import Scored, insert_rows
@@ -16,6 +18,9 @@ from oddwatch.store.write.rows import Scored, insert_rows
 def save_entities(
     connection: Connection, monitor_id: int, entities: Sequence[Entity], unit: UnitOf, now: int
 ) -> None:
+    if not entities:
+        return
+    is_counter = cache(entities[0].stream.policy.is_counter)
     new = [entity for entity in entities if entity.id is None]
     ids = state.insert_entities(connection, monitor_id, [(entity.name, entity.labels) for entity in new])
     for entity, entity_id in zip(new, ids, strict=True):
@@ -24,18 +29,21 @@ def save_entities(
     for entity, stretch, change in changes_in_order(entities):
         _save_change(connection, monitor_id, entity, stretch, change, unit, now)
     names = {entity.id or 0: entity.stored_names for entity in entities}
-    insert_rows(connection, [_scored(entity, s) for entity in entities for s in entity.stretches], names, now)
+    scored = [_scored(entity, stretch) for entity in entities for stretch in entity.stretches]
+    insert_rows(connection, scored, names, now, is_counter)
     for entity, stored_names in zip(entities, names.values(), strict=True):
         entity.stored_names = stored_names
         _settle(connection, entity, unit, now)
-    _save_left_out(connection, [entity for entity in entities if entity.left_out], now)
+    _save_left_out(connection, [entity for entity in entities if entity.left_out], now, is_counter)
     state.update_entities(connection, [_columns(entity) for entity in entities])
 
 
-def _save_left_out(connection: Connection, entities: Sequence[Entity], now: int) -> None:
+def _save_left_out(
+    connection: Connection, entities: Sequence[Entity], now: int, is_counter: IsCounter
+) -> None:
     names = {entity.id or 0: entity.left_out_names for entity in entities}
     unscored = [_scored(entity, s)._replace(model_id=None) for entity in entities for s in entity.left_out]
-    insert_rows(connection, unscored, names, now)
+    insert_rows(connection, unscored, names, now, is_counter)
     for entity, stored_names in zip(entities, names.values(), strict=True):
         entity.left_out, entity.left_out_names, entity.stored_at = [], stored_names, now
 

@@ -111,14 +111,14 @@ class Expectation:
             Memory(state, lost, regime[..., -1:], back[..., -1:]),
         )
 
-    def band(self, scaled: Floats, workings: Workings, rows: Ints) -> Floats:
+    def band(self, scaled: Floats, workings: Workings, rows: Ints | slice) -> Floats:
         """Expected, low and high at `rows`, as readings. None of them uses the cell that it is for."""
 
         def at(values: Floats | Ints) -> Floats:
-            return np.asarray(values if values.shape[-1] == 1 else values.take(rows, axis=-1))
+            return np.asarray(values if values.shape[-1] == 1 else values[..., rows])
 
-        before = workings.regimes.take(rows, axis=-1)
-        regime = self.baseline.regimes.assign_cells(at(scaled), workings.labelled.take(rows, axis=-1), before)
+        before = workings.regimes[..., rows]
+        regime = self.baseline.regimes.assign_cells(at(scaled), workings.labelled[..., rows], before)
         expected = self.baseline.usual(regime, at(workings.by_time)) + at(workings.level)
         spread = self.spread.steady(expected, regime, at(workings.hours)) + at(workings.added)
         if (former := self.baseline.former).any():

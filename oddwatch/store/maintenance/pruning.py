@@ -1,4 +1,4 @@
-"""Deletes old rows, peaks, models, bad rows and outbox entries. Each function yields between its steps."""
+"""Deletes old rows with their bands and peaks, models, bad rows and outbox entries, in steps that yield."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Column, ColumnElement, Connection, case, exists, func, or_, select
 
+from oddwatch.store.blocks import BLOCK, FAN, block_of
 from oddwatch.store.database import Database
 from oddwatch.store.tables import (
     bad_rows,
+    band_blocks,
+    band_rows,
     entities,
+    extremes,
     feature_names,
     feedback,
     incidents,
@@ -71,6 +75,7 @@ def prune_rows(database: Database, entity_id: int, start: int, end: int) -> Iter
                 for run in runs:
                     between = row.position.between(run[0].position, run[-1].position)
                     connection.execute(rows.delete().where(row.entity_id == entity_id, between))
+                    _prune_bands(connection, entity_id, run[0].position, run[-1].position)
                 _prune_names(connection, entity_id, start, found[-1].position)
                 _prune_peaks(connection, entity_id, [gone.time for run in runs for gone in run])
         start = found[-1].position + 1 if len(found) == STEP_ROWS else end
@@ -115,6 +120,24 @@ def _prune_names(connection: Connection, entity_id: int, low: int, high: int) ->
     left = exists().where(rows.c.entity_id == entity_id, rows.c.position.between(own.first_position, end - 1))
     nearby = own.entity_id == entity_id, own.first_position <= high, end > low
     connection.execute(feature_names.delete().where(*nearby, ~left.correlate(feature_names)))
+
+
+def _prune_bands(connection: Connection, entity_id: int, low: int, high: int) -> None:
+    """Delete the bands of the rows from `low` to `high`, and all extremes that may be of those rows."""
+    waiting, packed, extreme = band_rows.c, band_blocks.c, extremes.c
+    connection.execute(
+        band_rows.delete().where(waiting.entity_id == entity_id, waiting.position.between(low, high))
+    )
+    start = packed.block * BLOCK - entity_id
+    left = exists().where(rows.c.entity_id == entity_id, rows.c.position.between(start, start + BLOCK - 1))
+    touched = packed.block.between(block_of(entity_id, low), block_of(entity_id, high))
+    connection.execute(band_blocks.delete().where(packed.entity_id == entity_id, touched, ~left))
+    its, size = extreme.entity_id == entity_id, BLOCK
+    largest = connection.scalar(select(func.max(extreme.size)).where(its)) or 0
+    while size <= largest:
+        touched = extreme.block.between(block_of(entity_id, low, size), block_of(entity_id, high, size))
+        connection.execute(extremes.delete().where(its, extreme.size == size, touched))
+        size *= FAN
 
 
 def _prune_peaks(connection: Connection, entity_id: int, times: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, exists, func, select
 
 from oddwatch.store.database import Database
-from oddwatch.store.tables import entities, feature_names, feedback, incidents, models, monitors, rows
+from oddwatch.store.tables import entities, feature_names, feedback, incidents, latest, models, monitors, rows
 from oddwatch.store.write.leases import listed_monitors
 
 EDGE_ROWS = 1_000  # many more than a refit looks at to find its window's first row
@@ -72,6 +72,7 @@ def forget_entity(database: Database, entity: Row[Any], owner: str | None) -> No
         emptied = entities.update().where(*unchanged).values(gone=True, state=None, model_id=None)
         if not connection.execute(emptied.values(stored_at=None)).rowcount:
             return
+        connection.execute(latest.delete().where(latest.c.entity_id == entity.id))
         named = [select(t.c.model_id).where(t.c.entity_id == entity.id) for t in (incidents, feedback, rows)]
         kept = {model for query in named for model in connection.scalars(query.distinct())}
         its = set(connection.scalars(select(models.c.id).where(models.c.entity_id == entity.id)))

@@ -63,13 +63,20 @@ def calm_before(connection: Connection, entity_id: int, end: int, count: int) ->
     return _parts(connection, _CALM.order_by(rows.c.position.desc()).limit(count), entity=entity_id, end=end)
 
 
+def name_lists(
+    connection: Connection, entity_id: int, first: int, last: int
+) -> tuple[list[int], list[list[str]]]:
+    """Where each list of feature names begins that holds from position `first` to `last`, and the lists."""
+    found = connection.execute(_NAMES, {"entity": entity_id, "first": first, "last": last}).all()
+    return [row.first_position for row in found], [row.names for row in found]
+
+
 def _parts(connection: Connection, query: Select[Any], **values: Any) -> list[Window]:
     """A part for each set of feature names."""
     if not (found := sorted(map(tuple, connection.execute(query, values)))):
         return []
     positions, times, labels, anomaly, numbers, cells = zip(*found, strict=True)
-    span = {"entity": values["entity"], "first": positions[0], "last": positions[-1]}
-    firsts, name_sets = zip(*connection.execute(_NAMES, span), strict=True)
+    firsts, name_sets = name_lists(connection, values["entity"], positions[0], positions[-1])
     edges, parts = [*np.searchsorted(positions, firsts).tolist(), len(found)], []
     for names, (start, end) in zip(name_sets, pairwise(edges), strict=True):
         if start < end:

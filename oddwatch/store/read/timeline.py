@@ -52,11 +52,11 @@ def timeline(
 ) -> Timeline:
     with database.read() as connection:
         found = one_entity(connection, monitor, entity)
-        first, last = _extent(connection, found.id)
+        first, last = extent(connection, found.id)
         times: list[int] = []
         thinned = False
         if first is not None and last is not None:
-            times, thinned = _choose(connection, found.id, max(since, first), min(until - 1, last))
+            times, thinned = choose(connection, found.id, max(since, first), min(until - 1, last))
         return Timeline(
             monitor=monitor,
             entity=found.name,
@@ -69,7 +69,7 @@ def timeline(
 
 def last_time(database: Database, monitor: str, entity: str | None) -> int | None:
     with database.read() as connection:
-        return _extent(connection, one_entity(connection, monitor, entity).id)[1]
+        return extent(connection, one_entity(connection, monitor, entity).id)[1]
 
 
 def around(database: Database, incident: Incident) -> tuple[int, int]:
@@ -92,7 +92,7 @@ def around(database: Database, incident: Incident) -> tuple[int, int]:
     return min(before, start - (end - start)), max(after, end + (end - start)) + 1
 
 
-def _extent(connection: Connection, entity_id: int) -> tuple[int | None, int | None]:
+def extent(connection: Connection, entity_id: int) -> tuple[int | None, int | None]:
     # As two queries, each is a single index lookup.
     first, last = (
         connection.scalar(select(end(rows.c.time)).where(rows.c.entity_id == entity_id))
@@ -101,7 +101,7 @@ def _extent(connection: Connection, entity_id: int) -> tuple[int | None, int | N
     return first, last
 
 
-def _choose(connection: Connection, entity_id: int, first: int, last: int) -> tuple[list[int], bool]:
+def choose(connection: Connection, entity_id: int, first: int, last: int) -> tuple[list[int], bool]:
     """The times of the rows to show, from `first` to `last` inclusive, and whether others are left out."""
     within = rows.c.entity_id == entity_id, rows.c.time.between(first, last)
 

@@ -39,7 +39,7 @@ def find_verdicts(
     with database.read() as connection:
         entities = find_entities(connection, filters.get("monitor"), filters.get("entity"))
     whose = {entity.id: (entity.monitor, entity.name) for entity in entities}
-    query = _VERDICTS.where(_row.entity_id.in_(ids(whose)), *_conditions(filters))
+    query = _VERDICTS.where(_row.entity_id.in_(ids(whose)), *conditions(filters))
     feature, most = filters.get("feature"), PAGE + SEEK_ROWS * len(whose)
 
     def pages(place: Place | None, size: int) -> Iterator[tuple[Place, Verdict]]:
@@ -116,7 +116,7 @@ def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
     return limits
 
 
-def _conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
+def conditions(filters: Filters) -> Iterator[ColumnElement[bool]]:
     if kind := filters.get("kind"):
         yield tables.incidents.c.kind == kind
     if filters.get("feature"):

@@ -1,6 +1,6 @@
 """Writes rows with their verdicts, and bad rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ from sqlalchemy import Connection
 from oddwatch.clock import SECOND
 from oddwatch.detect.rows import Floats, Ints, Rows, Verdicts
 from oddwatch.detect.stacking import alike
+from oddwatch.series.banded import Exact, IsCounter, band_rows
 from oddwatch.store import tables
 from oddwatch.store.database import storable, to_json
 from oddwatch.store.write import bulk
+from oddwatch.store.write.bands import insert_bands
+from oddwatch.store.write.latest import update_latest
 
 PEAK_WIDTHS = tuple(seconds * SECOND for seconds in (2**10, 2**14, 2**18))
 BAD_ROW_CHARACTERS = 65_536
@@ -42,17 +45,18 @@ def names_for(names: Names, before: Names | None) -> Names:
 
 
 def insert_rows(
-    connection: Connection, stretches: Sequence[Scored], names: dict[int, Names | None], now: int
+    connection: Connection,
+    stretches: Sequence[Scored],
+    names: dict[int, Names | None],
+    now: int,
+    is_counter: IsCounter = lambda name: False,
 ) -> None:
     """`names` holds what each entity's latest row is stored under, and is kept up to date."""
     if not stretches:
         return
+    before, stored = dict(names), _store_names(connection, stretches, names)
     counts = [len(stretch.verdicts.chi2) for stretch in stretches]
-    entity = np.repeat([stretch.entity_id for stretch in stretches], counts)
-    starts = np.cumsum(counts) - counts
-    position = np.repeat([stretch.position for stretch in stretches] - starts, counts) + np.arange(
-        len(entity)
-    )
+    (entity, position), starts = _places(stretches), np.cumsum(counts) - counts
     time = np.concatenate([stretch.rows.times for stretch in stretches])
     chi2, p_value, anomaly, numbers = (
         np.concatenate([getattr(stretch.verdicts, name) for stretch in stretches])
@@ -74,7 +78,7 @@ def insert_rows(
         "chi2": _nullable(chi2),
         "p_value": _nullable(p_value),
         "anomaly": anomaly.astype(int).tolist(),
-        "cells": _cells(connection, stretches, names),
+        "cells": _cells(stretches, stored),
     }
     labels = np.concatenate([stretch.rows.labels for stretch in stretches]).tolist()
     # Columns that are empty throughout are left out, since sqlite3 is slow to bind None.
@@ -82,21 +86,52 @@ def insert_rows(
     columns |= {name: column for name, column in rare.items() if column.count(None) < len(column)}
     bulk.insert(connection, tables.rows, columns)
     _raise_peaks(connection, entity, time, chi2)
+    groups = list(_with_bands(stretches, stored, is_counter))
+    insert_bands(connection, [(owners, own.banded) for owners, own in groups])
+    if position[0] >= 0:
+        update_latest(connection, groups, before)
 
 
-def _cells(
+def _store_names(
     connection: Connection, stretches: Sequence[Scored], names: dict[int, Names | None]
-) -> Iterable[str]:
-    """Each row as a JSON array. It stores the names that are new."""
-    matrices, new = [], []
+) -> list[Names]:
+    """The names to store each stretch under. It stores those that are new."""
+    stored, new = [], []
     for stretch in stretches:
         before = names.get(stretch.entity_id)
         if (own := names_for(stretch.rows.names, before)) != before:
             names[stretch.entity_id] = own
             new.append({"entity_id": stretch.entity_id, "first_position": stretch.position, "names": own})
-        matrices.append(stretch.rows.columns(own))
+        stored.append(own)
     if new:
         connection.execute(tables.feature_names.insert(), new)
+    return stored
+
+
+def _with_bands(
+    stretches: Sequence[Scored], stored: Sequence[Names], is_counter: IsCounter
+) -> Iterator[tuple[Ints, Exact]]:
+    """The stretches that can share their arrays, joined, with the entity of each row."""
+    bands = [stretch.verdicts.band for stretch in stretches]
+    keys = zip(stored, (band and (band.names, band.rated.tobytes()) for band in bands), strict=True)
+    for same in alike(keys):
+        own = [stretches[i] for i in same]
+        owners, positions = _places(own)
+        rows = [stretch.rows for stretch in own]
+        yield owners, band_rows(stored[same[0]], positions, rows, [bands[i] for i in same], is_counter)
+
+
+def _places(stretches: Sequence[Scored]) -> tuple[Ints, Ints]:
+    """Each row's entity and position."""
+    counts = [len(stretch.verdicts.chi2) for stretch in stretches]
+    entity = np.repeat([stretch.entity_id for stretch in stretches], counts)
+    shifts = [stretch.position for stretch in stretches] - (np.cumsum(counts) - counts)
+    return entity, np.repeat(shifts, counts) + np.arange(len(entity))
+
+
+def _cells(stretches: Sequence[Scored], stored: Sequence[Names]) -> Iterable[str]:
+    """Each row as a JSON array."""
+    matrices = [stretch.rows.columns(own) for stretch, own in zip(stretches, stored, strict=True)]
     texts: list[list[str]] = [[]] * len(stretches)
     for same in alike(matrix.shape[1] for matrix in matrices):
         joined = np.ascontiguousarray(np.concatenate([matrices[i] for i in same]))

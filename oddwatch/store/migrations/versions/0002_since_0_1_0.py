@@ -37,6 +37,7 @@ def upgrade() -> None:
     op.add_column("blame", sa.Column("unit", sa.Text()))
     op.add_column("blame", _flag("frozen"))
     _shaping()
+    _bands()
     op.add_column("models", sa.Column("page_at", sa.Double()))
     op.create_index("models_limits", "models", ["id", "chi2_limit", "page_at"])
     _cells_as_arrays()
@@ -65,6 +66,23 @@ def _shaping() -> None:
         sa.Column("state", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("monitor_id", "entity", name="shaping_pk"),
     )
+
+
+def _bands() -> None:
+    def create(name: str, keys: Sequence[str], *columns: str, key_type: Any = sa.BigInteger) -> None:
+        """The last column holds bytes, and the others whole numbers."""
+        op.create_table(
+            name,
+            *(sa.Column(key, key_type, autoincrement=False, nullable=False) for key in keys),
+            *(sa.Column(column, sa.BigInteger(), nullable=False) for column in columns[:-1]),
+            sa.Column(columns[-1], sa.LargeBinary(), nullable=False),
+            sa.PrimaryKeyConstraint(*keys, name=f"{name}_pk"),
+        )
+
+    create("band_rows", ["entity_id", "position"], "codes")
+    create("band_blocks", ["entity_id", "block"], "codes")
+    create("extremes", ["entity_id", "size", "block"], "first_time", "last_time", "cells")
+    create("latest", ["entity_id"], "numbers", key_type=sa.BigInteger().with_variant(sa.Integer(), "sqlite"))
 
 
 def _missing_features() -> None:

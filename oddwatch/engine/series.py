@@ -1,0 +1,27 @@
+"""The readings and bands of an entity that was replayed in memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oddwatch.detect.tuning import LONGEST_GAP
+from oddwatch.engine.entity import Entity, Stretch
+from oddwatch.series.banded import Banded, band_rows, join_banded
+from oddwatch.series.values import Series, join_series
+
+
+def entity_series(entity: Entity) -> Series:
+    """In time order, with the same numbers as the store would give."""
+    whole = join_series([*_parts(entity, entity.left_out), *_parts(entity, entity.stretches)])
+    return whole[whole.times.argsort(kind="stable")]
+
+
+def _parts(entity: Entity, stretches: list[Stretch]) -> Iterator[Series]:
+    earlier: list[Banded] = []
+    for stretch in stretches:
+        band, positions = stretch.verdicts.band, np.arange(stretch.position, stretch.end)
+        names = tuple(sorted({*stretch.rows.names, *(band.names if band else ())}))
+        own = band_rows(names, positions, [stretch.rows], [band], entity.stream.policy.is_counter).banded
+        both = join_banded([*earlier, own])
+        yield both.series(np.arange(len(both) - len(own), len(both)))
+        earlier = [both[-LONGEST_GAP:]]
