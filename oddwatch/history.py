@@ -74,7 +74,8 @@ class History:
         until: When | None = None,
     ) -> Iterator["Line"]:
         """A line for each row and feature, with what was expected: an entity at a time, in time order."""
-        from oddwatch.store.read.series import find_series, lines  # here, because it loads numpy
+        from oddwatch.series.values import lines  # here, because it loads numpy
+        from oddwatch.store.read.series import find_series
 
         filters: Filters = {"monitor": monitor, "entity": entity, "since": since, "until": until}
         wanted = [features] if isinstance(features, str) else list(features or ())

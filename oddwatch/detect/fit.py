@@ -175,9 +175,9 @@ def _finish(
     swings = find_swings(found.residuals, expectation.level.weights.sum(axis=0), training)
     stays = count_stays(found.residuals, swings, nothing.repeat(2, axis=-1))[1]
     step = np.full((len(own), 1, 1), training.step)
-    parameters = Parameters(
-        step, scaled.counters, scaled.growth, stillness, absence.astype("f4"), swings, expectation, scorer
-    )
+    unsigned = np.fmin.reduce(training.cells, axis=-1, keepdims=True) >= 0
+    limits = stillness, absence.astype("f4"), swings
+    parameters = Parameters(step, scaled.counters, scaled.growth, unsigned, *limits, expectation, scorer)
     carries = split(Carry(scaled.read.last, expected.memory, evidence, absent[..., -1:], stays))
     regimes = expectation.baseline.regimes
     planes = regimes.plane(found.scaled, expected.regime) if regimes.projection.size else None

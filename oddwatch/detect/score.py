@@ -47,6 +47,9 @@ class Scoring:
         if gauge.any():
             seconds = read.elapsed[..., rows].clip(0) / clock.SECOND
             band = np.where(gauge, read.before[..., rows] + band * seconds, band)
+        # Nobody expects a negative count. A feature that has just been negative may be so again.
+        unsigned = own.counters | (own.unsigned & ~(read.before[..., rows] < 0))
+        band = np.where(unsigned & (band < 0), 0, band)
         return np.stack([np.where(gauge, self.cells[..., rows], read.values[..., rows]), *band])
 
 

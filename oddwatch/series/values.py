@@ -1,9 +1,9 @@
 """Readings beside their bands, in the form that the commands, the API and the charts take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import compress, repeat
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,18 @@ class Series:
         names = np.array(self.names, object)[self.features].tolist()
         values = np.where(np.isnan(self.values), np.array(None), self.values).tolist()
         return map(Line._make, zip(moments, repeat(monitor), repeat(entity), names, *values))
+
+
+class Part(NamedTuple):
+    """A series, and whose it is."""
+
+    monitor: str
+    entity: str
+    series: Series
+
+
+def lines(parts: Iterable[Part]) -> Iterator[Line]:
+    return chain.from_iterable(part.series.lines(part.monitor, part.entity) for part in parts)
 
 
 def join_series(parts: Sequence[Series]) -> Series:

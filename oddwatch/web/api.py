@@ -8,11 +8,16 @@ from pydantic import BaseModel, create_model
 from starlette.responses import Response, StreamingResponse
 
 from oddwatch.display import export
+from oddwatch.display.series import series_csv, series_json
 from oddwatch.records import StoredIncident, Verdict
+from oddwatch.series.values import Line
 from oddwatch.store.read import paging
+from oddwatch.store.read.chart import find_thinned
+from oddwatch.store.read.filters import Filters
 from oddwatch.store.read.incidents import find_incidents
 from oddwatch.store.read.models import ModelVersion, find_models
 from oddwatch.store.read.paging import Place
+from oddwatch.store.read.series import find_series
 from oddwatch.store.read.status import Status
 from oddwatch.store.read.timeline import Timeline
 from oddwatch.store.read.verdicts import find_verdicts
@@ -28,8 +33,11 @@ class Problem(BaseModel):
 
 router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem}, "503": {"model": Problem}})
 
-_VERDICT_FIELDS: dict[str, Any] = {name: (kind, ...) for name, kind in Verdict.__annotations__.items()}
-_VerdictObject = create_model("Verdict", __doc__=Verdict.__doc__, **_VERDICT_FIELDS)
+
+def _object(record: type, name: str) -> Any:
+    """Describes a named tuple as the object that it is sent as."""
+    fields: dict[str, Any] = {field: (kind, ...) for field, kind in record.__annotations__.items()}
+    return create_model(name, __doc__=record.__doc__, **fields)
 
 
 def _list_of(record: Any) -> dict[str, Any]:
@@ -60,11 +68,38 @@ def list_similar_incidents(stored: Stored, incident: int) -> list[StoredIncident
     return stored.similar(incident)
 
 
-@router.get("/verdicts", tags=["history"], **_list_of(_VerdictObject))
+@router.get("/verdicts", tags=["history"], **_list_of(_object(Verdict, "Verdict")))
 def list_verdicts(request: Request, database: Store, query: Annotated[VerdictQuery, Query()]) -> Response:
     """One for each stored row, by its time."""
     found = find_verdicts(database, query.filters(), query.order == "newest", query.place(3), _to_read(query))
     return _listed(request, query, found, export.verdicts_csv)
+
+
+class SeriesQuery(Asked):
+    monitor: str | None = None
+    entity: str | None = None
+    since: str | None = None
+    until: str | None = None
+    feature: tuple[str, ...] = ()
+    """By default, all."""
+    thin: bool = True
+    """Of more than 600 rows, keep only the lowest, highest and oddest reading in each stretch of time."""
+    format: Literal["json", "csv"] = "json"
+
+
+@router.get(
+    "/series",
+    tags=["history"],
+    response_model=list[_object(Line, "Reading")],  # type: ignore[misc]
+    responses={200: {"content": {"text/csv": {}}}},
+)
+def list_series(database: Store, query: Annotated[SeriesQuery, Query()]) -> Response:
+    """Each reading beside what was expected: an entity at a time, in time order."""
+    filters = Filters(monitor=query.monitor, entity=query.entity, since=query.since, until=query.until)
+    parts = (find_thinned if query.thin else find_series)(database, filters, query.feature)
+    if query.format == "csv":
+        return StreamingResponse(series_csv(parts), media_type="text/csv")
+    return StreamingResponse(series_json(parts), media_type="application/json")
 
 
 class TimelineQuery(Asked):

@@ -4,22 +4,26 @@ import asyncio
 import gzip
 from collections.abc import AsyncIterator
 from importlib.metadata import version
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from starlette.types import ASGIApp
 
-from oddwatch.daemon.health.metrics import exposition
+from oddwatch.daemon.health.features import feature_exposition
+from oddwatch.daemon.health.metrics import CONTENT_TYPE, exposition
 from oddwatch.daemon.service import Daemon
 from oddwatch.errors import NotFound, OddwatchError
 from oddwatch.store.database import StoreError, storable
+from oddwatch.store.read.latest import load_latest
 from oddwatch.web import api, assets, pages
 from oddwatch.web.guard import Guard, refusal
 from oddwatch.web.prefix import Prefix
 from oddwatch.web.push import Push
+from oddwatch.web.queries import Asked
 from oddwatch.web.render import render
 
 READERS = 4  # requests served at a time, to leave the store's connections to the monitors
@@ -63,6 +67,21 @@ def metrics(request: Request) -> Response:
     return Response(body, headers={"Content-Type": content_type})
 
 
+class _FeatureQuery(Asked):
+    monitor: str | None = None
+    entity: str | None = None
+    feature: tuple[str, ...] = ()
+
+
+@_plain.get("/metrics/features")
+def feature_metrics(request: Request, query: Annotated[_FeatureQuery, Query()]) -> Response:
+    daemon = request.app.state.daemon
+    found = load_latest(daemon.database, daemon.id, query.monitor, query.entity, query.feature)
+    return StreamingResponse(
+        feature_exposition(found, daemon.clock.now()), headers={"Content-Type": CONTENT_TYPE}
+    )
+
+
 @_plain.get("/static/{name}")
 def static(request: Request, name: str) -> Response:
     if name not in assets.FILES:
@@ -98,7 +117,7 @@ async def _explain(request: Request, error: Exception) -> Response:
         status = 404 if isinstance(error, NotFound) else 503 if isinstance(error, StoreError) else 400
         message = str(error)
     message = storable(request.app.state.daemon.config.secrets.hide(message))
-    if request.scope["path"].startswith("/api/"):
+    if request.scope["path"].startswith(("/api/", "/metrics/")):
         return refusal(status, message, headers)
     page = render("error.html", prefix=request.scope["prefix"], status=status, message=message)
     return HTMLResponse(page, status, headers)

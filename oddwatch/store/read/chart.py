@@ -8,14 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from sqlalchemy import Connection, bindparam, case, select
 
+from oddwatch.clock import Clock
 from oddwatch.plugins.patterns import untagged
 from oddwatch.series.extremes import as_series
 from oddwatch.series.thinning import POINTS, FeatureSeries, by_feature, keep_extremes
-from oddwatch.series.values import Series, join_series
+from oddwatch.series.values import Part, Series, join_series
 from oddwatch.store.blocks import BLOCK, FAN, block_of, block_start
 from oddwatch.store.database import Database
-from oddwatch.store.read.filters import ids, one_entity
-from oddwatch.store.read.series import at_positions, check_features
+from oddwatch.store.read.filters import Filters, Found, ids, one_entity, span
+from oddwatch.store.read.series import at_positions, check_features, entities_with
 from oddwatch.store.read.timeline import choose, extent
 from oddwatch.store.tables import entities, extremes, monitors, rows
 from oddwatch.store.write.rows import FIRST_LEFT_OUT
@@ -61,10 +62,21 @@ def chart_series(
         unit = units.get(feature) or units.get(untagged(feature), "")
         return f"{unit}/s" if rate else unit or None
 
-    return by_feature(*thinned_series(database, entity_id, since, until, features), unit_of)
+    return by_feature(*_thinned(database, entity_id, since, until, features), unit_of)
 
 
-def thinned_series(
+def find_thinned(database: Database, filters: Filters, features: Sequence[str] = ()) -> Iterator[Part]:
+    """As `find_series`, thinned out. It takes the filters of monitor, entity and time."""
+    since, until = span(filters.get("since"), filters.get("until"), Clock().now())
+
+    def part(entity: Found) -> Part:
+        series, _ = _thinned(database, entity.id, since, until, features)
+        return Part(entity.monitor, entity.name, series[np.lexsort((series.features, series.times))])
+
+    return map(part, entities_with(database, filters.get("monitor"), filters.get("entity"), features))
+
+
+def _thinned(
     database: Database, entity_id: int, since: int, until: int, features: Sequence[str]
 ) -> tuple[Series, bool]:
     """The cells in no order, and whether some are left out."""

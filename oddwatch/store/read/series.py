@@ -1,7 +1,6 @@
 """Reads every stored reading with its band, an entity at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, select
@@ -9,7 +8,7 @@ from sqlalchemy import Connection, select
 from oddwatch.clock import Clock
 from oddwatch.detect.rows import Ints
 from oddwatch.errors import NotFound, suggest
-from oddwatch.series.values import Line, Series
+from oddwatch.series.values import Part, Series
 from oddwatch.store.database import Database, storable
 from oddwatch.store.read.bands import load_with_earlier
 from oddwatch.store.read.filters import Filters, Found, VerdictState, check_filters, find_entities, ids, span
@@ -19,16 +18,6 @@ from oddwatch.store.read.verdicts import conditions
 from oddwatch.store.tables import feature_names, incidents, rows
 
 CELLS = 200_000  # read at a time
-
-
-class Part(NamedTuple):
-    monitor: str
-    entity: str
-    series: Series
-
-
-def lines(parts: Iterator[Part]) -> Iterator[Line]:
-    return (line for part in parts for line in part.series.lines(part.monitor, part.entity))
 
 
 def find_series(database: Database, filters: Filters, features: Sequence[str] = ()) -> Iterator[Part]:
