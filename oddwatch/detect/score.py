@@ -39,7 +39,7 @@ class Scoring:
     p_value: Floats
     carry: Carry
 
-    def band(self, rows: Ints) -> Floats:
+    def band(self, rows: Ints | slice) -> Floats:
         """Seen, expected, low and high: rates for declared counters, and else as the source gives them."""
         own, read = self.parameters, self.read
         band = own.expectation.band(self.deviations.scaled, self.workings, rows)
@@ -47,6 +47,9 @@ class Scoring:
         if gauge.any():
             seconds = read.elapsed[..., rows].clip(0) / clock.SECOND
             band = np.where(gauge, read.before[..., rows] + band * seconds, band)
+        # Nobody expects a negative count. A feature that has just been negative may be so again.
+        unsigned = own.counters | (own.unsigned & ~(read.before[..., rows] < 0))
+        band = np.where(unsigned & (band < 0), 0, band)
         return np.stack([np.where(gauge, self.cells[..., rows], read.values[..., rows]), *band])
 
 
