@@ -94,6 +94,6 @@ def _limits(summary: Summary) -> Iterator[str]:
     if page_at := summary.get("page_at"):
         yield f"At {number(page_at)}, an incident opens at once."
     if summary.get("tail") == "fitted":
-        yield "Odd rows were more common than chi-square predicts, so the limits come from a tail fitted to them."
+        yield "Far rows were more common than chi-square predicts, so the limits come from a fitted tail."
     if seconds := summary.get("accept_after"):
         yield f"A change that holds steady for {format_duration(seconds)} becomes the new normal."

@@ -1,6 +1,7 @@
 """Scripts and style sheets: our own, and those that installed packages ship."""
 
 import gzip
+import re
 from base64 import b64encode
 from functools import cache
 from hashlib import sha256
@@ -12,6 +13,8 @@ from oddwatch.errors import OddwatchError
 FILES = {
     "style.css": ("oddwatch.web", "static/style.css"),
     "charts.js": ("oddwatch.web", "static/charts.js"),
+    "figures.js": ("oddwatch.web", "static/figures.js"),
+    "pointer.js": ("oddwatch.web", "static/pointer.js"),
     "live.js": ("oddwatch.web", "static/live.js"),
     "docs.js": ("oddwatch.web", "static/docs.js"),
     "icon.svg": ("oddwatch.web", "static/icon.svg"),
@@ -27,7 +30,7 @@ def policy_hash(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-# Plotly adds an empty style sheet and fills it by script. Its other sheet, for maps, stays blocked.
+# Plotly adds an empty style sheet and fills it by script.
 EMPTY_SHEET = policy_hash("")
 
 
@@ -44,6 +47,12 @@ def path(name: str) -> Path:
 def version(name: str) -> str:
     """A hash for the file's URL, so that a browser can cache the file for good."""
     return sha256(path(name).read_bytes()).hexdigest()[:12]
+
+
+@cache
+def plotly_sheet_ids() -> list[str]:
+    """Plotly adds a style sheet for maps, which the policy forbids, unless an element has that sheet's id."""
+    return re.findall(r'getElementById\("([0-9a-f]{64})"\)', path("plotly.js").read_text("utf-8"))
 
 
 @cache

@@ -1,49 +1,66 @@
-"""The numbers behind each chart. static/charts.js draws them, in the dashboard and in reports."""
+"""The numbers behind each chart. static/figures.js draws them, in the dashboard and in reports."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
-from itertools import pairwise
-from statistics import median
 from typing import Any
 
+import numpy as np
+
 from oddwatch.clock import to_micros
-from oddwatch.records import Blame, Incident
+from oddwatch.detect.rows import Floats, Ints
+from oddwatch.display.values import _multiple
+from oddwatch.records import Incident
+from oddwatch.series.thinning import FeatureSeries
+from oddwatch.store.read.marks import Span
 from oddwatch.store.read.timeline import Point
 
 Chart = dict[str, Any]
 
-MOST_REFITS = 100  # with more, the marks would overlap, so none is drawn
-GAP = 20  # the line breaks at a gap this many times the usual one
+GAP = 20  # a line breaks at a gap this many times the usual one
+THINNED_GAP = 0.015  # and, once thinned, only at a gap of this share of its length
+DIGITS = 5
 
 
-def scores(
-    points: Sequence[Point],
-    incidents: Sequence[Incident],
-    link: Callable[[Incident], str | None],
-    shown: tuple[datetime, datetime] | None = None,
+def time_axis(
+    first: int, last: int, spans: Sequence[Span], refits: Sequence[int], link: Callable[[Span], str | None]
 ) -> Chart:
-    refits = [_ms(new.time) for old, new in pairwise(points) if old.model != new.model]
-    line = _with_gaps(points)
+    """What the charts on one time axis share. Its times, like theirs, are in milliseconds."""
     return {
-        "kind": "scores",
-        **_frame(points, line, incidents, shown),
-        "chi2": [point and _short(point.chi2) for point in line],
-        "limit": [point and point.limit and _short(point.limit) for point in line],
-        "odd": [index for index, point in enumerate(line) if point and point.anomaly],
-        "links": [link(incident) for incident in incidents],
-        "refits": refits if len(refits) <= MOST_REFITS else [],
+        "range": [first / 1000, max(last, first + 1000) / 1000],
+        "incidents": [
+            {"start": span.start / 1000, "end": min(span.end, last) / 1000, "link": link(span)}
+            | {
+                "name": f"incident {span.incident}"
+                if span.incidents == 1
+                else f"{span.incidents:,} incidents"
+            }
+            for span in spans
+            if span.start <= last
+        ],
+        "refits": [time / 1000 for time in refits],
     }
 
 
-def features(points: Sequence[Point], incident: Incident) -> list[tuple[Blame, Chart]]:
-    """A chart for each blamed feature whose values the points have."""
-    line = _with_gaps(points)
-    frame = {"kind": "feature", **_frame(points, line, [incident], None)}
-    return [
-        (part, frame | {"expected": part.expected, "seen": [p and p.values.get(part.feature) for p in line]})
-        for part in incident.blame
-        if any(part.feature in point.values for point in points)
-    ]
+def scores(points: Sequence[Point], thinned: bool) -> Chart | None:
+    if not points:
+        return None
+    times = np.array([to_micros(point.time) for point in points])
+    chi2, envelope, page_at = np.array([(p.chi2, p.limit, p.page_at) for p in points], float).T
+    lines = _lines(times, thinned, DIGITS, chi2=chi2, envelope=envelope, page_at=page_at)
+    return {"kind": "scores", "thinned": thinned, **lines}
+
+
+def feature(one: FeatureSeries) -> Chart:
+    """Its values are in the multiple of their unit that suits them, such as GiB."""
+    size, unit = _multiple(float(np.nanmax(np.abs(one.seen), initial=0)), one.unit or "")
+    values = {name: getattr(one, name) / size for name in ("seen", "expected", "low", "high")}
+    digits = _digits(one.seen)
+    about = {"name": one.feature, "unit": unit, "oddness": round(one.oddness, 1), "digits": digits}
+    return {
+        "kind": "feature",
+        "thinned": one.thinned,
+        **about,
+        **_lines(one.times, one.thinned, digits, **values),
+    }
 
 
 def worth_plotting(incident: Incident) -> list[str]:
@@ -59,37 +76,25 @@ def model(summary: dict[str, Any]) -> dict[str, Chart]:
     return plots
 
 
-def _frame(
-    points: Sequence[Point],
-    line: Sequence[Point | None],
-    incidents: Sequence[Incident],
-    shown: tuple[datetime, datetime] | None,
-) -> Chart:
-    first, last = map(_ms, shown or (points[0].time, points[-1].time))
+def _digits(values: Floats) -> int:
+    """More for values that move little beside their level."""
+    known = values[np.isfinite(values)]
+    if not len(known) or known.min() == known.max():
+        return DIGITS
+    low, level, high = np.quantile(known, [0.1, 0.5, 0.9]).tolist()
+    ratio = abs(level) / ((high - low) or float(np.ptp(known)))
+    return min(DIGITS + int(np.log10(max(ratio, 1))), 15)
+
+
+def _lines(times: Ints, thinned: bool, digits: int, **lines: Floats) -> Chart:
+    """NaN, which becomes null, is put in where rows are missing, so that no line is drawn across."""
+    gaps = np.diff(times)
+    longest = GAP * np.median(gaps[gaps > 0]) if gaps.any() else 0
+    breaks = np.flatnonzero(gaps > max(longest, thinned * THINNED_GAP * gaps.sum())) + 1
     return {
-        "range": [first, max(last, first + 1)],
-        "time": [point and _ms(point.time) for point in line],
-        "incidents": [
-            {"id": each.id, "start": _ms(each.start), "end": _ms(each.end) if each.end else last}
-            for each in incidents
-        ],
+        "time": (np.insert(times, breaks, times[breaks - 1]) / 1000).tolist(),
+        **{
+            name: [float(f"{value:.{digits}g}") for value in np.insert(line, breaks, np.nan).tolist()]
+            for name, line in lines.items()
+        },
     }
-
-
-def _with_gaps(points: Sequence[Point]) -> list[Point | None]:
-    """None stands where rows are missing, so that no line is drawn across."""
-    if len(points) < 2:
-        return list(points)
-    longest = GAP * median((new.time - old.time).total_seconds() for old, new in pairwise(points))
-    line: list[Point | None] = [points[0]]
-    for old, new in pairwise(points):
-        line += [None, new] if (new.time - old.time).total_seconds() > longest else [new]
-    return line
-
-
-def _ms(moment: datetime) -> float:
-    return to_micros(moment) / 1000
-
-
-def _short(value: float) -> float:
-    return float(f"{value:.5g}")

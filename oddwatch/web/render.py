@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 
 from oddwatch.clock import iso
-from oddwatch.display import wording
+from oddwatch.display import model_words, wording
 from oddwatch.display.values import number, told_apart, when
 from oddwatch.records import entity_name
 from oddwatch.web import assets
@@ -53,7 +53,15 @@ _pages = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_pages.globals |= {"url": _url, "asset": _asset, "wording": wording, "told_apart": told_apart, "when": when}
+_pages.globals |= {
+    "asset": _asset,
+    "model_words": model_words,
+    "plotly_sheet_ids": assets.plotly_sheet_ids,
+    "told_apart": told_apart,
+    "url": _url,
+    "when": when,
+    "wording": wording,
+}
 _pages.filters |= {
     "ago": _ago,
     "count": "{:,}".format,

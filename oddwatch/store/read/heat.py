@@ -116,7 +116,7 @@ def _levels(member: Found, highest: dict[int, float], count: int) -> list[Level]
 def _incidents(
     connection: Connection, monitor_id: int, entity_ids: list[int], start: int, last: int, step: int
 ) -> Iterator[tuple[int | None, Level, range, int]]:
-    """Entity, level, cells and number of the incidents in the range. Those of other entities have no entity."""
+    """Entity, level, cells and number of the incidents in the range. Other entities count as none."""
     entity = case((_incident.entity_id.in_(ids(entity_ids)), _incident.entity_id))
     times = _incident.start_time, func.coalesce(_incident.end_time, last)
     # The + 0 keeps SQLite on the index by end, which finds the recent ones.

@@ -61,7 +61,7 @@ def _joined(
 
 
 def _refits(connection: Connection, entity_id: int, since: int, until: int) -> list[int]:
-    """Where each model's training rows end. The rows' own models would mislead, as a late row has a newer one."""
+    """Where each training window ends. The rows would mislead, since a late one has a newer model."""
     ends = models.c.window_end
     query = select(ends).where(models.c.entity_id == entity_id, ends >= since, ends < until)
     found = sorted(connection.scalars(query.limit(MOST_REFITS + 1)))

@@ -4,13 +4,15 @@
 (() => {
   const EVERY_MS = 3000;
   const PATIENCE_MS = 20000;
+  const TYPING_MS = 250;
   const DOUBLE_CLICK_MS = 500;
   const [main, stale, toast] = ["main", "stale", "toast"].map((id) => document.getElementById(id));
-  let timer, toastTimer, pressed, sending, clicked;
+  let timer, toastTimer, typingTimer, pressed, sending, clicked;
   let asked = 0;
   let updated = new Date();
 
-  const key = (node) => `${node.nodeName} ${node.id ?? ""} ${node.dataset?.key ?? ""}`;
+  // A chart's id is its place in the page, which may change while the chart stays.
+  const key = (node) => `${node.nodeName} ${node.dataset?.chart ? "chart" : (node.id ?? "")} ${node.dataset?.key ?? ""}`;
   // A URL may hold the login, and fetch refuses those.
   const request = (path, options) => fetch(location.origin + path, { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
 
@@ -20,8 +22,10 @@
       if (old.data !== fresh.data) old.data = fresh.data;
       return;
     }
+    if ("own" in fresh.dataset) return; // a script fills it
     if (fresh.dataset.chart) {
       old.dataset.chart = fresh.dataset.chart;
+      old.id = fresh.id;
       return;
     }
     if (old.nodeName !== "DETAILS") {
@@ -58,7 +62,7 @@
       if (forced || !(pressed || main.contains(getSelection().anchorNode) && !getSelection().isCollapsed)) {
         patch(main, page.getElementById("main"));
         document.title = page.title;
-        drawCharts();
+        charts.redraw();
       }
       stale.hidden = true;
       updated = new Date();
@@ -108,6 +112,12 @@
     refresh();
   }
 
+  function search(form) {
+    clearTimeout(typingTimer);
+    history.replaceState(null, "", `?${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
+    refresh();
+  }
+
   // The page changes under the first click of two, so the second may land on another button.
   document.addEventListener("click", (event) => {
     if (!event.detail || !event.target.closest("button")) return; // a key press has no detail
@@ -121,8 +131,9 @@
   }, true);
   document.addEventListener("submit", (event) => {
     const form = event.target;
-    if (!form.dataset.done) return;
+    if (!form.matches("[data-done], [data-here]")) return;
     event.preventDefault();
+    if (!form.dataset.done) return search(form);
     const body = JSON.stringify(Object.fromEntries(new FormData(form)));
     send("", { method: "POST", headers: { "Content-Type": "application/json" }, body }, form.dataset.done);
   });
@@ -132,12 +143,19 @@
     if (here && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
       event.preventDefault();
       go(here.getAttribute("href"));
+      if (here.closest(".pages")) here.closest("section").scrollIntoView();
     }
   });
-  document.addEventListener("zoom", ({ detail: range }) => {
+  document.addEventListener("input", ({ target: { form } }) => {
+    clearTimeout(typingTimer);
+    if (form?.matches("[data-here]")) typingTimer = setTimeout(search, TYPING_MS, form);
+  });
+  document.addEventListener("zoom", ({ detail: { since, until, toEdge } }) => {
     const query = new URLSearchParams(location.search);
-    for (const name of ["last", "since", "until"]) query.delete(name);
-    range?.forEach((time, end) => query.set(end ? "until" : "since", time));
+    const follows = toEdge && !query.get("until");
+    for (const name of ["last", "since", "until", "skip"]) query.delete(name);
+    if (since) query.set("since", since);
+    if (until && !follows) query.set("until", until);
     go(`?${query}`);
   });
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
