@@ -9,10 +9,10 @@ from oddwatch.display.values import number
 NAMED = 12  # features in one sentence
 
 _HABITS = {
-    "hourly": "the time within the hour",
-    "daily": "the time of day",
-    "weekly": "the time of the week",
-    "weekend": "whether it is the weekend",
+    "hourly": "an hourly pattern",
+    "daily": "a daily pattern",
+    "weekly": "a weekly pattern",
+    "weekend": "weekends to differ",
 }
 
 Summary = dict[str, Any]
@@ -48,6 +48,14 @@ def _names(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def _among(names: Sequence[str], features: Sequence[str]) -> str:
+    """By the features that are left out, where those are far fewer."""
+    others = sorted(set(features) - set(names))
+    if len(names) < 3 or 2 * len(others) >= len(names):
+        return _names(names)
+    return f"every feature but {_names(others)}" if others else "every feature"
+
+
 def _features(summary: Summary) -> Iterator[str]:
     if names := summary.get("features"):
         yield f"It watches {_names(names)}."
@@ -58,8 +66,8 @@ def _features(summary: Summary) -> Iterator[str]:
 def _habits(summary: Summary) -> Iterator[str]:
     habits = summary.get("habits", {})
     for cycle, names in habits.items():
-        cause = _HABITS.get(cycle, f"a cycle that repeats {cycle}")
-        yield f"What it expects of {_names(names)} depends on {cause}."
+        habit = _HABITS.get(cycle, f"a cycle that repeats {cycle}")
+        yield f"It expects {habit} in {_among(names, summary.get('features', ()))}."
     if not habits:
         yield "It found no daily, weekly or other cycle. A cycle must repeat before it is learnt."
 

@@ -1,6 +1,7 @@
 """Lays out a heat map: runs of like cells, and the labels of its time axis."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import groupby
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,8 +10,14 @@ from oddwatch.store.read.heat import Heat, Level
 
 T = TypeVar("T")
 
-LABELS = 5
-DAY = 86_400 * SECOND
+LABELS = 8  # at most
+MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
+LABEL_STEPS = (
+    *(n * unit for unit in (SECOND, MINUTE) for n in (1, 2, 5, 10, 15, 30)),
+    *(n * HOUR for n in (1, 2, 3, 6, 12)),
+    *(n * DAY for n in (1, 2, 5)),
+)
+MARGIN = 0.05  # a label this close to an end would stick out
 
 
 class Run(NamedTuple, Generic[T]):
@@ -27,16 +34,16 @@ class HeatMap(NamedTuple):
     lines: dict[str, list[Run[Level]]]  # by entity
     incidents: list[Run[int]]
     most_incidents: int
-    labels: list[str]  # evenly spaced, from the start to the end
+    labels: list[tuple[float, str]]  # each with its place, from 0 to 1
     during: str
+    newest: datetime
 
 
 def heat_map(heat: Heat) -> HeatMap:
     cells = len(heat.incidents)
-    length = cells * heat.step
 
-    def time(cell: float, form: str = "%Y-%m-%d %H:%M") -> str:
-        return to_datetime(heat.start + round(cell * heat.step)).strftime(form)
+    def time(cell: int) -> str:
+        return to_datetime(heat.start + cell * heat.step).strftime("%Y-%m-%d %H:%M")
 
     def runs(values: Iterable[T]) -> list[Run[T]]:
         found, first = [], 0
@@ -46,12 +53,21 @@ def heat_map(heat: Heat) -> HeatMap:
             first = end
         return found
 
-    form = "%b %d" if length > 4 * DAY else "%H:%M" if length > 600 * SECOND else "%H:%M:%S"
     return HeatMap(
         cells=cells,
         lines={name: runs(line) for name, line in heat.lines.items()},
         incidents=runs(heat.incidents),
         most_incidents=max(heat.incidents),
-        labels=[time(cells * place / (LABELS - 1), form) for place in range(LABELS)],
+        labels=list(_labels(heat.start, cells * heat.step)),
         during=f"{time(0)} to {time(cells)} UTC",
+        newest=to_datetime(heat.last),
     )
+
+
+def _labels(start: int, length: int) -> Iterator[tuple[float, str]]:
+    """At round times. Midnight has its date."""
+    step = next((step for step in LABEL_STEPS if step * LABELS >= length), LABEL_STEPS[-1])
+    for time in range(start - start % step, start + length, step):
+        if MARGIN <= (share := (time - start) / length) <= 1 - MARGIN:
+            form = "%b %d" if not time % DAY else "%H:%M" if step >= MINUTE else "%H:%M:%S"
+            yield share, to_datetime(time).strftime(form)

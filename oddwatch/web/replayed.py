@@ -24,7 +24,8 @@ class Replayed:
         """Only the `explained` incidents have a section to link to."""
         self._entity, self._incidents, self._explained = entity, incidents, explained
         self._series = entity_series(entity)
-        self._units = {part.feature: part.unit for incident in incidents for part in incident.blame}
+        blamed = {part.feature: part.unit for incident in incidents for part in incident.blame}
+        self._units = dict.fromkeys(self._series.rates, "/s") | blamed
         stretches = entity.stretches
         times = np.concatenate([stretch.rows.times for stretch in stretches])
         order = times.argsort(kind="stable")

@@ -1,5 +1,8 @@
 """A daemon's listener, in this process."""
 
+import html
+import json
+import re
 from contextlib import contextmanager
 
 import httpx
@@ -18,3 +21,8 @@ def serving(project):
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
         yield daemon, client
+
+
+def data_of(page, what="chart"):
+    """The data of each chart in a page's HTML, or of each time axis."""
+    return [json.loads(html.unescape(text)) for text in re.findall(f'data-{what}="([^"]*)"', page)]

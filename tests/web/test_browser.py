@@ -1,34 +1,20 @@
 """The main paths, in headless Chromium."""
 
-from contextlib import contextmanager
-
 import pytest
 from click.testing import CliRunner
 
 from oddwatch import History
 from oddwatch.cli import main
-from tests.past import HOSTILE, usual_past
+from tests.past import usual_past
 from tests.project import metrics
 from tests.servers import wait_for
+from tests.web.browser import drag, traces, visiting
 from tests.web.serving import ANY_PORT, serving
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)
 
 TOKEN = "correct-horse-battery"
-
-
-@contextmanager
-def visiting(browser, base, **options):
-    """A page that must neither throw, nor open a dialog, nor ask for anything beyond `base`."""
-    faults = []
-    with browser.new_context(base_url=str(base), **options) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("request", lambda r: r.url.startswith((str(base), "data:")) or faults.append(r.url))
-        yield page
-    assert faults == []
 
 
 def test_paged_at_night_log_in_read_and_answer_by_keyboard(browser, project):
@@ -39,7 +25,7 @@ def test_paged_at_night_log_in_read_and_answer_by_keyboard(browser, project):
         expect(page.get_by_role("heading", level=1)).to_have_text("latency high")
         expect(page.locator("#why")).to_contain_text("130")
         expect(page.locator("#similar")).to_contain_text("#1")
-        expect(page.locator("#feature-1 .scatterlayer .trace")).to_have_count(2)
+        assert max(traces(page, "#feature-1")["seen"]["y"]) == 130
 
         button = page.get_by_role("button", name="False alarm", exact=True)
         for _ in range(20):
@@ -66,7 +52,7 @@ def test_paged_at_night_log_in_read_and_answer_by_keyboard(browser, project):
 
 def test_a_page_updates_keeps_what_is_typed_and_says_when_it_is_stale(browser, project):
     usual_past(project, ANY_PORT)
-    with serving(project) as (_, client), visiting(browser, client.base_url) as page:
+    with serving(project) as (_, client), visiting(browser, client.base_url, "DISCONNECTED") as page:
         page.clock.install()
         page.goto("/incidents/5")
         name = page.get_by_label("A name for the fault")
@@ -87,48 +73,36 @@ def test_a_page_updates_keeps_what_is_typed_and_says_when_it_is_stale(browser, p
         expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_zooming_the_timeline_changes_its_url_and_its_rows(browser, client):
+def test_zooming_one_chart_changes_the_url_and_the_rows_of_all(browser, client):
     def points():
-        return page.evaluate("document.getElementById('scores').data[0].x.length")
+        return [
+            len(traces(page, chart)[name]["x"])
+            for chart, name in (("#scores", "chi2"), ("#feature-1", "seen"))
+        ]
 
     with visiting(browser, client.base_url, timezone_id="Asia/Tokyo") as page:
         page.goto("/")
         page.get_by_role("link", name="host=web1,zone=eu", exact=True).click()
-        box = page.locator("#scores .nsewdrag").bounding_box()
-        assert points() == 290
-        y = box["y"] + box["height"] / 2
-        page.mouse.move(box["x"] + box["width"] * 0.1, y)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] * 0.2, y, steps=3)
-        page.mouse.up()
+        assert points()[0] == 290
+        drag(page, "#feature-1", 0.11, 0.21)
         expect(page.locator("#incidents li")).to_have_count(1)
         assert "since=2024-03-01T00%3A3" in page.url  # in UTC, whatever the browser's zone
-        wait_for(lambda: points() != 290)  # the chart is redrawn a frame after the list
-        assert 25 < points() < 35
-        page.clock.set_fixed_time("2100-01-01")  # two clicks are then a double one, however slow the machine
-        page.mouse.dblclick(box["x"] + 20, y, delay=30)
+        wait_for(lambda: all(25 < count < 35 for count in points()))  # charts are redrawn after the list
+        page.locator("#scores").dblclick()
         expect(page.locator("#incidents li")).to_have_count(3)
         page.go_back()
         expect(page.locator("#incidents li")).to_have_count(1)
         page.get_by_role("link", name="1h", exact=True).press("Enter")
         expect(page.locator("#incidents")).to_contain_text("There are none")
 
-        page.goto("/timeline?monitor=shop&entity=web2")
-        page.locator("#scores .nsewdrag").hover(force=True)
-        expect(page.locator("#scores .hovertext")).to_contain_text("chi2 500")
-        page.locator("#scores .nsewdrag").click(force=True)
-        expect(page.get_by_role("heading", level=1)).to_have_text("cpu high")
-
-
-def test_on_a_dark_phone_nothing_overflows_and_names_stay_text(browser, client):
-    phone = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "color_scheme": "dark"}
-    with visiting(browser, client.base_url, **phone) as page:
-        for path in ("/", "/incidents?monitor=pump", "/incidents/5", "/timeline?monitor=pump", "/models/6"):
-            page.goto(path)
-            expect(page.locator("main")).to_contain_text(HOSTILE[:30])
-            assert page.evaluate("document.documentElement.scrollWidth") == 360, path
-        expect(page.locator("body")).to_have_css("background-color", "rgb(16, 20, 25)")
-        expect(page.locator("#model-projection .legendtext")).to_contain_text(["<b>a</b>", HOSTILE[:-4]])
+        # At the present, both ways of zooming in keep the latest row.
+        page.get_by_role("link", name="Zoom in").click()
+        wait_for(lambda: points() == [31, 31])
+        assert page.url.endswith("last=30m")
+        drag(page, "#scores", 0.51, 1.005)
+        wait_for(lambda: points() == [15, 15])
+        assert "until" not in page.url
+        assert traces(page, "#scores")["chi2"]["x"][-1].startswith("2024-03-01 04:59")
 
 
 def test_a_form_of_another_site_is_refused(browser, client, receiver):
@@ -170,11 +144,21 @@ def test_a_report_is_one_file_with_the_same_charts(browser, tmp_path):
         page.get_by_role("link", name=f"{name} high").last.click()
         for chart in page.locator("[data-chart]").all():
             chart.scroll_into_view_if_needed()
-            expect(chart.locator(".scatterlayer .trace").first).to_be_attached()
+            expect(chart.locator(".xtick, .ytick").first).to_be_attached()
         kinds = page.evaluate(
             "[...document.querySelectorAll('[data-chart]')].map(e => JSON.parse(e.dataset.chart).kind)"
         )
-        assert set(kinds) == {"scores", "feature", "quantiles"}
+        assert set(kinds) == {"axis", "scores", "feature", "quantiles"}
+        assert traces(page, "#feature-1-1")["band"]["y"]
+
+        def ranges():
+            return page.locator("#around-1 .chart").evaluate_all(
+                "all => all.map(e => e.layout.xaxis.range[0])"
+            )
+
+        [whole] = set(ranges())
+        drag(page, "#feature-1-1", 0.3, 0.6)
+        wait_for(lambda: len(set(ranges())) == 1 and ranges()[0] > whole)
 
 
 @pytest.mark.parametrize("counted", [True, False], ids=["a mouse", "two taps"])

@@ -3,15 +3,17 @@
 import html
 import re
 
+import numpy as np
 import pytest
 
 from oddwatch import History
+from oddwatch.store.read import marks
 from oddwatch.store.write import incidents
 from oddwatch.store.write.feedback import false_alarm
 from tests.daemon.plant import Plant
-from tests.past import CONFIG, usual_past
+from tests.past import CONFIG, Past, usual_past
 from tests.project import metrics
-from tests.web.serving import ANY_PORT, serving
+from tests.web.serving import ANY_PORT, data_of, serving
 
 
 def crawl(client):
@@ -25,7 +27,7 @@ def crawl(client):
         assert "<img src=x" not in answer.text or url.startswith("/api/")
         pages[url] = answer.text
         links = map(html.unescape, re.findall(r'<a [^>]*href="(/[^"]*)"', answer.text))
-        waiting += [link for link in links if not re.search("last=[^1]|last=1[hd]", link)]
+        waiting += [link for link in links if not re.search("last=(?!1d)", link)]
     return pages
 
 
@@ -50,7 +52,7 @@ def test_every_link_leads_to_a_page(any_project):
 def test_blame_shows_its_range_and_time(client, project):
     page, shown = client.get("/incidents/1").text, project.run("show", "1").stdout
     assert ">35 to 45<" in page
-    assert re.search(r"<strong>120</strong> <small>\s*<time[^>]*>00:50:00<", page)
+    assert re.search(r"<strong>120</strong> <small>\s*<time[^>]*>2024-03-01 00:50:00 UTC<", page)
     assert re.search("35 to 45 +2024-03-01T00:50:00Z", shown)
 
 
@@ -82,15 +84,62 @@ def test_a_new_store_and_a_real_model(project):
     project.watch_file(listen=ANY_PORT)
     frame = metrics(300, faults=[270])
     with serving(project) as (daemon, client):
-        assert "No rows have arrived" in crawl(client)["/"]
+        overview = crawl(client)["/"]
+        assert ("No rows have arrived" in overview, "pump is not watching yet" in overview) == (True, True)
         project.append(frame[:5])
         project.tick(daemon)
-        assert "still warming up" in crawl(client)["/timeline?monitor=pump"]
+        pages = crawl(client)
+        assert "pump is not watching yet" in pages["/"]
+        warming = pages["/timeline?monitor=pump&last=1d"]
+        assert "still warming up" in warming
+        [flow] = (chart for chart in data_of(warming) if chart.get("name") == "flow")
+        assert (flow["seen"], flow["low"]) == (pytest.approx(list(frame.flow[:5]), rel=1e-4), [None] * 5)
         project.append(frame[5:])
         project.tick(daemon)
         pages = crawl(client)
     assert any("<h1>temperature high</h1>" in page and "feature-1" in page for page in pages.values())
-    assert any("model-quantiles" in page for page in pages.values())
+    assert "All quiet" in pages["/"]
+    assert any("model-quantiles" in page and "There is one regime" in page for page in pages.values())
+
+
+def test_one_monitor_without_rows_is_enough_not_to_be_all_quiet(project):
+    usual_past(project)
+    project.sql("UPDATE incidents SET end_time = start_time, reason = 'recovered'")
+    project.configure(CONFIG + '[monitors.new]\nsource = { type = "http" }', ANY_PORT)
+    with serving(project) as (_, client):
+        assert "<title>new is not watching yet" in client.get("/").text
+
+
+def test_very_many_incidents_are_joined_but_all_shaded(any_project, monkeypatch):
+    monkeypatch.setattr(marks, "MOST_SPANS", 5)
+    any_project.configure(CONFIG, ANY_PORT)
+    with Past(any_project) as past:
+        past.entity("pump", {}, np.ones(300), faults=[(row, row + 2, "cpu", 90) for row in range(0, 300, 10)])
+    with serving(any_project) as (_, client):
+        [axis] = data_of(client.get("/timeline?monitor=pump").text, "axis")
+        assert len(axis["incidents"]) <= 6
+        listed = [
+            re.findall(r'href="/incidents/(\d+)"', client.get(one["link"]).text) for one in axis["incidents"]
+        ]
+    assert sorted(int(number) for some in listed for number in some) == list(range(1, 31))
+
+
+def test_an_incident_is_marked_by_the_silence_that_held_it_back(any_project):
+    def marked():
+        items = re.findall(r'<li data-key="(\d+)">(.*?)</li>', client.get("/incidents").text, re.DOTALL)
+        return sorted(int(number) for number, item in items if "badge silenced" in item)
+
+    usual_past(any_project, ANY_PORT)
+    with serving(any_project) as (_, client), History(any_project.config) as history:
+        history.silence("shop", "1h", "web1")
+        any_project.sql(
+            "UPDATE incidents SET stored_at = (SELECT stored_at FROM feedback) WHERE id IN (3, 4)"
+        )
+        assert marked() == [3]  # 1 and 2 are from before it, and 4 is another entity's
+        whole = history.silence("pump", "1h")
+        assert marked() == [3, 5]
+        history.undo(whole.id)
+        assert marked() == [3]
 
 
 def test_a_monitor_that_left_the_config_raises_no_alarm(project):

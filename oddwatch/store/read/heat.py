@@ -20,45 +20,49 @@ MOST_ROWS = 20_000  # a short range is read from its rows while they are no more
 Level = Literal["none", "calm", "outside", "far", "silent", "incident"]
 
 _incident = incidents.c
+_MEMBERS = select(
+    *entities.c["id", "name"],
+    *models.c["chi2_limit", "page_at"],
+    *(
+        select(end(rows.c.time)).where(rows.c.entity_id == entities.c.id).scalar_subquery().label(name)
+        for name, end in (("first", func.min), ("last", func.max))
+    ),
+).outerjoin_from(entities, models, models.c.id == entities.c.model_id)
 
 
 class Heat(NamedTuple):
     start: int
+    last: int  # the time of the newest row
     step: int  # the length of a cell
     lines: dict[str, list[Level]]  # by entity
     incidents: list[int]  # how many were open in each cell, in the whole monitor
 
 
-def find_heat(database: Database, monitor: str, names: Sequence[str], since: int, last: int) -> Heat:
-    """From `since`, or from these entities' first row if that is later, to `last` inclusive."""
+def find_heat(database: Database, monitor: str, names: Sequence[str], length: int, newest: int) -> Heat:
+    """The `length` of time up to the monitor's `newest` row, but none from before these entities' first."""
     with database.read() as connection:
         monitor_id = find_monitor(connection, monitor)
-        first_row = select(func.min(rows.c.time)).where(rows.c.entity_id == entities.c.id).scalar_subquery()
-        members = connection.execute(
-            select(
-                entities.c.id,
-                entities.c.name,
-                models.c.chi2_limit,
-                models.c.page_at,
-                first_row.label("first"),
-            )
-            .outerjoin_from(entities, models, models.c.id == entities.c.model_id)
-            .where(entities.c.monitor_id == monitor_id, entities.c.name.in_(names))
-        ).all()
-        first = min(max(since, min((m.first for m in members if m.first is not None), default=since)), last)
-        step, width = _cell_length(connection, [member.id for member in members], first, last)
+        named = entities.c.monitor_id == monitor_id, entities.c.name.in_(names)
+        members = connection.execute(_MEMBERS.where(*named)).all()
+        entity_ids = [member.id for member in members]
+        # `newest` is of the row that came last, which may have been a late one.
+        last = max([newest, *(member.last for member in members if member.last is not None)])
+        earliest = min(
+            (member.first for member in members if member.first is not None), default=last - length
+        )
+        step, width = _cell_length(connection, entity_ids, first := max(earliest, last - length), last)
         start, count = first // step * step, last // step - first // step + 1
-        highest = _highest(connection, [member.id for member in members], start, last, step, width)
+        highest = _highest(connection, entity_ids, start, last, step, width)
         lines = {member.id: _levels(member, highest.get(member.id, {}), count) for member in members}
         opened = [0] * count
         for entity_id, level, cells, number in _incidents(
-            connection, monitor_id, list(lines), start, last, step
+            connection, monitor_id, entity_ids, start, last, step
         ):
             for cell in cells:
                 opened[cell] += number
                 if entity_id in lines and lines[entity_id][cell] != "incident":
                     lines[entity_id][cell] = level
-    return Heat(start, step, {member.name: lines[member.id] for member in members}, opened)
+    return Heat(start, last, step, {member.name: lines[member.id] for member in members}, opened)
 
 
 def _cell_length(

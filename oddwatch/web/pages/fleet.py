@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from oddwatch.clock import SECOND, parse_duration, to_micros
+from oddwatch.clock import SECOND, Clock, parse_duration, to_micros
 from oddwatch.errors import suggest
 from oddwatch.store.database import Database, storable
 from oddwatch.store.read.entity_states import WORST_FIRST, Selection
@@ -109,6 +109,6 @@ def _heat_map(database: Database, monitor: MonitorStatus, last: str) -> HeatMap 
     """It ends at the monitor's newest row, so that it also suits a file of old rows."""
     if not monitor.entities:
         return None
-    newest = to_micros(monitor.last_row) if monitor.last_row else 0
+    newest = to_micros(monitor.last_row) if monitor.last_row else Clock().now()
     names = [entity.name for entity in monitor.entities]
-    return heat_map(find_heat(database, monitor.name, names, newest - RANGES[last], newest))
+    return heat_map(find_heat(database, monitor.name, names, RANGES[last], newest))

@@ -25,7 +25,7 @@ const figures = (() => {
     return {
       margin: { ...TIME_MARGIN, t: 6, b: 6 },
       xaxis: times(shared, width, { showticklabels: false }),
-      yaxis: axis({ tickfont: { size: 11 }, ...yaxis }),
+      yaxis: axis({ tickfont: { size: 11 }, ticklabelstandoff: 3, ...yaxis }),
     };
   }
 
@@ -53,6 +53,14 @@ const figures = (() => {
     return { x: odd(x), y: odd(y), name: "outside", mode: "markers", marker: { color: colour("red"), size: 4 } };
   }
 
+  // All the readings, and the band where it is not at its widest: that would flatten them.
+  function worthShowing(chart, shared) {
+    const [low, high] = [chart.low, chart.high].map((edge) => inView(chart, shared, edge).sort((a, b) => a - b));
+    const edges = low.length ? [low[Math.floor(low.length * 0.1)], high[Math.floor(high.length * 0.9)]] : [];
+    const known = [...inView(chart, shared, chart.seen), ...edges];
+    return known.length ? extent(known) : [0, 1];
+  }
+
   // A closed shape for each run of rows that have a band.
   function band(x, low, high) {
     const runs = [[]];
@@ -78,9 +86,12 @@ const figures = (() => {
 
     scores(chart, shared, width) {
       const x = chart.time.map(utc);
-      const [least, most] = extent(inView(chart, shared, chart.chi2, chart.envelope, chart.page_at).concat(1));
-      const floor = Math.max(least, Math.min(most, extent(chart.envelope.filter(Boolean))[0]) / 30);
-      const y = chart.chi2.map((value) => (value === null ? null : Math.max(value, floor)));
+      // A score far from the limits is drawn at the edge, so that the two limits stay apart.
+      const limits = extent([...chart.envelope, ...chart.page_at].filter(Boolean));
+      const [least, highest] = extent(inView(chart, shared, chart.chi2, chart.envelope, chart.page_at).concat(1));
+      const most = limits[1] > 0 ? Math.min(highest, limits[1] * 50) : highest;
+      const floor = Math.max(least, Math.min(most, limits[0]) / 30);
+      const y = chart.chi2.map((value) => (value === null ? null : Math.min(Math.max(value, floor), most)));
       const range = [floor / 1.1, most * 1.4];
       const limit = (name, tone, dash) => ({ x, y: chart[name], name, mode: "lines", line: line(tone, { dash, shape: "hv", width: 1.25 }) });
       const traces = [
@@ -96,10 +107,9 @@ const figures = (() => {
 
     feature(chart, shared, width) {
       const x = chart.time.map(utc);
-      const known = inView(chart, shared, chart.seen, chart.low, chart.high);
-      const [least, most] = known.length ? extent(known) : [0, 1];
+      const [least, most] = worthShowing(chart, shared);
       const size = Math.max(Math.abs(least), Math.abs(most));
-      const room = (most - least || size || 1) / 16;
+      const room = (most - least || size || 1) / 10;
       const range = [least - room, most + room];
       const traces = [
         incidents(shared, range),
