@@ -87,6 +87,8 @@ def band_rows(
 def join_banded(parts: Sequence[Banded]) -> Banded:
     """One after another, with the features sorted by name."""
     names = tuple(sorted({name for part in parts for name in part.names}))
+    if len(parts) == 1 and names == parts[0].names:
+        return parts[0]
     return Banded(
         names,
         np.concatenate([part.positions for part in parts]),

@@ -49,7 +49,9 @@ def stored(project, monitor="pump", **filters):
 
 def charted(project, since=0, until=2**62):
     with Database(store_url(project.config)) as database:
-        return {one.feature: one for one in chart.chart_series(database, "pump", None, int(since), int(until))}
+        return {
+            one.feature: one for one in chart.chart_series(database, "pump", None, int(since), int(until))
+        }
 
 
 def awkward(rows):

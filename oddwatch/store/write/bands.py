@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, bindparam, select
 
 from oddwatch.detect.rows import Ints
+from oddwatch.detect.stacking import alike
 from oddwatch.series.banded import Banded, join_banded
-from oddwatch.series.codes import pack_blocks, pack_rows
+from oddwatch.series.codes import Names, pack_blocks, pack_rows
 from oddwatch.series.extremes import EMPTY, as_cells, extremes, merge
 from oddwatch.store import tables
 from oddwatch.store.blocks import BLOCK, FAN, block_of, block_start
@@ -56,48 +57,55 @@ def insert_bands(connection: Connection, groups: Sequence[tuple[Ints, Banded]]) 
     _insert(connection, tables.band_rows, waiting)
 
 
+class _Full(NamedTuple):
+    """Consecutive full blocks of one entity."""
+
+    entity: int
+    numbers: range
+    names: Names
+    cells: Ints  # blocks x 6 x features x rows, as series/extremes.py has them
+    spans: list[tuple[int, int]]  # of time
+
+
 def _pack(connection: Connection, filling: dict[int, list[Banded]]) -> None:
+    full = [_gather(connection, entity, parts) for entity, parts in filling.items()]
     blocks: Records = []
     summaries: Records = []
-    packed = []
-    for entity, parts in filling.items():
-        rows = join_banded(parts)
-        rows = rows[rows.positions.argsort()] if parts[1:] else rows
-        numbers = range(
-            block_of(entity, int(rows.positions[0])), block_of(entity, int(rows.positions[-1])) + 1
-        )
-        first, fresh = block_start(entity, numbers[0]), int(rows.positions[0])
-        if earlier := load_unpacked(connection, entity, first, fresh, rows.rows_back):
-            rows = join_banded([earlier, rows])
-            packed.append({"entity": entity, "first": first, "last": fresh})
-        cells, spans = _in_blocks(rows, first, len(numbers))
-        codes, own = pack_blocks(rows.names, cells[:, 2:]), pack_blocks(rows.names, extremes(cells))
-        blocks += [(entity, number, one) for number, one in zip(numbers, codes, strict=True)]
-        made = [(number, *span, one) for number, span, one in zip(numbers, spans, own, strict=True)]
-        size = BLOCK
-        while made:
-            summaries += [(entity, size, *record) for record in made]
-            made, size = _next_size(connection, entity, size, made), FAN * size
-    if packed:
-        connection.execute(_PACKED, packed)
+    for same in alike(one.names for one in full):
+        names, cells = full[same[0]].names, np.concatenate([full[i].cells for i in same])
+        codes, smallest = iter(pack_blocks(names, cells[:, 2:])), iter(pack_blocks(names, extremes(cells)))
+        for entity, numbers, _, _, spans in (full[i] for i in same):
+            blocks += [(entity, number, next(codes)) for number in numbers]
+            made = [(number, *span, next(smallest)) for number, span in zip(numbers, spans, strict=True)]
+            size = BLOCK
+            while made:
+                summaries += [(entity, size, *record) for record in made]
+                made, size = _next_size(connection, entity, size, made), FAN * size
+    edges = [(one.entity, block_start(one.entity, one.numbers[0])) for one in full]
+    connection.execute(_PACKED, [{"entity": e, "first": at, "last": at + BLOCK - 1} for e, at in edges])
     _insert(connection, tables.band_blocks, blocks)
     _insert(connection, tables.extremes, summaries)
 
 
-def _in_blocks(rows: Banded, first: int, count: int) -> tuple[Ints, list[tuple[int, int]]]:
-    """The cells from position `first` on, as blocks x 6 x features x rows, and each block's span of time."""
+def _gather(connection: Connection, entity: int, parts: list[Banded]) -> _Full:
+    """The blocks that these rows fill, with their earlier rows from the store."""
+    parts = sorted(parts, key=lambda part: part.positions[0])
+    fresh, end = int(parts[0].positions[0]), max(int(part.positions[-1]) for part in parts) + 1
+    numbers = range(block_of(entity, fresh), block_of(entity, end))
+    first, back = block_start(entity, numbers[0]), max(part.rows_back for part in parts)
+    earlier = load_unpacked(connection, entity, first, fresh, back) if fresh else None
+    rows = join_banded([earlier, *parts] if earlier else parts)
+    rows = rows[rows.positions.argsort()] if parts[1:] else rows  # a group may hold rows around another's
     own = slice(int(rows.positions.searchsorted(first)), None)
     places, cells = rows.positions[own] - first, as_cells(rows.times, rows.seen(), rows.codes)[..., own]
-    times = rows.times[own]
-    if len(places) < count * BLOCK:  # an entity's first block starts before its first row
-        whole = np.broadcast_to(EMPTY, (6, len(rows.names), count * BLOCK)).copy()
+    if len(places) < end - first:  # an entity's first block starts before its first row
+        whole = np.tile(EMPTY, (len(rows.names), end - first))
         whole[..., places] = cells
         cells = whole
-    starts = places.searchsorted(np.arange(count) * BLOCK)
-    spans = (end.reduceat(times, starts).tolist() for end in (np.minimum, np.maximum))
-    return cells.reshape(6, len(rows.names), count, BLOCK).transpose(2, 0, 1, 3), list(
-        zip(*spans, strict=True)
-    )
+    starts = places.searchsorted(range(0, end - first, BLOCK))
+    spans = (edge.reduceat(rows.times[own], starts).tolist() for edge in (np.minimum, np.maximum))
+    cells = cells.reshape(6, len(rows.names), len(numbers), BLOCK).transpose(2, 0, 1, 3)
+    return _Full(entity, numbers, rows.names, cells, list(zip(*spans, strict=True)))
 
 
 def _next_size(connection: Connection, entity: int, size: int, made: Records) -> Records:

@@ -19,6 +19,7 @@ from oddwatch.store.write.bands import insert_bands
 from oddwatch.store.write.latest import update_latest
 
 PEAK_WIDTHS = tuple(seconds * SECOND for seconds in (2**10, 2**14, 2**18))
+CELLS = 50_000  # written at a time, which keeps the work in cache
 BAD_ROW_CHARACTERS = 65_536
 FIRST_LEFT_OUT = -(2**46)  # the position of an entity's first row that is left out
 
@@ -52,9 +53,20 @@ def insert_rows(
     is_counter: IsCounter = lambda name: False,
 ) -> None:
     """`names` holds what each entity's latest row is stored under, and is kept up to date."""
-    if not stretches:
-        return
-    before, stored = dict(names), _store_names(connection, stretches, names)
+    ends = np.cumsum([stretch.rows.values.size for stretch in stretches])
+    for same in alike((ends // CELLS).tolist()):
+        _insert_some(connection, stretches[same[0] : same[-1] + 1], names, now, is_counter)
+
+
+def _insert_some(
+    connection: Connection,
+    stretches: Sequence[Scored],
+    names: dict[int, Names | None],
+    now: int,
+    is_counter: IsCounter,
+) -> None:
+    before = {stretch.entity_id: names.get(stretch.entity_id) for stretch in stretches}
+    stored = _store_names(connection, stretches, names)
     counts = [len(stretch.verdicts.chi2) for stretch in stretches]
     (entity, position), starts = _places(stretches), np.cumsum(counts) - counts
     time = np.concatenate([stretch.rows.times for stretch in stretches])
