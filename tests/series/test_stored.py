@@ -1,6 +1,7 @@
 """What the store gives back, beside what the models said as they scored."""
 
 import io
+import json
 from datetime import timedelta
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ from oddwatch.errors import NotFound
 from oddwatch.store.database import Database
 from oddwatch.store.maintenance import pruning
 from oddwatch.store.read import chart
+from oddwatch.store.read.latest import load_latest
 from tests.project import fleet, metrics
 from tests.web.serving import serving
 
@@ -95,6 +97,28 @@ def test_series_are_what_the_verdicts_were_made_with_whatever_the_batches(any_pr
     for name, line in charted(project).items():
         assert (line.seen.min(), line.seen.max()) == (seen[name].min(), seen[name].max())
         assert line.unit == ("/s" if name in ("sent", "seldom") else None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_that_come_and_go_keep_their_own_bands(project, said, seed):
+    rng, frame = np.random.default_rng(seed), metrics(800, seed=seed)
+    for job in range(24):
+        frame[f"job{job}"] = frame.flow[30 * job : 30 * job + rng.integers(1, 150)] * job
+    project.configure('[monitors.pump]\nsource = { type = "file", path = "pump.jsonl" }')
+    with project.daemon() as daemon:
+        for start, end in pairwise([0, *sorted(rng.integers(0, 800, 25)), 800]):
+            with (project.folder / "pump.jsonl").open("a") as file:
+                for time, row in frame[start:end].iterrows():
+                    print(json.dumps({"time": time.isoformat(), **row.dropna()}), file=file)
+            project.tick(daemon)
+        [served] = load_latest(daemon.database, daemon.id, None, None, ())
+    assert project.count("feature_names") > 5
+    found, exact = stored(project).set_index(KEY), said().dropna()
+    assert list(found.seen.dropna()) == list(frame.stack().dropna().sort_index())
+    assert (found.loc[exact.index] - exact).abs().le((exact.high - exact.low) / 100, axis=0).all(axis=None)
+    assert {name: line.seen.max() for name, line in charted(project).items()} == dict(frame.max())
+    last = frame.ffill().iloc[-1]
+    assert dict(zip(served.features, served.numbers[1], strict=True)) == dict(last[served.features])
 
 
 def test_blame_agrees_with_the_series_and_no_count_is_expected_to_be_negative(project):

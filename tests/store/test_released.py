@@ -3,9 +3,14 @@
 import logging
 import shutil
 
+import pandas as pd
 import pytest
 
 from oddwatch import History
+from oddwatch.clock import to_micros
+from oddwatch.config.file import store_url
+from oddwatch.store.database import Database
+from oddwatch.store.read import chart
 from tests.project import parse, webhook
 from tests.store.released import FOLDER, ROWS, history
 
@@ -74,6 +79,24 @@ def test_what_the_first_release_stored_lacks_only_what_it_did_not_know(first_rel
             assert (part.low, part.high, part.time) == (None, None, None)
         assert stored.model(1).summary["page_at"] is None
     assert "temperature" in first_release.run("show", "1").stdout
+
+
+def test_old_rows_have_series_without_bands_and_keep_their_spikes_in_charts(first_release, monkeypatch):
+    project, rows = first_release, history()
+    project.append(rows[ROWS:])
+    assert project.run_once()
+    with History(project.config) as stored:
+        lines = pd.DataFrame(stored.series("pump", features=["temperature"]))
+    assert list(lines.seen) == list(rows.temperature)
+    assert list(lines.expected.notna()) == [row >= ROWS for row in range(len(rows))]
+    with Database(store_url(project.config)) as database:
+        for most in (ROWS, 100):  # with too many to read, the peaks say which
+            monkeypatch.setattr(chart, "MOST_ROWS", most)
+            [line] = chart.chart_series(database, "pump", None, 0, 2**62, ["temperature"])
+            hot = lines.time[lines.seen > lines.seen.median() + 20].map(to_micros)
+            assert line.thinned
+            assert set(line.times) & set(hot[:12])
+            assert len(line.times) > 150
 
 
 def test_a_rollback_to_an_old_model_is_refused(first_release):
