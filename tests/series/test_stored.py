@@ -115,7 +115,12 @@ def test_features_that_come_and_go_keep_their_own_bands(project, said, seed):
     assert project.count("feature_names") > 5
     found, exact = stored(project).set_index(KEY), said().dropna()
     assert list(found.seen.dropna()) == list(frame.stack().dropna().sort_index())
-    assert (found.loc[exact.index] - exact).abs().le((exact.high - exact.low) / 100, axis=0).all(axis=None)
+    assert (
+        (found.loc[exact.index, exact.columns] - exact)
+        .abs()
+        .le((exact.high - exact.low) / 100, axis=0)
+        .all(axis=None)
+    )
     assert {name: line.seen.max() for name, line in charted(project).items()} == dict(frame.max())
     last = frame.ffill().iloc[-1]
     assert dict(zip(served.features, served.numbers[1], strict=True)) == dict(last[served.features])
