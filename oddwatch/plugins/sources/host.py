@@ -1,5 +1,6 @@
 """The machine that oddwatch runs on."""
 
+import math
 import re
 import socket
 import time
@@ -12,17 +13,26 @@ import psutil
 from oddwatch import plugins
 from oddwatch.plugins import Batch, ConfigPath, Context, RegisterSource, Row, Source, SourceError, hookimpl
 from oddwatch.plugins.sources._metric_units import unit_of
+from oddwatch.plugins.sources._own_use import OwnProcesses, Use
 
 FIRST_SPAN = 0.5
 """Seconds over which the first row's rates are measured."""
 
 SYS = Path("/sys")
 
+# oddwatch's own use is taken off in whole steps, since its counters agree only roughly with the machine's.
+# Taking off all of it would hold an idle machine at 0, which reads as frozen.
+CORE_STEP, LOAD_STEP, MEMORY_STEP, DISK_STEP = 0.05, 0.1, 10e6, 1e6
+LOAD_SECONDS = 60.0  # the time constant of the kernel's average
+FULL = 90.0  # from this `cpu_percent`, oddwatch may have taken time that others wanted
+
 
 class Counters(NamedTuple):
     at: float  # monotonic, so that a jump of the wall clock does not distort rates
     cpu: Mapping[str, float]
     totals: Mapping[str, Mapping[str, int]]  # by feature, then by device
+    processes: int
+    own: Use
 
 
 class HostSource(Source):
@@ -52,31 +62,55 @@ class HostSource(Source):
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
         self._counters: Counters | None = None
+        self._own = OwnProcesses()
+        self._own_load = self._others_cpu = 0.0
 
     def read(self, cursor: Any) -> Batch:
         if self._counters is None:
             for mount in self.options.mounts:
                 if not mount.exists():
                     raise SourceError(f"mounts: {mount} does not exist")
-            self._counters = _counters()
+            self._counters = _counters(self._own)
             time.sleep(FIRST_SPAN)
-        before, self._counters = self._counters, _counters()
-        values: dict[str, float | str | None] = {
-            **_cpu_shares(before.cpu, self._counters.cpu),
-            **self._levels(),
-            **_rates(before, self._counters),
-        }
+        before, after = self._counters, _counters(self._own)
+        self._counters = after
+        measured = _cpu_shares(before.cpu, after.cpu) | self._levels(after) | _rates(before, after)
+        if after.at > before.at:
+            measured |= self._without_own_work(measured, before, after)
+        values: dict[str, float | str | None] = {**measured}
         if "host" in self.context.by:
             values["host"] = socket.gethostname()
         units = {name: unit_of(name) for name in self.features if unit_of(name)}
         return Batch([Row(self.context.now(), values)], units=units)
 
-    def _levels(self) -> dict[str, float | None]:
+    def _without_own_work(
+        self, measured: Mapping[str, float | None], before: Counters, after: Counters
+    ) -> dict[str, float]:
+        span = after.at - before.at
+        cores = max(after.own.cpu - before.own.cpu, 0) / span
+        self._own_load = cores + (self._own_load - cores) * math.exp(-span / LOAD_SECONDS)
+        own = {
+            "cpu_percent": 100 * _whole(cores, CORE_STEP) / (psutil.cpu_count() or 1),
+            "load_1m": _whole(self._own_load, LOAD_STEP),
+            "disk_read_bytes_per_s": _whole((after.own.read - before.own.read) / span, DISK_STEP),
+            "disk_write_bytes_per_s": _whole((after.own.written - before.own.written) / span, DISK_STEP),
+        }
+        rest = {
+            name: max(value - own[name], 0.0) for name in own if (value := measured.get(name)) is not None
+        }
+        if (busy := measured["cpu_percent"]) is not None:
+            if busy >= FULL:  # what others wanted is unknown between these two, so it stays as it was
+                rest["cpu_percent"] = min(max(self._others_cpu, rest["cpu_percent"]), busy)
+            self._others_cpu = rest["cpu_percent"]
+        return rest
+
+    def _levels(self, counters: Counters) -> dict[str, float | None]:
         memory, swap = psutil.virtual_memory(), psutil.swap_memory()
+        used = max(memory.total - memory.available - _whole(counters.own.memory, MEMORY_STEP), 0)
         levels = {
             "load_1m": psutil.getloadavg()[0],
-            "processes": float(len(psutil.pids())),
-            "memory_used_percent": _percent(memory.total - memory.available, memory.total),
+            "processes": float(counters.processes - counters.own.processes),
+            "memory_used_percent": _percent(used, memory.total),
             "disk_used_percent": _space_used(Path("/")),
         }
         if swap.total:
@@ -86,7 +120,7 @@ class HostSource(Source):
         return levels
 
 
-def _counters() -> Counters:
+def _counters(own: OwnProcesses) -> Counters:
     totals: dict[str, dict[str, int]] = {}
     # Device by device, because they come and go.
     disks = psutil.disk_io_counters(perdisk=True, nowrap=False) or {}
@@ -97,8 +131,9 @@ def _counters() -> Counters:
     if names := _external_cards(cards):
         totals["net_received_bytes_per_s"] = {name: cards[name].bytes_recv for name in names}
         totals["net_sent_bytes_per_s"] = {name: cards[name].bytes_sent for name in names}
+    pids = psutil.pids()
     # Not cpu_percent(), whose baseline belongs to the calling thread.
-    return Counters(time.monotonic(), psutil.cpu_times()._asdict(), totals)
+    return Counters(time.monotonic(), psutil.cpu_times()._asdict(), totals, len(pids), own.use(pids))
 
 
 def _physical_disks(names: Collection[str]) -> list[str]:
@@ -165,6 +200,10 @@ def _space_used(mount: Path) -> float | None:
     except OSError:
         return None  # a missing disk must not stop the other features
     return _percent(usage.used, usage.used + usage.free)
+
+
+def _whole(value: float, step: float) -> float:
+    return max(value, 0) // step * step
 
 
 def _percent(part: float, whole: float) -> float | None:

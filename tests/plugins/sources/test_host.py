@@ -1,4 +1,8 @@
+import os
 import socket
+import subprocess
+import sys
+from collections import namedtuple
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -7,6 +11,7 @@ import pytest
 
 from oddwatch.plugins import Context, SourceError
 from oddwatch.plugins.sources import host
+from oddwatch.plugins.sources._own_use import OwnProcesses, Use
 from oddwatch.plugins.sources.host import HostSource
 
 NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
@@ -14,8 +19,9 @@ NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    """Network counters, a /sys and a monotonic clock that the test moves."""
-    state = SimpleNamespace(at=0.0, cards={}, sys=tmp_path / "sys")
+    """Network counters, oddwatch's own use, a /sys and a monotonic clock that the test moves."""
+    state = SimpleNamespace(at=0.0, cards={}, own=Use(), sys=tmp_path / "sys")
+    monkeypatch.setattr(OwnProcesses, "use", lambda *_: state.own)
     monkeypatch.setattr(host, "SYS", state.sys, raising=False)
     monkeypatch.setattr(host, "time", SimpleNamespace(monotonic=lambda: state.at, sleep=lambda _: None))
     monkeypatch.setattr(
@@ -73,6 +79,68 @@ def test_a_mount_must_exist_at_first_and_may_go_later(machine, tmp_path):
 def test_by_host_names_the_machine(machine):
     values = HostSource(HostSource.Options(), Context(by=("host",))).read(None).rows[0].values
     assert values["host"] == socket.gethostname()
+
+
+@pytest.fixture
+def second(machine, monkeypatch):
+    """Gives the row after a second in which others and oddwatch each kept so many of two cores busy."""
+    cpu, disk = namedtuple("Times", "user idle"), SimpleNamespace(read_bytes=0, write_bytes=0)
+    machine.busy = machine.load = 0.0
+    monkeypatch.setattr(psutil, "cpu_count", lambda: 2)
+    monkeypatch.setattr(psutil, "cpu_times", lambda: cpu(machine.busy, 2 * machine.at - machine.busy))
+    monkeypatch.setattr(psutil, "getloadavg", lambda: [machine.load])
+    monkeypatch.setattr(psutil, "disk_io_counters", lambda **_: {"disk0": disk})
+    monkeypatch.setattr(psutil, "pids", lambda: range(100 + int(machine.own.processes)))
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda: SimpleNamespace(total=2e9, available=1.5e9 - machine.own.memory)
+    )
+    source = HostSource(HostSource.Options(), Context())
+    source.read(None)
+
+    def second(others, own):
+        machine.at += 1
+        machine.busy += others + own
+        machine.load += (others + own - machine.load) / 60
+        disk.read_bytes += 50e6 * own
+        disk.write_bytes += 30e6 * own
+        machine.own = Use(machine.own.cpu + own, disk.read_bytes, disk.write_bytes, 400e6 * own, 4 * own)
+        return source.read(None).rows[0].values
+
+    return second
+
+
+def test_the_daemons_own_work_moves_no_feature_by_as_much_as_pages(second):
+    calm = second(0.02, 0)
+    for own in [1.75] * 120 + [0]:
+        for name, value in second(0.02, own).items():
+            assert abs(value - calm[name]) < HostSource.features[name]["min_change"] / 4, name
+
+
+def test_the_work_of_others_shows_during_a_refit_and_does_not_seem_to_fall_when_it_must_share(second):
+    seconds = [(0.1, 0), (0.8, 0.75), (2, 0), (1, 1), (1, 1), (2, 0), (0.1, 1)]
+    assert [second(*use)["cpu_percent"] for use in seconds] == pytest.approx(
+        [5, 40, 100, 100, 100, 100, 5], abs=3
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a child's times to its parent")
+def test_a_child_counts_as_own_use_also_after_it_has_ended_and_the_parent_does_not():
+    own = OwnProcesses()
+    pids = [os.getppid(), os.getpid()]
+    before = own.use(pids)
+    work = (
+        "import time\nheld = b'x' * 10**8\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\ninput()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        during = own.use([*pids, child.pid])
+        child.communicate(b"\n")
+    after = own.use(pids)
+    assert [use.processes for use in (before, during, after)] == [1, 2, 1]
+    assert during.memory - after.memory > 90e6
+    assert min(during.cpu, after.cpu) - before.cpu > 0.25
 
 
 def lay_out(folder, devices):
