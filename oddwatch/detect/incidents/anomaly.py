@@ -1,11 +1,12 @@
 """Anomaly incidents: when one opens, which features are its own, and when and why it ends."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents.extremes import ExtremeFinder, Extremes
 from oddwatch.detect.rows import Bools, Change, Floats, Incident
 from oddwatch.detect.score import Scored
 from oddwatch.detect.scoring.envelope import p_value
@@ -20,9 +21,10 @@ class Open:
     others: tuple[str, ...] = ()  # the features of incidents that overlapped it
     needed: int = tuning.CALM_ROWS  # the calm rows that end it
     calm: int = 0  # rows since its features were last outside the envelope
-    oddest: float = 0.0  # the deviation, in spreads, at the row that its blame describes
+    oddest: float = 0.0  # the deviation, in spreads, at the row that ranks its blame
     tried: int = 0  # the position at which a refit last considered accepting it
     spread: int = 0  # its age in rows when a feature last joined it
+    extremes: Extremes = field(default_factory=dict)  # also of features that are not blamed yet
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Anomalies:
     open: tuple[Open, ...] = ()  # oldest first
     outside: int = 0  # consecutive rows outside the envelope that no incident explains
     since: int = 0  # the time of the first of those rows
+    extremes: Extremes = field(default_factory=dict)  # of those rows; an incident takes them over
     ended: int | None = None  # the position at which the last incident was resolved
     needed: int = 0  # the calm rows that the last incident needed to end
 
@@ -54,6 +57,7 @@ class AnomalyRun:
         self.changes: list[Change] = []
         self._owned = {one.incident.number: np.isin(model.names, one.features) for one in state.open}
         self._oddest: dict[int, tuple[int, Bools]] = {}
+        self._finder = ExtremeFinder(scored)
 
     def step(self, row: int) -> None:
         state = self.state
@@ -63,8 +67,9 @@ class AnomalyRun:
         if state.open:
             chi2 = self._update_open(row)
         if chi2 <= self.model.limit:
-            state.outside = 0
+            state.outside, state.extremes = 0, {}
             return
+        self._finder.note(state.extremes, row, self.parts[:, row] * ~self._taken())
         time, step = int(self.scored.rows.times[row]), self.model.origin.step
         state.outside, state.since = state.outside + 1, state.since if state.outside else time
         lasted = max(time - state.since + step, (state.outside + 1) * step - 1)
@@ -110,6 +115,7 @@ class AnomalyRun:
                     one.needed = min(max(one.needed, 2 * one.calm), self.most_calm)
                 one.calm = 0
                 self._note_peak(one, row, own, chi2)
+                self._finder.note(one.extremes, row, self.parts[:, row] * own)
             else:
                 one.calm += 1
             if one.calm >= (1 if self.by_row else one.needed):
@@ -143,8 +149,8 @@ class AnomalyRun:
         state.count, state.outside = state.count + 1, 0
         incident = Incident(state.count, int(self.scored.rows.times[row]), 0.0, 1.0, (), position=position)
         others = tuple(sorted({name for other in state.open for name in other.features}))
-        one = Open(incident, (), others, needed, tried=position)
-        state.open += (one,)
+        one = Open(incident, (), others, needed, tried=position, extremes=state.extremes)
+        state.open, state.extremes = (*state.open, one), {}
         self._owned[incident.number] = np.zeros(len(taken), bool)
         self._claim(one, row, ~taken)
         self._note_peak(one, row, ~taken, self._score(row, ~taken) if taken.any() else self.chi2[row])
@@ -156,19 +162,26 @@ class AnomalyRun:
             one.incident = replace(
                 one.incident, chi2=float(chi2), p_value=float(p_value(chi2, len(self.parts)))
             )
-        # Blame the row with the largest deviation. chi2 builds up over rows, so it often peaks later.
+        # Rank at the row with the largest deviation. chi2 builds up over rows, so it often peaks later.
         parts = self.parts[:, row] * own
         oddest = float(np.fmax.reduce(np.abs(self.scored.spreads[parts >= parts.max() / 2, row]), initial=0))
         if oddest > one.oddest or not (one.incident.blame or one.incident.number in self._oddest):
             one.oddest, self._oddest[one.incident.number] = oddest, (row, own.copy())
 
     def _update_blame(self, one: Open) -> None:
+        """Rank the features at the oddest row, and give each its own most extreme reading."""
+        parts = one.incident.blame
         if found := self._oddest.pop(one.incident.number, None):
             row, own = found
             share = self._shares(row, own)
-            one.incident = replace(
-                one.incident, blame=blame.explain(self.scored, row, blame.ranked(share), share)
-            )
+            parts = blame.explain(self.scored, row, blame.ranked(share), share)
+        parts = tuple(
+            replace(extreme.reading, share=part.share)
+            if (extreme := one.extremes.get(part.feature))
+            else part
+            for part in parts
+        )
+        one.incident = replace(one.incident, blame=parts)
 
     def _end(self, one: Open, row: int) -> None:
         state = self.state

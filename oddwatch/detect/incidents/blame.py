@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddwatch.detect import robust, tuning
-from oddwatch.detect.rows import Blame, Floats, Ints
+from oddwatch.detect.rows import Blame, Bools, Floats, Ints
 from oddwatch.detect.score import Scored
 from oddwatch.detect.scoring.scorer import weigh
 
@@ -30,10 +30,15 @@ def named(scored: Scored, parts: Floats, rows: Ints) -> list[tuple[str, ...]]:
     return [tuple(scored.model.names[i] for i in ranked(share)) for share in shares(scored, parts, rows).T]
 
 
+def frozen_at(scored: Scored, row: int) -> Bools:
+    # Where nothing repeats itself, one column stands for all rows.
+    return np.broadcast_to(scored.frozen, scored.parts.shape)[:, row]
+
+
 def explain(scored: Scored, row: int, features: list[int], share: Floats) -> tuple[Blame, ...]:
     seen, expected, low, high = scored.band(np.array([row]))[..., 0].tolist()
-    time = int(scored.rows.times[row])
+    time, frozen = int(scored.rows.times[row]), frozen_at(scored, row).tolist()
     return tuple(
-        Blame(scored.model.names[i], seen[i], expected[i], float(share[i]), low[i], high[i], time)
+        Blame(scored.model.names[i], seen[i], expected[i], float(share[i]), low[i], high[i], time, frozen[i])
         for i in features
     )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddwatch.detect import tuning
-from oddwatch.detect.incidents import blame
+from oddwatch.detect.incidents import blame, extremes
 from oddwatch.detect.incidents.anomaly import Anomalies, AnomalyRun, Open
 from oddwatch.detect.incidents.missing import AbsenceRun, Absences
 from oddwatch.detect.incidents.rules import without_excused
@@ -31,7 +31,13 @@ class Tracker:
     def resume(cls, count: int, incidents: Sequence[Incident]) -> "Tracker":
         """A tracker for an entity that has had `count` incidents, of which these are still open."""
         going = [
-            Open(one, tuple(part.feature for part in one.blame), tried=one.position) for one in incidents
+            Open(
+                one,
+                tuple(part.feature for part in one.blame),
+                tried=one.position,
+                extremes=extremes.resumed(one.blame),
+            )
+            for one in incidents
         ]
         anomalies = tuple(one for one in going if one.incident.kind == "anomaly")
         missing = tuple(one for one in going if one.incident.kind == "missing")

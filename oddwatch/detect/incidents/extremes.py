@@ -1,0 +1,76 @@
+"""Each feature's most extreme reading over the odd rows of an incident."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from oddwatch.detect import tuning
+from oddwatch.detect.incidents.blame import frozen_at
+from oddwatch.detect.rows import Blame, Floats
+from oddwatch.detect.score import Scored
+
+
+@dataclass(frozen=True)
+class Extreme:
+    reading: Blame  # without a share
+    # How far it lies past the baseline, on the side to which it departs from the expected value. So it is
+    # negative on the way back to the baseline. It is in the feature's units, which outlast a refit.
+    distance: float
+
+    @property
+    def outside(self) -> bool:
+        return not self.reading.low <= self.reading.seen <= self.reading.high
+
+    def after(self, later: "Extreme") -> "Extreme":
+        """The one to keep of the two."""
+        own = self.reading
+        if own.frozen:
+            return self
+        if later.reading.frozen and not self.outside:
+            return later
+        if later.reading.frozen and later.reading.seen == own.seen:
+            return replace(self, reading=replace(own, frozen=True))
+        # A band may follow a jump. The readings after it then explain nothing, until they go as far again.
+        if self.outside and not later.outside:
+            return later if later.distance > abs(self.distance) + abs(own.seen - own.expected) else self
+        return later if later.distance > self.distance else self
+
+
+Extremes = dict[str, Extreme]  # by feature
+
+
+def resumed(blame: tuple[Blame, ...]) -> Extremes:
+    """From a stored incident, which has no baseline. The expected value stands in for it."""
+    known = (part for part in blame if part.time and not np.isnan(part.seen - part.expected))
+    return {part.feature: Extreme(part, abs(part.seen - part.expected)) for part in known}
+
+
+class ExtremeFinder:
+    """Finds them in one run of scored rows."""
+
+    def __init__(self, scored: Scored) -> None:
+        self._scored = scored
+
+    @cached_property
+    def _table(self) -> Floats:
+        """Seen, expected, low, high and distance, each as features x rows."""
+        band = self._scored.band(np.arange(len(self._scored.rows)))
+        scoring, entity, change = self._scored._scoring, self._scored._entity, band[0] - band[1]
+        size = scoring.parameters.expectation.units.size[entity]
+        # A feature that has never moved has no scale, and is expected at its baseline.
+        from_baseline = np.where(size > 0, scoring.deviations.residuals[entity] * size, change)
+        return np.stack([*band, np.where(change < 0, -from_baseline, from_baseline)])
+
+    def note(self, extremes: Extremes, row: int, parts: Floats) -> None:
+        """Update `extremes` with an odd row. A feature whose part of its distance is 0 is left out."""
+        scored, cells, frozen = self._scored, self._table[..., row], frozen_at(self._scored, row)
+        odd = (cells[0] < cells[2]) | (cells[0] > cells[3]) | (parts >= tuning.LEAST_SHARE * parts.max())
+        chosen = np.flatnonzero((odd | frozen) & (parts > 0) & ~np.isnan(cells[4]))
+        time = int(scored.rows.times[row])
+        for i, values in zip(chosen.tolist(), cells.T[chosen].tolist(), strict=True):
+            seen, expected, low, high, distance = values
+            earlier = extremes.get(name := scored.model.names[i])
+            if earlier is None or distance > earlier.distance or frozen[i]:
+                found = Extreme(Blame(name, seen, expected, 0.0, low, high, time, bool(frozen[i])), distance)
+                extremes[name] = earlier.after(found) if earlier else found
