@@ -114,6 +114,14 @@ def together(each: Sequence[Training]) -> Training:
     )
 
 
+def well_dated(times: Ints, step: int) -> Bools:
+    """False for a row dated far from its neighbours, which would stretch every time scale."""
+    if len(times) <= clock.VOTES or not (times[1:] < times[:-1]).any():
+        return np.ones(len(times), bool)
+    middle = clock.steady(np.pad(times, clock.VOTES // 2, "reflect"), times[:0])
+    return np.asarray(np.abs(times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step))
+
+
 def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: Purpose) -> Training:
     """`earlier` are the changes that the model before had accepted."""
     rows = window.rows
@@ -121,10 +129,8 @@ def prepare(window: Window, earlier: Sequence[Lasting], timezone: str, purpose: 
     complete = filled.all() and filled.size > 0
     keep = np.ones(len(rows), bool) if complete else filled.any(axis=1)
     step = clock.usual_step(rows.times[keep])
-    if purpose.timed and len(rows) > clock.VOTES and (rows.times[1:] < rows.times[:-1]).any():
-        # Rows dated far from their neighbours would stretch every time scale.
-        middle = clock.steady(np.pad(rows.times, clock.VOTES // 2, "reflect"), rows.times[:0])
-        keep &= np.abs(rows.times - middle[clock.VOTES - 1 :]) <= max(clock.DAY, 10 * step)
+    if purpose.timed:
+        keep &= well_dated(rows.times, step)
     most = most_rows(len(rows.names))
     kept = np.flatnonzero(keep)
     kept = kept[thin(0, len(kept), most)]

@@ -11,6 +11,7 @@ from typing import Any
 
 from oddwatch.detect.fit import Job, fit_models
 from oddwatch.detect.policy import Policy
+from oddwatch.detect.training import well_dated
 from oddwatch.engine.memory import tune_allocator
 from oddwatch.store.write.state import Fit
 
@@ -28,7 +29,8 @@ def refit(policy: Policy, jobs: Sequence[Job]) -> list[Outcome]:
             outcomes.append(str(result) or repr(result))
         else:
             (model, summary), times = result, job.window.rows.times
-            start, end = int(times[0]), int(times[-1])
+            times = times[well_dated(times, model.origin.step)]  # the fit left the others out
+            start, end = int(times.min()), int(times.max())  # they are in order of arrival
             outcomes.append(Fit(model.to_bytes(), summary, start, end, len(times), model.limit, seconds))
     return outcomes
 

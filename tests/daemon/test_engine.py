@@ -221,3 +221,15 @@ def test_features_are_stored_as_json_whatever_their_names_and_sizes(any_project)
     any_project.run_once()
     stored = any_project.sql("SELECT CAST(features AS TEXT) FROM verdicts ORDER BY time_us")
     assert [json.loads(text) for (text,) in stored] == [dict(zip(names, row, strict=True)) for row in values]
+
+
+def test_a_models_range_is_that_of_the_rows_that_it_learnt_from_in_whatever_order_they_came(project):
+    frame = metrics(60)
+    times = frame.index[[1, 0, *range(2, 58), 59, 58]].to_list()
+    times[30] += pd.Timedelta(days=300)  # too far from its neighbours to be learnt from
+    project.watch_file()
+    project.append(frame.set_axis(pd.Index(times, name="time")))
+    project.run_once()
+    with History(project.config) as history:
+        [model] = history.models()
+    assert (model.window_start, model.window_end, model.rows) == (frame.index[0], frame.index[-1], 59)
