@@ -16,7 +16,7 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
     from oddwatch.cli import output
     from oddwatch.display import wording
     from oddwatch.display.escaping import printable
-    from oddwatch.display.values import number, told_apart, when
+    from oddwatch.display.values import number, when
     from oddwatch.history import History
     from oddwatch.records import entity_name
 
@@ -44,11 +44,11 @@ def show(incident_id: int, path: Path | None, style: str) -> None:
         }
     )
     if incident.blame:
-        print("\nStopped arriving:" if incident.kind == "missing" else "\nAt the oddest row:")
+        print("\nStopped arriving:" if incident.kind == "missing" else "\nMost extreme readings:")
         lines = (
             [
                 part.feature,
-                *told_apart(part.seen, part.expected, part.unit),
+                *wording.seen_and_expected(part),
                 f"{part.share:.0%}",
                 wording.usual(part),
                 output.to_second(part.time) if part.time else "-",

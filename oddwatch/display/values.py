@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-_LARGE = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
+_LARGE = {"P": 1e15, "T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3}
+_WORDS = {"trillion": 1e12, "billion": 1e9, "million": 1e6}
 _MULTIPLES: dict[str, dict[str, float]] = {
-    "B": {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10},
     "s": {"": 1, "m": 1e-3, "\u00b5": 1e-6},
-    **dict.fromkeys(["W", "Wh", "Hz", "bit/s"], _LARGE),
+    **dict.fromkeys(["B", "B/s", "bit", "bit/s", "W", "Wh", "J", "Hz"], _LARGE),
 }
 
 
@@ -22,24 +22,32 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 9_999 <= abs(value) < 1e12 else f"{value:z,.4g}"
 
 
+def quantity(value: float | None, unit: str | None = None, digits: int | None = None) -> str:
+    """As in "1.2 GB", "35%" or "8.1 million/s". Without `digits`, it has those that `number` gives."""
+    if value is None:
+        return "-"
+    size, ending = _multiple(abs(value), unit or "")
+    return (f"{value / size:z,.{digits}g}" if digits else number(value / size)) + ending
+
+
 def told_apart(seen: float | None, expected: float | None, unit: str | None = None) -> tuple[str, str]:
-    """Both as `number` gives them, or with as many more digits as it takes to see that they differ."""
-    size, unit = _multiple(max(abs(seen or 0), abs(expected or 0)), unit or "")
-    seen, expected = seen and seen / size, expected and expected / size
-    texts = number(seen), number(expected)
-    for digits in range(5, 18):
+    """Both as `quantity` gives them, with as many more digits as it takes to see that they differ."""
+    for digits in (None, *range(5, 18)):
+        texts = quantity(seen, unit, digits), quantity(expected, unit, digits)
         if texts[0] != texts[1] or seen == expected:
             break
-        texts = f"{seen:,.{digits}g}", f"{expected:,.{digits}g}"
-    ending = unit if unit[:1] in ("", "%", "/") else f" {unit}"
-    return texts[0] + ending * (seen is not None), texts[1] + ending * (expected is not None)
+    return texts
 
 
 def _multiple(value: float, unit: str) -> tuple[float, str]:
-    """The multiple of a unit in which this value is short, and its name."""
-    sizes = _MULTIPLES.get("B" if unit == "B/s" else unit, {})
-    prefix = next((prefix for prefix, size in sizes.items() if size <= value), "")
-    return sizes.get(prefix, 1), prefix + unit
+    """The multiple of a unit in which this value is short, and what then follows the number."""
+    ending = unit if unit[:1] in ("", "%", "/") else f" {unit}"
+    if unit in _MULTIPLES:
+        endings = {f" {prefix}{unit}": size for prefix, size in _MULTIPLES[unit].items()}
+    else:
+        endings = {f" {word}{ending}": size for word, size in _WORDS.items()}
+    fitting = ((size, text) for text, size in endings.items() if size <= value < 1e6 * size)
+    return next(fitting, (1, ending))
 
 
 def odds(p_value: float) -> str:

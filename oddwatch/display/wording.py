@@ -3,7 +3,7 @@
 from typing import Any
 
 from oddwatch.clock import format_duration
-from oddwatch.display.values import number, odds, stopped, told_apart, when
+from oddwatch.display.values import number, odds, quantity, stopped, told_apart, when
 from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.write.feedback import Feedback
 
@@ -39,15 +39,31 @@ def headline(incident: Incident) -> str:
 def _direction(part: Blame) -> str:
     if part.seen is None:
         return "missing"
+    if part.frozen:
+        # It may have frozen well inside its range, where a side would mean nothing.
+        if part.low is not None and part.seen < part.low:
+            return "low and frozen"
+        return "high and frozen" if part.high is not None and part.seen > part.high else "frozen"
     if part.expected is None or part.seen == part.expected:
         return "odd"
     return "high" if part.seen > part.expected else "low"
 
 
+def seen_and_expected(part: Blame) -> tuple[str, str]:
+    """Two cells of a table."""
+    if part.frozen:
+        return f"{quantity(part.seen, part.unit)} (frozen)", "to move"
+    return told_apart(part.seen, part.expected, part.unit)
+
+
 def reading(part: Blame) -> str:
     if part.seen is None or part.expected is None:
         return part.feature
-    return "{} {} (expected {})".format(part.feature, *told_apart(part.seen, part.expected, part.unit))
+    seen, expected = seen_and_expected(part)
+    text = f"{part.feature} {seen}" if part.frozen else f"{part.feature} {seen} (expected {expected})"
+    if part.time:
+        text += f" at {when(part.time)}"
+    return text if part.low is None or part.high is None else f"{text}, usual range {usual(part)}"
 
 
 def usual(part: Blame) -> str:

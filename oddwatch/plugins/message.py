@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from oddwatch.clock import format_duration
-from oddwatch.display.values import listed, odds, stopped, told_apart, when
+from oddwatch.display.values import listed, odds, quantity, stopped, told_apart, when
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
 
@@ -90,7 +90,7 @@ def _subject(incident: Incident) -> str:
 def _trouble(incident: Incident) -> str:
     text = f"is {_TROUBLE[incident.kind]}"
     if incident.blame:
-        text += ": " + ", ".join(map(_name, incident.features[:3]))
+        text += ": " + ", ".join(_name(part.feature) + " frozen" * part.frozen for part in incident.blame[:3])
     if incident.looks_like:
         text += f" (looks like {_name(incident.looks_like)})"
     return text
@@ -136,7 +136,8 @@ def _details(incident: Incident, resolved: bool) -> list[str]:
     if len(entity := _entity(incident, 400)) > 60:  # too long for the title
         lines.append(f"Entity: {entity}")
     if incident.detail:
-        lines.append(("The trouble was: " if resolved else "") + one_line(incident.detail, 800))
+        detail = one_line(incident.detail, 500 if incident.blame else 800)
+        lines.append(f"The trouble was: {detail}" if resolved else detail)
     elif not resolved and incident.kind == "silence":
         lines.append("Rows have stopped arriving.")
     if incident.p_value is not None:
@@ -146,8 +147,8 @@ def _details(incident: Incident, resolved: bool) -> list[str]:
             lines.append("Was missing:" if resolved else "Missing, while other features go on:")
             lines += [f"- {one_line(name, 100)}" for name in incident.features[:_FEATURES]]
         else:
-            lines.append("Most to blame, at the oddest row:")
-            lines += [f"- {_reading(part)} ({part.share:.0%})" for part in incident.blame[:_FEATURES]]
+            lines.append("Most to blame, each at its most extreme:")
+            lines += [f"- {_reading(part, 100)} ({part.share:.0%})" for part in incident.blame[:_FEATURES]]
         if len(incident.blame) > _FEATURES:
             lines.append(f"- and {len(incident.blame) - _FEATURES:,} more")
     if incident.looks_like:
@@ -175,7 +176,7 @@ def _group(incidents: Sequence[Incident], resolved: bool) -> tuple[str, list[str
             news = _OUTCOMES[each.reason]
         else:
             news = _chief(each) if each.blame else each.detail or _TROUBLE[each.kind]
-        return one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 180)
+        return one_line(f"- {_entity(each, 60) or _name(each.monitor)}: {news}", 200)
 
     return title, lines + _oddest(incidents, entry)
 
@@ -187,7 +188,7 @@ def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
     def entry(each: Incident) -> str:
         where = f" ({_entity(each, 60)})" if each.entity else ""
         why = f": {_chief(each)}" if each.blame else ""
-        return one_line(f"- Incident {each.id}{where} at {when(each.start)}{why}", 200)
+        return one_line(f"- Incident {each.id}{where} at {when(each.start)}{why}", 230)
 
     return title, lines + _most_to_blame(incidents) + _oddest(incidents, entry)
 
@@ -195,7 +196,7 @@ def _summary(incidents: Sequence[Incident]) -> tuple[str, list[str]]:
 def _chief(incident: Incident) -> str:
     if incident.kind == "missing":
         return stopped([_name(name) for name in incident.features])
-    return _reading(incident.blame[0])
+    return _reading(incident.blame[0], 60)
 
 
 def _most_to_blame(incidents: Sequence[Incident]) -> list[str]:
@@ -223,8 +224,18 @@ def _rarity(p_value: float, how: str = "this odd") -> str:
     return f"Of normal rows, {odds(p_value)} would be {how}."
 
 
-def _reading(part: Blame) -> str:
-    name, unit = one_line(part.feature, 100), one_line(part.unit or "", 30)
+def _reading(part: Blame, name_limit: int) -> str:
+    name, unit = one_line(part.feature, name_limit), one_line(part.unit or "", 30)
     seen, expected = told_apart(part.seen, part.expected, unit)
-    text = f"{name} was {'missing' if part.seen is None else seen}"
-    return text if part.expected is None else f"{text}, expected {expected}"
+    if part.frozen:
+        # Not "frozen at": a sawtooth that no longer turns still moves a little.
+        facts = [f"{name} was frozen (not moving as usual) and read {quantity(part.seen, unit)}"]
+    else:
+        facts = [f"{name} was {'missing' if part.seen is None else seen}"]
+        if part.expected is not None:
+            facts.append(f"expected {expected}")
+    if part.low is not None and part.high is not None:
+        facts.append("usual range {} to {}".format(*told_apart(part.low, part.high, unit)))
+    if part.time:
+        facts.append(f"at {when(part.time)}")
+    return one_line(", ".join(facts), 250)

@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 from datetime import timedelta, timezone
 
 import pytest
@@ -18,7 +19,7 @@ def test_an_opening_says_what_when_how_odd_and_why():
     assert message.text.splitlines() == [
         "Incident 7 began at 2024-03-09 14:05:00 UTC.",
         "Of normal rows, about 1 in 400,000 would be this odd.",
-        "Most to blame, at the oddest row:",
+        "Most to blame, each at its most extreme:",
         "- flow was 12.5, expected 32.04 (70%)",
         "- pressure was 0.91, expected 0.38 (20%)",
         "Looks like: clog",
@@ -76,7 +77,7 @@ def test_rarity(p_value, words):
 @pytest.mark.parametrize(
     ("seen", "expected", "words"),
     [
-        (8_123_456_789.2, 1e6, "8,123,456,789, expected 1,000,000"),
+        (8_123_456_789.2, 1e6, "8.123 billion, expected 1 million"),
         (50.00012, 50.0, "50.0001, expected 50"),
         (9999.7, -0.0, "10,000, expected 0"),
         (1.23456e-7, 1e300, "1.235e-07, expected 1e+300"),
@@ -88,6 +89,23 @@ def test_rarity(p_value, words):
 def test_readings(seen, expected, words):
     blame = [Blame(feature="x", seen=seen, expected=expected, share=1)]
     assert f"- x was {words} (100%)" in compose(opened(incident(blame=blame))).body
+
+
+@pytest.mark.parametrize(
+    ("frozen", "title", "words"),
+    [
+        (False, "sent", "sent was 1.2 GB/s, expected 300 kB/s"),
+        (True, "sent frozen", "sent was frozen (not moving as usual) and read 1.2 GB/s"),
+    ],
+)
+def test_every_kind_of_message_gives_the_unit_the_range_and_the_time(frozen, title, words):
+    numbers = {"seen": 1.2e9, "expected": 3e5, "low": 1e5, "high": 2e6, "share": 1}
+    blame = [Blame(feature="sent", unit="B/s", time=START + timedelta(minutes=3), frozen=frozen, **numbers)]
+    alone, group = opened(incident(blame=blame)), opened(*fleet(2, blame=blame))
+    assert compose(alone).title == f"pump is behaving oddly: {title}"
+    for notification in alone, resolved(alone.incident), group, replace(group, summary=True):
+        whole = f"{words}, usual range 100 kB/s to 2 MB/s, at 2024-03-09 14:08:00 UTC"
+        assert whole in compose(notification).body
 
 
 def test_hundreds_are_summed_up_with_the_oddest_first():
@@ -129,7 +147,8 @@ def test_any_names_keep_to_the_limits_and_to_their_lines():
         text = "".join(rng.choices("abc <&\n\r\x00\x85\u2028é😀", k=rng.choice([0, 5, 100, 1500])))
         kinds = rng.choices(["anomaly", "missing", "silence", "broken"], k=rng.choice([1, 1, 2, 12]))
         incidents = [awkward(f"{n}{text}\nFORGED", kind=kind) for n, kind in enumerate(kinds)]
-        for notification in opened(*incidents), resolved(*incidents, still_open=rng.randrange(2)):
+        summary = replace(opened(*incidents), summary=True)
+        for notification in opened(*incidents), resolved(*incidents, still_open=rng.randrange(2)), summary:
             title, body, _ = compose(notification)
             assert len(title) <= 150
             assert len(body) <= 2800

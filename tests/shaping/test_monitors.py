@@ -284,7 +284,7 @@ def test_declared_units_and_counters_outlast_a_restart_and_show_in_blame(any_pro
     assert project.run_once()
     blame = receiver.requests[0].json["incident"]["blame"][0]
     assert (blame["feature"], blame["seen"], blame["unit"]) == ("sent{card=a}", 2**30, "B/s")
-    assert "1 GiB/s" in project.run("show", "1").stdout
+    assert "1.074 GB/s" in project.run("show", "1").stdout
 
 
 @pytest.mark.parametrize("state", ["{}", '{{"state": "{}"}}'])
@@ -337,7 +337,11 @@ def test_kills_in_the_middle_of_every_step_change_no_verdict(project, tmp_path_f
     ("seen", "expected", "unit", "texts"),
     [
         (0.25, 0.0312, "s", ("250 ms", "31.2 ms")),
-        (3 * 2**30, 2**29, "B", ("3 GiB", "0.5 GiB")),
+        (1.2e9, 300e3, "B", ("1.2 GB", "300 kB")),
+        (-2.5e6, 0, "B/s", ("-2.5 MB/s", "0 B/s")),
+        (2e9 + 1e4, 2e9, "B", ("2.00001 GB", "2 GB")),
+        (4.56e12, 250_000, None, ("4.56 trillion", "250,000")),
+        (3e6, 2e9, "/s", ("3 million/s", "2 billion/s")),
         (None, 1500, "W", ("-", "1.5 kW")),
         (45, 0, "%", ("45%", "0%")),
         (2, 1, "/s", ("2/s", "1/s")),

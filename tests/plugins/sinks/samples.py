@@ -30,7 +30,8 @@ def incident(**changes):
 
 def awkward(text=AWKWARD, **changes):
     """An incident with `text` wherever a user's words can be."""
-    blame = [Blame(feature=text, seen=-1.2345e-300, expected=-1e14, share=0.01)] * 20
+    numbers = {"seen": -1.2345e-300, "expected": -1e14, "low": -1e14 / 3, "high": -1e14 / 3 + 1}
+    blame = [Blame(feature=text, unit=text, time=START, share=0.01, **numbers)] * 20
     words = {"monitor": text, "entity": {text: text}, "detail": text, "looks_like": text}
     return incident(**words | {"blame": blame} | changes)
 
