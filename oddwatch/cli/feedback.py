@@ -1,6 +1,6 @@
 """`oddwatch feedback`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -100,11 +100,15 @@ def new_normal(
     "--for", "seconds", type=parse_duration, metavar="DURATION", required=True, help="Such as 30m or 2d."
 )
 def silence(path: Path | None, monitor: str, entity: str | None, seconds: float) -> None:
-    """Announce no new incident for a time. Verdicts and incidents are still stored."""
+    """Announce no new incident for a time. Verdicts and incidents are still stored.
+
+    This replaces an earlier silence of the same monitor or entity.
+    """
     from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        _confirm(feedback.silence(database, monitor, seconds, entity))
+        before = feedback.listed(database, monitor)
+        _confirm(feedback.silence(database, monitor, seconds, entity), before)
 
 
 @commands.command()
@@ -118,7 +122,8 @@ def rollback(path: Path | None, model: int, seconds: float | None) -> None:
     from oddwatch.store.write import feedback
 
     with _store(path) as database:
-        _confirm(feedback.rollback(database, model, feedback.HOLD_SECONDS if seconds is None else seconds))
+        before, seconds = feedback.listed(database), feedback.HOLD_SECONDS if seconds is None else seconds
+        _confirm(feedback.rollback(database, model, seconds), before)
 
 
 @commands.command()
@@ -131,10 +136,15 @@ def undo(path: Path | None, number: int) -> None:
     with _store(path) as database:
         before = feedback.listed(database)
         undone = feedback.undo(database, number)
-        back = [one for one in feedback.listed(database, incident=undone.incident) if one not in before]
+        after = feedback.listed(database, undone.monitor)
     click.echo(printable(f"Feedback {undone.id} is undone ({_subject(undone)}: {_words(undone)})."))
-    for one in back:
-        click.echo(printable(f"Feedback {one.id}, which it had replaced, stands again: {_words(one)}."))
+    for one in after:
+        if one not in before:
+            click.echo(printable(f"Feedback {one.id}, which it had replaced, stands again: {_words(one)}."))
+        elif one.kind == undone.kind == "silence" and (
+            not undone.entity or one.entity in (None, undone.entity)
+        ):
+            click.echo(printable(f"Feedback {one.id} still stands ({_subject(one)}: {_words(one)})."))
 
 
 @commands.command("list")
@@ -168,10 +178,13 @@ def _store(path: Path | None) -> Iterator["Database"]:
         yield database
 
 
-def _confirm(given: "Feedback") -> None:
+def _confirm(given: "Feedback", before: Sequence["Feedback"] = ()) -> None:
     click.echo(
         printable(f"{_subject(given)}: {_words(given)}. To take it back: oddwatch feedback undo {given.id}")
     )
+    for one in before:
+        if (one.kind, one.monitor, one.entity) == (given.kind, given.monitor, given.entity):
+            click.echo(f"This replaces feedback {one.id} ({_words(one)}).")
 
 
 def _subject(given: "Feedback") -> str:

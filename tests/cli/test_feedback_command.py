@@ -41,3 +41,11 @@ def test_mistakes_are_explained(command):
     assert "with its unit" in command("silence", "pump", "--for", "2", status=2)
     assert "neither an age" in command("new-normal", "pump", "--since", "tuesday", status=1)
     assert "either" in command("new-normal", "pump", status=2)
+
+
+def test_a_second_silence_or_rollback_says_which_it_replaces(command):
+    assert "replaces" not in command("silence", "pump", "--for", "2h") + command("rollback", "1")
+    assert "replaces feedback 1 (silenced until" in command("silence", "pump", "--for", "1h")
+    assert "replaces feedback 2 (model 1 holds" in command("rollback", "1")
+    assert "stands" not in command("undo", "3") + command("undo", "4")
+    assert json.loads(command("list", "--format", "json")) == []

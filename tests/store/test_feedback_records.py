@@ -77,3 +77,31 @@ def test_bad_feedback_is_refused_with_its_cause(database, project):
         with pytest.raises(OddwatchError, match=message):
             give(database, *arguments)
     assert not feedback.listed(database, everything=True)
+
+
+def test_a_subject_has_one_silence_and_ending_it_brings_no_other_back(database, project):
+    def in_force():
+        return [one.id for one in feedback.listed(database, clock=project.clock)]
+
+    def silence(seconds, entity=None):
+        return feedback.silence(database, "pump", seconds, entity, clock=project.clock).id
+
+    expired = silence(1)
+    project.clock.sleep(2)
+    first, of_entity, second = silence(7200), silence(60, "web1"), silence(60)
+    feedback.undo(database, first, clock=project.clock)
+    assert in_force() == [of_entity, second]
+    feedback.undo(database, second, clock=project.clock)
+    assert in_force() == [of_entity]
+    assert feedback.listed(database, everything=True, clock=project.clock)[expired - 1].state == "expired"
+
+    with ThreadPoolExecutor(4) as operators:
+        given = list(operators.map(lambda _: silence(60, "host=web1"), range(12)))
+    assert project.sql("SELECT id FROM feedback WHERE undone_at IS NULL AND id > 1") == [(max(given),)]
+
+    # As 0.1.0 left them.
+    project.sql(f"UPDATE feedback SET undone_at = NULL WHERE id IN ({first}, {second})")
+    feedback.undo(database, expired, clock=project.clock)
+    assert in_force() == [first, max(given)]
+    feedback.undo(database, first, clock=project.clock)
+    assert in_force() == [max(given)]

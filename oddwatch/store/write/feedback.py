@@ -1,14 +1,15 @@
 """Gives, undoes and lists feedback. Any process may write it, and the daemon picks it up from the store."""
 
+from collections.abc import Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import ColumnElement, Connection, Row, Table, func, select
 
 from oddwatch.clock import SECOND, Clock, format_duration, iso, to_datetime, to_micros
 from oddwatch.errors import NotFound, OddwatchError
-from oddwatch.records import DETECTED
+from oddwatch.records import DETECTED, Record
 from oddwatch.store.database import Database, is_id
 from oddwatch.store.read.filters import find_monitor, one_entity
 from oddwatch.store.tables import entities, feedback, identity, incidents, models, monitors
@@ -23,13 +24,12 @@ NAME_CHARACTERS = 80
 MOST_NAMES = 50  # for one monitor
 
 _CLOCK = Clock()
+_HOLDS = "silence", "rollback"  # these last until a time, and each subject has one of each at most
 _STANDS = feedback.c.undone_at.is_(None)
 
 
-class Feedback(BaseModel):
+class Feedback(Record):
     """One thing that an operator said."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
     id: int
     kind: FeedbackKind
@@ -106,11 +106,14 @@ def new_normal_from(database: Database, incident: int, *, clock: Clock = _CLOCK)
 def silence(
     database: Database, monitor: str, seconds: float, entity: str | None = None, *, clock: Clock = _CLOCK
 ) -> Feedback:
-    """Announce no new incident of the entity, or of the whole monitor, for this long."""
+    """Announce no new incident of the entity, or of the whole monitor, for this long.
+
+    This replaces an earlier silence of the same.
+    """
     now = clock.now()
     until = _until(now, seconds)
     with database.write() as connection:
-        return _add(connection, now, kind="silence", time=until, **_subject(connection, monitor, entity))
+        return _hold(connection, now, kind="silence", time=until, **_subject(connection, monitor, entity))
 
 
 def rollback(
@@ -122,26 +125,27 @@ def rollback(
     _check_format(database, model)
     with database.write() as connection:
         entity = _by_id(connection, entities, _by_id(connection, models, model, "model").entity_id, "entity")
-        _withdraw(connection, now, feedback.c.kind == "rollback", feedback.c.entity_id == entity.id)
         subject = {"monitor_id": entity.monitor_id, "entity_id": entity.id}
-        return _add(connection, now, kind="rollback", model_id=model, time=until, **subject)
+        return _hold(connection, now, kind="rollback", model_id=model, time=until, **subject)
 
 
 def undo(database: Database, feedback_id: int, *, clock: Clock = _CLOCK) -> Feedback:
     """Undo feedback, and restore the judgement that it replaced.
 
-    The record stays, and undoing it again changes nothing.
+    A silence or a rollback just ends. The record stays, and undoing it again changes nothing.
     """
     with database.write() as connection:
-        found = _by_id(connection, feedback, feedback_id, "feedback")
+        found, now = _by_id(connection, feedback, feedback_id, "feedback"), clock.now()
         if found.incident_id:
             _lock_incident(connection, found.incident_id)
-        if not _withdraw(connection, clock.now(), feedback.c.id == found.id):
+        if not _withdraw(connection, now, feedback.c.id == found.id):
             _unlink_replaced(connection, found)
+        elif found.kind in _HOLDS and found.time > now:  # 0.1.0 may have stored several
+            _end_holds(connection, now, found._mapping)
         elif found.replaced:
             _bring_back(connection, found.replaced["feedback"], found.replaced["alike"])
         _forget_names(connection, found.monitor_id)
-        return _records(connection, clock.now(), feedback.c.id == found.id)[0]
+        return _records(connection, now, feedback.c.id == found.id)[0]
 
 
 def listed(
@@ -160,13 +164,21 @@ def listed(
         if incident is not None:
             filters.append(feedback.c.incident_id == _by_id(connection, incidents, incident, "incident").id)
         found = _records(connection, clock.now(), *filters)
-    return [record for record in found if everything or record.state == "active"]
+    return found if everything else _in_force(found)
 
 
 def names(database: Database, monitor: str) -> list[str]:
     """The names that the monitor's real incidents have."""
     with database.read() as connection:
         return _names(connection, feedback.c.monitor_id == find_monitor(connection, monitor))
+
+
+def _in_force(found: list[Feedback]) -> list[Feedback]:
+    """0.1.0 may have stored several silences of one subject. The one that ends last is in force."""
+    active = [one for one in found if one.state == "active"]
+    silences = sorted((one for one in active if one.kind == "silence"), key=attrgetter("until"))
+    last = {(one.monitor, one.entity): one for one in silences}
+    return [one for one in active if one.kind != "silence" or last[one.monitor, one.entity] is one]
 
 
 def _names(connection: Connection, *filters: ColumnElement[bool]) -> list[str]:
@@ -215,6 +227,20 @@ def _until(now: int, seconds: float) -> int:
     if not 1 <= seconds <= LONGEST_SECONDS:
         raise OddwatchError(f"the duration must be from 1s to {format_duration(LONGEST_SECONDS)}")
     return now + round(seconds * SECOND)
+
+
+def _hold(connection: Connection, now: int, **values: Any) -> Feedback:
+    """Store a silence or a rollback, in place of the one that its subject has."""
+    # Without the lock, two that are given at once would not see each other.
+    its_monitor = select(monitors.c.id).where(monitors.c.id == values["monitor_id"])
+    connection.execute(its_monitor.with_for_update(key_share=True))
+    _end_holds(connection, now, values)
+    return _add(connection, now, **values)
+
+
+def _end_holds(connection: Connection, now: int, like: Mapping[Any, Any]) -> None:
+    same = (feedback.c[name] == like[name] for name in ("kind", "monitor_id", "entity_id"))
+    _withdraw(connection, now, feedback.c.time > now, *same)
 
 
 def _judge(
@@ -288,7 +314,7 @@ def _records(connection: Connection, now: int, *filters: ColumnElement[bool]) ->
 
 
 def _record(row: Row[Any], now: int) -> Feedback:
-    ends = row.kind in ("silence", "rollback")
+    ends = row.kind in _HOLDS
     return Feedback(
         id=row.id,
         kind=row.kind,
