@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+from oddwatch.cli import main
 from oddwatch.clock import to_micros
 from oddwatch.daemon.feedback import compare
 from oddwatch.daemon.monitor.state import MonitorState
@@ -374,3 +376,36 @@ def test_a_damaged_model_is_not_returned_to(plant, caplog):
     assert plant.fault(temperature=20)
     assert plant.model() >= current
     assert "cannot return to model 1" in caplog.text
+
+
+@pytest.mark.parametrize("why", ["silenced", "excused", "long over", "no sinks"])
+def test_an_incident_that_does_not_page_is_named_too(plant, why):
+    project = plant.project
+    plant.tell(real, plant.fault(temperature=20)[0]["id"], "overheating")
+    if why == "silenced":
+        plant.tell(silence, "pump", 3600)
+    elif why == "excused":
+        plant.tell(false_alarm, plant.fault(temperature=20)[0]["id"])
+    elif why == "long over":
+        project.config.write_text(project.config.read_text().replace("notify_backlog = true", ""))
+        project.sql("UPDATE monitors SET past_backlog = false")
+    else:
+        project.watch_file("alert_on_silence = false")
+    assert not plant.fault(temperature=20)
+    last = plant.one("SELECT max(id) FROM incidents")
+    shown = CliRunner().invoke(main, ["show", str(last), "-c", str(project.config)]).stdout
+    assert "looks like overheating" in " ".join(shown.partition("Similar")[0].split())
+
+
+def test_a_name_reaches_the_backlogs_incidents_that_were_over_before_it_was_given(any_project):
+    frame = metrics(900, faults=[520, 650])
+    frame.iloc[780:792, 0] += 8
+    any_project.watch_file("alert_on_silence = false")
+    any_project.append(frame)
+    any_project.run_once()
+    given = tell(any_project, real, 1, "overheating")
+    any_project.run_once()
+    names = "SELECT looks_like FROM incidents ORDER BY id"
+    assert any_project.sql(names) == [(None,), ("overheating",), (None,)]
+    tell(any_project, undo, given.id)
+    assert any_project.sql(names) == [(None,)] * 3

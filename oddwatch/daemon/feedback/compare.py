@@ -23,6 +23,7 @@ from oddwatch.store.write.incidents import load_blame
 PATTERN_ROWS = 1_000  # only a false alarm's first rows form its pattern
 MOST_PATTERNS = 50  # only an entity's newest false alarms are compared
 MOST_CASES = 10  # only the newest incidents of each name are used for diagnosis
+MOST_PAST = 100  # a new name is tried on this many incidents that ended without a page
 REPEAT_LENGTH, GRACE_ROWS = 3, 12  # a repeat may last 3 times as long as its false alarm, plus 12 rows
 BLAME_SPREADS = 3.5  # a feature's blame is trusted if it is this many spreads from the calm rows
 REDIAGNOSE_GROWTH = 1.25  # an incident is diagnosed again when it has grown by this factor
@@ -130,12 +131,17 @@ class Comparer:
         with database.read() as connection:
             standing = feedback.standing(connection, self._state.id)
             incidents = feedback.undecided(connection, self._state.id)
+            if afresh and any(map(self._is_new_name, standing)):
+                incidents = [*incidents, *feedback.unannounced(connection, self._state.id, MOST_PAST)]
         present = (self._state.entities.get(found.entity_name) for found in (*incidents, *standing))
         self._entities = {entity.id: entity for entity in present if entity}
         self._progress = {found.id: self._progress.get(found.id) or Progress() for found in incidents}
         for incident in incidents:
             same_kind = [given for given in standing if given.incident_kind == incident.kind]
-            for column, decide in (("excused_by", self._excuse), ("looks_like", self._diagnose)):
+            steps = {"excused_by": self._excuse, "looks_like": self._diagnose}
+            if past := incident.told == "all":
+                del steps["excused_by"]
+            for column, decide in steps.items():
                 try:
                     with database.read() as connection:
                         value = decide(connection, incident, same_kind, self._progress[incident.id])
@@ -145,8 +151,14 @@ class Comparer:
                     if (message := repr(error)) != self._last_error:
                         self._log.warning("cannot compare incident %d with others: %s", incident.id, message)
                     value, self._last_error = None, message
-                if value != getattr(incident, column):
+                # A past incident keeps the name that it has, since its rows may have been deleted.
+                if value != getattr(incident, column) and (value or not past):
                     self._state.amend(incident.id, **{column: value})
+
+    def _is_new_name(self, given: Row[Any]) -> bool:
+        """Whether it names an incident and no model has taken it in yet, which a restart does not forget."""
+        entity = self._state.entities.get(given.entity_name)
+        return given.kind == "real" and not (entity and given.id in entity.learnt.feedback)
 
     def _excuse(
         self, connection: Connection, incident: Row[Any], standing: Sequence[Row[Any]], progress: Progress

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, case, func, or_, select
+from sqlalchemy import Connection, Row, case, exists, func, or_, select
 
 from oddwatch.records import DETECTED
-from oddwatch.store.tables import blame, entities, feedback, incidents, models, rows
+from oddwatch.store.tables import blame, entities, feedback, incidents, models, outbox, rows
 from oddwatch.store.write.outbox import UNTOLD
 
 _ENTITY_NAME = entities.c.name.label("entity_name")
@@ -50,6 +50,18 @@ def undecided(connection: Connection, monitor_id: int) -> Sequence[Row[Any]]:
     ours = incidents.c.monitor_id == monitor_id, incidents.c.kind.in_(DETECTED)
     query = select(incidents, _ENTITY_NAME).join_from(incidents, entities).where(*ours, UNTOLD)
     return connection.execute(query.order_by(incidents.c.id)).all()
+
+
+def unannounced(connection: Connection, monitor_id: int, most: int) -> Sequence[Row[Any]]:
+    """The newest incidents from verdicts that ended without a page, and have no feedback."""
+    its = incidents.c
+    paged = exists().where(outbox.c.incident_id == its.id)
+    judged = exists().where(feedback.c.incident_id == its.id, feedback.c.undone_at.is_(None))
+    query = select(incidents, _ENTITY_NAME).join_from(incidents, entities)
+    query = query.where(
+        its.monitor_id == monitor_id, its.kind.in_(DETECTED), its.told == "all", ~paged, ~judged
+    )
+    return connection.execute(query.order_by(its.start_time.desc(), its.id.desc()).limit(most)).all()
 
 
 def last_number(connection: Connection, entity_id: int, up_to: int | None = None) -> int:
