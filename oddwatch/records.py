@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from math import isfinite
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, computed_field
 
@@ -24,6 +24,26 @@ Reading = Annotated[float | None, AfterValidator(_finite)]
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
 
+    def keys(self) -> list[str]:
+        return [*type(self).model_fields, *type(self).model_computed_fields]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self[key]) for key in self.keys()]
+
+    def __getitem__(self, key: str) -> Any:
+        """A field, with the records in it as dicts."""
+        if key not in vars(self) and key not in type(self).model_computed_fields:
+            raise KeyError(key)
+        value = getattr(self, key)
+        if isinstance(value, list | tuple):
+            return [dict(item) if isinstance(item, Record) else item for item in value]
+        return value
+
+
+# pandas names a frame's columns only if its rows are mappings. Inheriting would change how pydantic
+# iterates over a record, and `Mapping.values` would clash with a field of that name.
+Mapping.register(Record)
+
 
 class Blame(Record):
     """One feature's part in an incident, in its own units (per second for a counter)."""
@@ -38,9 +58,9 @@ class Blame(Record):
     time: datetime | None = None
     """Of the row that these numbers are from."""
     unit: str | None = None
-    """As the source gave it, such as `W` or `B/s`."""
+    """As the source or the feature's name gives it, such as `W` or `B/s`."""
     frozen: bool = False
-    """It has stopped moving, so `seen` may well lie in the usual range."""
+    """It stands still, or is a sawtooth that no longer turns. So `seen` may well lie in the usual range."""
 
 
 class Incident(Record):
@@ -56,10 +76,10 @@ class Incident(Record):
     reason: Reason | None = None
     """Why it ended: things recovered, a new level became normal, or its entity or its monitor went."""
     chi2: float | None = None
-    """At the oddest row so far, as are `p_value` and `blame`."""
+    """At the oddest row so far, as is `p_value`."""
     p_value: float | None = None
     blame: tuple[Blame, ...] = ()
-    """Most blamed first. For `missing`, the features that stopped arriving."""
+    """Most blamed first, each at its most extreme reading. For `missing`, the features that stopped."""
     detail: str | None = None
     """What is wrong, in words, for the kinds that have no blame."""
     looks_like: str | None = None
