@@ -57,7 +57,7 @@ class AnomalyRun:
         self.changes: list[Change] = []
         self._owned = {one.incident.number: np.isin(model.names, one.features) for one in state.open}
         self._oddest: dict[int, tuple[int, Bools]] = {}
-        self._finder = ExtremeFinder(scored)
+        self._finder = ExtremeFinder(scored, self.chi2 > model.limit)
 
     def step(self, row: int) -> None:
         state = self.state

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddwatch.detect import tuning
 from oddwatch.detect.incidents.blame import frozen_at
-from oddwatch.detect.rows import Blame, Floats
+from oddwatch.detect.rows import Blame, Bools, Floats
 from oddwatch.detect.score import Scored
 
 
@@ -49,22 +49,23 @@ def resumed(blame: tuple[Blame, ...]) -> Extremes:
 class ExtremeFinder:
     """Finds them in one run of scored rows."""
 
-    def __init__(self, scored: Scored) -> None:
-        self._scored = scored
+    def __init__(self, scored: Scored, odd: Bools) -> None:
+        self._scored, self._rows = scored, np.flatnonzero(odd)
 
     @cached_property
     def _table(self) -> Floats:
-        """Seen, expected, low, high and distance, each as features x rows."""
-        band = self._scored.band(np.arange(len(self._scored.rows)))
+        """Seen, expected, low, high and distance, each as features x odd rows."""
+        band = self._scored.band(self._rows)
         scoring, entity, change = self._scored._scoring, self._scored._entity, band[0] - band[1]
         size = scoring.parameters.expectation.units.size[entity]
         # A feature that has never moved has no scale, and is expected at its baseline.
-        from_baseline = np.where(size > 0, scoring.deviations.residuals[entity] * size, change)
+        from_baseline = np.where(size > 0, scoring.deviations.residuals[entity][:, self._rows] * size, change)
         return np.stack([*band, np.where(change < 0, -from_baseline, from_baseline)])
 
     def note(self, extremes: Extremes, row: int, parts: Floats) -> None:
         """Update `extremes` with an odd row. A feature whose part of its distance is 0 is left out."""
-        scored, cells, frozen = self._scored, self._table[..., row], frozen_at(self._scored, row)
+        scored, frozen = self._scored, frozen_at(self._scored, row)
+        cells = self._table[..., self._rows.searchsorted(row)]
         odd = (cells[0] < cells[2]) | (cells[0] > cells[3]) | (parts >= tuning.LEAST_SHARE * parts.max())
         chosen = np.flatnonzero((odd | frozen) & (parts > 0) & ~np.isnan(cells[4]))
         time = int(scored.rows.times[row])
