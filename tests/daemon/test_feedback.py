@@ -403,8 +403,10 @@ def test_a_name_reaches_the_backlogs_incidents_that_were_over_before_it_was_give
     any_project.watch_file("alert_on_silence = false")
     any_project.append(frame)
     any_project.run_once()
-    given = tell(any_project, real, 1, "overheating")
-    any_project.run_once()
+    with any_project.daemon() as daemon:
+        any_project.tick(daemon)
+        given = tell(any_project, real, 1, "overheating")
+        any_project.tick(daemon)
     names = "SELECT looks_like FROM incidents ORDER BY id"
     assert any_project.sql(names) == [(None,), ("overheating",), (None,)]
     tell(any_project, undo, given.id)

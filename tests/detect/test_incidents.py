@@ -96,6 +96,7 @@ def test_a_sawtooth_that_stops_coming_down_pages(rng):
     seen = watch(frame)
     assert seen.calm(5, 14)
     assert seen.blamed(14, 16) == "cache"
+    assert [one.blame[0].frozen for one in seen.incidents(14, 16)][-1]
 
 
 def test_features_that_vanish_together_make_one_incident(rng):
