@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import subprocess
 from collections.abc import Iterator
 from functools import partial
@@ -30,9 +31,13 @@ PATHS = [
     "/metrics",
     "/",
     "/monitors/pump",
+    "/monitors/pump?last=30d",
+    "/monitors/pump?find=h99",
     "/incidents",
+    "/incidents?entity={entity}",
     "/incidents/1",
     "/timeline?monitor=pump&entity={entity}",
+    "/timeline?last=1h&monitor=pump&entity={entity}",
     "/models/1",
     "/feedback",
 ]
@@ -60,12 +65,12 @@ def _timings(folder: Path, frame: pd.DataFrame) -> Iterator[tuple[str, float]]:
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120)
 
     def get(path: str) -> None:
-        client.get(path.format(entity="h1" if wide else "")).raise_for_status()
+        client.get(path.format(entity="host=h1" if wide else "")).raise_for_status()
 
     with client, contextlib.redirect_stdout(io.StringIO()), project.process():
         wait_for(lambda: listening(port) and client.get("/healthz").is_success)
         for path in PATHS:
-            yield path.partition("?monitor")[0], seconds(partial(get, path), 1 if "csv" in path else 3)
+            yield re.split("[?&]monitor", path)[0], seconds(partial(get, path), 1 if "csv" in path else 3)
 
 
 def _command(project: Project, command: str) -> None:

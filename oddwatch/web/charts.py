@@ -50,11 +50,11 @@ def scores(points: Sequence[Point], thinned: bool) -> Chart | None:
 
 
 def feature(one: FeatureSeries) -> Chart:
-    """Its values are in the multiple of their unit that suits them, such as GiB."""
+    """Its values are in the multiple of their unit that suits them, such as GB."""
     size, unit = _multiple(float(np.nanmax(np.abs(one.seen), initial=0)), one.unit or "")
     values = {name: getattr(one, name) / size for name in ("seen", "expected", "low", "high")}
     digits = _digits(one.seen)
-    about = {"name": one.feature, "unit": unit, "oddness": round(one.oddness, 1), "digits": digits}
+    about = {"name": one.feature, "unit": unit.strip(), "oddness": round(one.oddness, 1), "digits": digits}
     return {
         "kind": "feature",
         "thinned": one.thinned,

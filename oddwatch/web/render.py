@@ -10,7 +10,7 @@ from jinja2.runtime import Context
 
 from oddwatch.clock import iso
 from oddwatch.display import model_words, wording
-from oddwatch.display.values import number, told_apart, when
+from oddwatch.display.values import number, when
 from oddwatch.records import entity_name
 from oddwatch.web import assets
 
@@ -57,7 +57,6 @@ _pages.globals |= {
     "asset": _asset,
     "model_words": model_words,
     "plotly_sheet_ids": assets.plotly_sheet_ids,
-    "told_apart": told_apart,
     "url": _url,
     "when": when,
     "wording": wording,

@@ -38,6 +38,6 @@ def test_a_line_breaks_where_rows_are_missing():
 
 
 def test_values_get_a_short_unit_and_keep_the_digits_that_move():
-    chart = chart_of([2**30, 3 * 2**29], unit="B")
-    assert (chart["seen"], chart["unit"]) == ([1, 1.5], "GiB")
-    assert chart_of([1e12, 1e12 + 1, 1e12 + 3])["seen"] == [1e12, 1e12 + 1, 1e12 + 3]
+    chart = chart_of([1e9, 1.5e9], unit="B")
+    assert (chart["seen"], chart["unit"]) == ([1, 1.5], "GB")
+    assert chart_of([5e5, 5e5 + 0.01, 5e5 + 0.03])["seen"] == [5e5, 5e5 + 0.01, 5e5 + 0.03]

@@ -62,7 +62,7 @@ def site_in(project, scheme):
     project.sql(f"UPDATE blame SET {huge} WHERE incident_id = 2")
     with serving(project) as (daemon, client), History(project.config) as history:
         project.append(plant_rows())
-        project.tick(daemon)
+        daemon.monitors["plant"].poll()
         project.sql("UPDATE daemons SET expires_at = 2 * expires_at")  # no job renews its lease
         history.real(1, "slow disk")
         project.sql("UPDATE incidents SET excused_by = 1, looks_like = 'slow disk' WHERE id = 3")
@@ -190,7 +190,8 @@ def test_the_fleet_is_counted_paged_and_searched(page):
     expect(lines).to_have_count(11)
     page.get_by_role("link", name="2 ok").click()
     expect(lines).to_have_text(["host=close", "host=many"])
-    page.locator(".heat a rect.incident").click()
+    page.get_by_role("link", name="7d").click()
+    page.locator(".heat a rect.incident").first.click()
     expect(page.get_by_role("heading", level=1)).to_have_text("host=close")
 
 
@@ -201,13 +202,15 @@ def test_a_model_says_what_it_learnt_and_draws_both_pictures(page, site):
     regimes = traces(page, "#model-projection")
     low, high = sorted((regimes[name]["x"] for name in ("busy", "idle")), key=min)
     assert max(low) < min(high)
-    expect(page.locator("#model-quantiles .point")).to_have_count(len(model.summary["quantiles"]["seen"]))
+    expect(page.locator("#model-quantiles .point")).to_have_count(
+        len(site.history.model(model.id).summary["quantiles"]["seen"])
+    )
 
 
 def test_blame_is_readable_on_a_phone(browser, site):
     with visiting(browser, site.client.base_url, **PHONE) as page:
         page.goto("/incidents/1")
-        expect(page.locator(".blame strong")).to_have_text(re.compile(r"1\.2\d* GiB"))
+        expect(page.locator(".blame strong")).to_have_text("1.3 GB")
         expect(page.locator(".blame time")).to_have_text("2024-03-01 00:50:00 UTC")
         page.goto("/incidents/2")
         assert page.locator(".blame strong").evaluate("number => number.offsetHeight") < 30  # one line

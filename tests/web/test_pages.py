@@ -10,6 +10,7 @@ from oddwatch import History
 from oddwatch.store.read import marks
 from oddwatch.store.write import incidents
 from oddwatch.store.write.feedback import false_alarm
+from oddwatch.web.pages import entity
 from tests.daemon.plant import Plant
 from tests.past import CONFIG, Past, usual_past
 from tests.project import metrics
@@ -27,7 +28,7 @@ def crawl(client):
         assert "<img src=x" not in answer.text or url.startswith("/api/")
         pages[url] = answer.text
         links = map(html.unescape, re.findall(r'<a [^>]*href="(/[^"]*)"', answer.text))
-        waiting += [link for link in links if not re.search("last=(?!1d)", link)]
+        waiting += [link for link in links if not re.search("last=(?!15m)", link)]
     return pages
 
 
@@ -41,8 +42,8 @@ def test_every_link_leads_to_a_page(any_project):
     any_project.sql("UPDATE monitors SET error = '<img src=x>', bad_rows = 3")
     with serving(any_project) as (daemon, client):
         with daemon.database.write() as connection:
-            for kind, entity in [("silence", None), ("silence", 1), ("broken", None)]:
-                whose = {"monitor_id": 1, "entity_id": entity, "start_time": 2 * 10**15}
+            for kind, entity_id in [("silence", None), ("silence", 1), ("broken", None)]:
+                whose = {"monitor_id": 1, "entity_id": entity_id, "start_time": 2 * 10**15}
                 incidents.open_incident(connection, kind=kind, detail="<img src=x>", stored_at=0, **whose)
         pages = crawl(client)
     assert {f"/incidents/{n}" for n in range(1, 9)} | {f"/models/{n}" for n in range(1, 7)} <= pages.keys()
@@ -90,7 +91,7 @@ def test_a_new_store_and_a_real_model(project):
         project.tick(daemon)
         pages = crawl(client)
         assert "pump is not watching yet" in pages["/"]
-        warming = pages["/timeline?monitor=pump&last=1d"]
+        warming = pages["/timeline?monitor=pump"]
         assert "still warming up" in warming
         [flow] = (chart for chart in data_of(warming) if chart.get("name") == "flow")
         assert (flow["seen"], flow["low"]) == (pytest.approx(list(frame.flow[:5]), rel=1e-4), [None] * 5)
@@ -108,6 +109,16 @@ def test_one_monitor_without_rows_is_enough_not_to_be_all_quiet(project):
     project.configure(CONFIG + '[monitors.new]\nsource = { type = "http" }', ANY_PORT)
     with serving(project) as (_, client):
         assert "<title>new is not watching yet" in client.get("/").text
+
+
+def test_an_entity_with_very_many_features_opens_on_its_latest_rows(client, monkeypatch):
+    def rows(query=""):
+        return len(data_of(client.get(f"/timeline?monitor=shop&entity=web1{query}").text)[-1]["seen"])
+
+    monkeypatch.setattr(entity, "OPENING_CELLS", 90)
+    assert rows() == 300
+    monkeypatch.setattr(entity, "WIDE", 3)
+    assert (rows(), rows("&last=all")) == (31, 300)
 
 
 def test_very_many_incidents_are_joined_but_all_shaded(any_project, monkeypatch):

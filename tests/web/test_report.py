@@ -29,6 +29,6 @@ def test_a_report_of_several_monitors_keeps_them_apart(tmp_path, monkeypatch):
         name: [one["link"] for one in axis["incidents"]] for name, axis in zip(names, axes, strict=False)
     }
     assert links == {"pump": ["#incident-1"], "fan": ["#incident-2"]}
-    assert ["badge frozen" in part for part in page.split('id="incident-')[1:]] == [False, True]
+    assert ["(frozen)</strong>" in part for part in page.split('id="incident-')[1:]] == [False, True]
     assert "Rows: 600. Incidents: 2." in page
     assert ("The last model of fan" in page, "The last model of pump" in page) == (True, True)

@@ -12,7 +12,7 @@ from oddwatch.records import Incident, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, ids, one_entity
 from oddwatch.store.read.rows import scattered_rows
-from oddwatch.store.tables import incidents, models, peaks, rows
+from oddwatch.store.tables import feature_names, incidents, models, peaks, rows
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
 POINTS = 600
@@ -72,6 +72,23 @@ def timeline(
 def last_time(database: Database, monitor: str, entity: str | None) -> int | None:
     with database.read() as connection:
         return extent(connection, one_entity(connection, monitor, entity).id)[1]
+
+
+def first_of_latest(
+    database: Database, monitor: str, entity: str | None, cells: int, most_rows: int
+) -> int | None:
+    """The time from which the entity's latest rows hold this many cells.
+
+    None if it has no more than that, or if they would be more than `most_rows`.
+    """
+    with database.read() as connection:
+        entity_id = one_entity(connection, monitor, entity).id
+        lists = select(feature_names.c.names).where(feature_names.c.entity_id == entity_id)
+        names = connection.scalar(lists.order_by(feature_names.c.first_position.desc()).limit(1))
+        if not names or (count := cells // len(names)) > most_rows:
+            return None
+        times = select(rows.c.time).where(rows.c.entity_id == entity_id).order_by(rows.c.time.desc())
+        return connection.scalar(times.offset(count).limit(1))
 
 
 def around(database: Database, incident: Incident) -> tuple[int, int]:

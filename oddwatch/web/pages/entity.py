@@ -8,13 +8,13 @@ from starlette.responses import Response
 from oddwatch.clock import SECOND, Clock, format_duration, to_micros
 from oddwatch.errors import NotFound, OddwatchError, suggest
 from oddwatch.series.thinning import FeatureSeries
-from oddwatch.store.database import storable
+from oddwatch.store.database import Database, storable
 from oddwatch.store.read.chart import chart_series
 from oddwatch.store.read.filters import EARLIEST, LATEST, moment, span
 from oddwatch.store.read.incidents import incidents_by_id
 from oddwatch.store.read.marks import find_marks
 from oddwatch.store.read.status import entity_status
-from oddwatch.store.read.timeline import Timeline, last_time, timeline
+from oddwatch.store.read.timeline import Timeline, first_of_latest, last_time, timeline
 from oddwatch.web import charts
 from oddwatch.web.pages.common import holds, page, problem, silenced_among, skipped, time_axis, time_text
 from oddwatch.web.queries import Store, Stored
@@ -22,8 +22,10 @@ from oddwatch.web.queries import Store, Stored
 FEATURES = 12  # on a page
 LISTED = 10  # incidents
 FEWEST_POINTS = 10  # with no more, there is nothing to zoom in on
+WIDE, OPENING_CELLS = 200, 400_000  # an entity with that many features opens on this many readings
 
 Range = dict[str, str]  # as a URL gives it
+ALL: Range = {"last": "all"}
 
 router = APIRouter()
 
@@ -41,8 +43,10 @@ def entity_page(
     find: str = "",
     skip: str = "",
 ) -> Response:
-    asked = {"since": since, "until": until} if since or until else {"last": last}
     newest, mistake = last_time(database, monitor, entity), None
+    asked = {"since": since, "until": until} if since or until else {"last": last}
+    if not any(asked.values()):
+        asked = _opening_range(database, monitor, entity, newest)
     try:
         start, end = _span(asked, newest)
     except OddwatchError as error:
@@ -82,10 +86,20 @@ def entity_page(
     )
 
 
+def _opening_range(database: Database, monitor: str, entity: str, newest: int | None) -> Range:
+    """All of the rows, unless the entity has so many features that they would be slow to read."""
+    first = first_of_latest(database, monitor, entity, OPENING_CELLS, OPENING_CELLS // WIDE)
+    return _latest(newest - first) if first and newest else ALL
+
+
+def _latest(length: int) -> Range:
+    return {"last": format_duration(max(length / SECOND, 0.001))}
+
+
 def _span(asked: Range, newest: int | None) -> tuple[int, int]:
     """`last` counts back from the entity's newest row, so that it also suits a file of old rows."""
     now = Clock().now()
-    if last := asked.get("last"):
+    if asked != ALL and (last := asked.get("last")):
         return moment(last, newest or now, "last"), LATEST
     return span(asked.get("since"), asked.get("until"), now)
 
@@ -121,7 +135,7 @@ def _moves(line: Timeline, start: int, end: int, points: int) -> dict[str, Range
         if since + size < last:
             return {"since": time_text(since), "until": time_text(since + size)}
         # A range that reaches the newest row follows it.
-        return {"last": format_duration(max(size / SECOND, 0.001))} if since > first else {"last": ""}
+        return _latest(size) if since > first else ALL
 
     closer = start + length // 4 if end < last else last
     return {

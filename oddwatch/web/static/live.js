@@ -154,7 +154,7 @@
     const query = new URLSearchParams(location.search);
     const follows = toEdge && !query.get("until");
     for (const name of ["last", "since", "until", "skip"]) query.delete(name);
-    if (since) query.set("since", since);
+    query.set(since ? "since" : "last", since ?? "all");
     if (until && !follows) query.set("until", until);
     go(`?${query}`);
   });
