@@ -12,7 +12,7 @@ from tests.web.serving import data_of
 def test_a_feature_that_accumulates_is_charted_in_the_units_of_its_blame(project, declared, sign):
     steps = np.random.default_rng(1).normal(60, 3, 400)
     steps[380:385] += 600
-    project.append(metrics(400).assign(disk=1e6 + sign * steps.cumsum()))
+    project.append(metrics(400).assign(disk=5e5 + sign * steps.cumsum()))
     project.watch_file('counters = ["disk"]' * declared)
     project.run_once()
     with History(project.config) as history:

@@ -96,7 +96,7 @@ def test_every_page_draws_with_no_error_and_fits_a_desktop_and_a_phone(browser, 
     paths = {
         "/": HOSTILE[:30],
         "/monitors/fleet": "300 warming up",
-        "/incidents": HOSTILE[:30],
+        "/incidents?monitor=pump": HOSTILE[:30],
         "/incidents/2": "latency high",
         f"/incidents/{incident.id}": "temperature high",
         "/timeline?monitor=pump": HOSTILE[:30],
@@ -116,7 +116,7 @@ def test_every_page_draws_with_no_error_and_fits_a_desktop_and_a_phone(browser, 
                 width, height = page.evaluate(
                     "[document.documentElement.scrollWidth, document.body.scrollHeight]"
                 )
-                assert (width, height < 2_600 or path == "/incidents") == (
+                assert (width, height < 2_600) == (
                     device["viewport"]["width"],
                     True,
                 ), path
@@ -142,7 +142,8 @@ def test_an_entity_shows_its_features_oddest_first_with_their_bands_and_one_curs
     expect(names).to_have_text(["Score", "temperature"])
     *_, last = site.history.series("plant", features=["temperature"])
     drawn = traces(page, "#feature-1")
-    ends = [drawn["seen"]["y"][-1], drawn["expected"]["y"][-1], *drawn["band"]["y"][60:62]]
+    turn = len(drawn["seen"]["y"])  # the band's outline goes out along its top, and back along its bottom
+    ends = [drawn["seen"]["y"][-1], drawn["expected"]["y"][-1], *drawn["band"]["y"][turn - 1 : turn + 1]]
     assert ends == pytest.approx([last.seen, last.expected, last.high, last.low], rel=1e-4)
     point_at(page, "#scores", 1)
     readings = ["2024-03-01 06:39:00 UTC", "chi2 ", f"seen {str(last.seen)[:4]}"]
