@@ -17,7 +17,7 @@ LABEL_STEPS = (
     *(n * HOUR for n in (1, 2, 3, 6, 12)),
     *(n * DAY for n in (1, 2, 5)),
 )
-MARGIN = 0.05  # a label this close to an end would stick out
+MARGIN = 0.07  # a label this close to an end would stick out
 
 
 class Run(NamedTuple, Generic[T]):

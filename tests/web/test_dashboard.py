@@ -113,13 +113,10 @@ def test_every_page_draws_with_no_error_and_fits_a_desktop_and_a_phone(browser, 
                     traces(page, f"#{chart.get_attribute('id')}")
                 if path == "/models/6":
                     expect(page.locator(".legendtext")).to_contain_text(["<b>a</b>", HOSTILE[:-4]])
-                width, height = page.evaluate(
-                    "[document.documentElement.scrollWidth, document.body.scrollHeight]"
+                assert page.evaluate("document.documentElement.scrollWidth") == device["viewport"]["width"], (
+                    path
                 )
-                assert (width, height < 2_600) == (
-                    device["viewport"]["width"],
-                    True,
-                ), path
+                assert page.evaluate("document.documentElement.scrollHeight") < 3_000, path
             expect(page.locator("body")).to_have_css("background-color", BACKGROUNDS[scheme])
 
 

@@ -128,7 +128,7 @@ def test_very_many_incidents_are_joined_but_all_shaded(any_project, monkeypatch)
         past.entity("pump", {}, np.ones(300), faults=[(row, row + 2, "cpu", 90) for row in range(0, 300, 10)])
     with serving(any_project) as (_, client):
         [axis] = data_of(client.get("/timeline?monitor=pump").text, "axis")
-        assert len(axis["incidents"]) <= 6
+        assert 5 <= len(axis["incidents"]) <= 6
         listed = [
             re.findall(r'href="/incidents/(\d+)"', client.get(one["link"]).text) for one in axis["incidents"]
         ]

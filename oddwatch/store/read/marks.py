@@ -48,7 +48,7 @@ def find_marks(database: Database, monitor: str, entity: str, since: int, until:
         spans = [Span(*row) for row in connection.execute(query.limit(MOST_SPANS + 1))]
         latest = [span.incident for span in spans[:listed]]
         if len(spans) > MOST_SPANS:
-            spans = _joined(connection, end, (until - since) // MOST_SPANS + 1, *within)
+            spans = _joined(connection, end, max(spans[0].start - since, 0) // MOST_SPANS + 1, *within)
         return Marks(sorted(spans), latest, _refits(connection, entity_id, since, until))
 
 

@@ -1,7 +1,5 @@
 """The list of incidents, and one incident's page."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, cast, get_args
 
 from fastapi import APIRouter, Request
@@ -92,7 +90,11 @@ def _rows_around(
 
 def _blamed(
     database: Database, incident: StoredIncident, entity: str, since: int, until: int
-) -> Iterator[FeatureSeries]:
-    for name in charts.worth_plotting(incident):
-        with suppress(NotFound):  # retention has deleted all of its rows
-            yield from chart_series(database, incident.monitor, entity, since, until, [name])
+) -> list[FeatureSeries]:
+    """Most blamed first."""
+    names = charts.worth_plotting(incident)
+    try:
+        found = chart_series(database, incident.monitor, entity, since, until, names) if names else []
+    except NotFound:  # retention has deleted its rows
+        return []
+    return sorted(found, key=lambda one: names.index(one.feature))
