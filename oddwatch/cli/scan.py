@@ -60,19 +60,20 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
     """
     from oddwatch.cli import output
     from oddwatch.cli.logs import set_up_logs
+    from oddwatch.daemon.notify.announce import LONG_OVER
     from oddwatch.engine.replay import replay
 
     set_up_logs()
     file = files[0]
     name = file.resolve().parent.name if files[1:] or not file.exists() else file.stem
     if report:
-        _check_destination(report, files)
+        check_destination(report, files)
     settings, intake, declared = _read(
         files, {key: value for key, value in given.items() if value is not None}
     )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(name, intake, settings, advance, declared)
+        result = replay(name, intake, settings, advance, declared, LONG_OVER)
     if report:
         from oddwatch.web.report import write_report
 
@@ -93,7 +94,7 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
         log.info("%s; incidents: %d", counts, len(result.incidents))
 
 
-def _check_destination(report: Path, files: Sequence[Path]) -> None:
+def check_destination(report: Path, files: Sequence[Path]) -> None:
     """Before the scan, which may take a while. A slip of the hand must not overwrite data."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise click.UsageError("--report: the file's name must end in .html")
@@ -110,9 +111,9 @@ def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSetting
     from oddwatch.clock import Clock
     from oddwatch.config.settings import MonitorSettings
     from oddwatch.daemon.monitor.source import make_context
+    from oddwatch.engine.batches import read_all
     from oddwatch.engine.declared import Declared
     from oddwatch.engine.entity_limit import EntityLimit
-    from oddwatch.engine.replay import read_all
     from oddwatch.engine.shaping.shaper import Shaper
     from oddwatch.plugins import SourceError
     from oddwatch.plugins.options import MissingPackage

@@ -62,6 +62,11 @@ class Intake:
     held: Bools | None = None  # `every` has made the row from earlier readings alone
     misfit: str | None = None  # why the settings plainly do not fit the rows
 
+    def arrived(self, piece: Piece) -> tuple[Rows, Bools | None]:
+        """The piece's rows that bring new readings, and which of those are left out."""
+        piece = piece if self.held is None else piece.where(~self.held[piece.order])
+        return piece.rows, None if self.left_out is None else self.left_out[piece.order]
+
 
 class _Block(NamedTuple):
     """Rows of a batch that have the same columns."""

@@ -83,6 +83,11 @@ class Tables(Sequence[Row]):
             times[order] = columns.times
         return times
 
+    @property
+    def cells(self) -> int:
+        """How many values and times it holds."""
+        return sum(len(columns) * (len(columns.names) + 1) for _, columns in self.parts)
+
     def text(self, name: str) -> list[str | None]:
         cells = np.full(self.size, None)
         for order, columns in self.parts:

@@ -147,9 +147,7 @@ class Pipeline:
     def _note_arrivals(self, entities: list[Entity], intake: Intake, caught_up: bool) -> None:
         now, ticks, alive = self._shared.clock.now(), self._shared.clock.ticks(), []
         for entity, piece in zip(entities, intake.pieces.values(), strict=True):
-            arrived = piece if intake.held is None else piece.where(~intake.held[piece.order])
-            left_out = None if intake.left_out is None else intake.left_out[arrived.order]
-            if entity.gaps.update(arrived.rows, left_out, now, ticks, caught_up):
+            if entity.gaps.update(*intake.arrived(piece), now, ticks, caught_up):
                 alive.append(entity)
         self.state.heard(entities)
         self._silence.heard(alive)
