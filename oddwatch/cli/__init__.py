@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from oddwatch.cli import (
+    backtest,
     check,
     demo,
     feedback,
@@ -54,7 +55,7 @@ def main() -> None:
 
 for _command in (run.run, scan.scan, history.history, init.init, check.check, demo.demo, plugins.plugins):
     main.add_command(_command)
-for _command in (feedback.commands, show.show, status.status, models.models):
+for _command in (backtest.backtest, feedback.commands, show.show, status.status, models.models):
     main.add_command(_command)
 for _command in (service.service, stores.backup, stores.copy):
     main.add_command(_command)

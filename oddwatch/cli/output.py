@@ -35,12 +35,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_incidents(incidents: Iterable[Incident], style: str) -> None:
+def print_incidents(incidents: Iterable[Incident], style: str, further: Sequence[str] = ()) -> None:
+    """`further` names more of their fields, to show as columns."""
     if style == "table":
-        print_table(["id", "monitor", "start", "lasted", "state", "why"], map(_incident_line, incidents))
+        header = [*further, "id", "monitor", "start", "lasted", "state", "why"]
+        print_table(
+            header, ([*(getattr(one, n) for n in further), *_incident_line(one)] for one in incidents)
+        )
     else:
         sys.stdout.writelines(
-            export.incidents_csv(incidents) if style == "csv" else export.as_json(incidents)
+            export.incidents_csv(incidents, further) if style == "csv" else export.as_json(incidents)
         )
 
 

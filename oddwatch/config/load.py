@@ -68,6 +68,12 @@ class MonitorConfig:
         return (self.source.cls or Source).ack is Source.ack
 
     @property
+    def has_history(self) -> bool:
+        """A backtest may read the source from its start."""
+        said = (self.source.cls or Source).has_history
+        return self.rereads if said is None else said
+
+    @property
     def policy(self) -> Policy:
         """The detector's policy. The config's feature rules override the source's defaults."""
         policy = self.settings.policy()

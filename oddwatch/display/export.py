@@ -31,15 +31,17 @@ MODEL_COLUMNS = (
 )
 
 
-def incidents_csv(incidents: Iterable[Incident]) -> Iterator[str]:
+def incidents_csv(incidents: Iterable[Incident], further: Sequence[str] = ()) -> Iterator[str]:
+    columns = *INCIDENT_COLUMNS, *further
+
     def cells(incident: Incident) -> list[Any]:
         values = incident.model_dump(mode="json") | {"entity": entity_name(incident.entity)}
         for name in ("monitor", "entity", "looks_like", "detail", "label"):
             values[name] = spreadsheet_safe(values.get(name) or "")
         values["features"] = _names(incident.features)
-        return [values[column] for column in INCIDENT_COLUMNS]
+        return [values[column] for column in columns]
 
-    return _csv(INCIDENT_COLUMNS, map(cells, incidents))
+    return _csv(columns, map(cells, incidents))
 
 
 def verdicts_csv(verdicts: Iterable[Verdict]) -> Iterator[str]:

@@ -70,7 +70,7 @@ class Context:
     label: str | None = None
     ignore: Set[str] = frozenset()  # `name in ignore` also tries the globs
     once: bool = False  # the process ends when nothing is waiting, so nothing more will be written
-    trial: bool = False  # `oddwatch check`: nothing is stored, so leave no trace and disturb no daemon
+    trial: bool = False  # `check` or `backtest`: nothing is stored, so leave no trace and disturb no daemon
     wake: Callable[[], None] = lambda: None  # asks for a `read` now; safe from any thread
     now: Callable[[], datetime] = field(default=partial(datetime.now, UTC))
     log: logging.Logger = field(default=logging.getLogger("oddwatch.source"))
@@ -80,6 +80,12 @@ class Context:
     wants: Callable[[str], bool] = lambda feature: True  # False if `only` or `ignore` would drop it unused
     wants_some: Callable[[str], bool] = lambda name: True  # the same, for a name before its tags are known
     states: frozenset[str] = frozenset()  # the names that `only_when` reads
+    backtest: bool = False  # a trial that reads all of the history, and never calls `ack`
+
+    @property
+    def one_read(self) -> bool:
+        """`oddwatch check` reads only once, so that read should have rows to show."""
+        return self.trial and not self.backtest
 
     def is_state(self, feature: str) -> bool:
         """Whether `only_when` or `label` reads it."""
@@ -101,6 +107,9 @@ class Source(ABC):
 
     features: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Defaults for the monitor's `features`, from a source that knows what it measures."""
+
+    has_history: ClassVar[bool | None] = None
+    """Whether `backtest` may read it from its start, with no `ack`. By default, if it defines no `ack`."""
 
     app: Any = None
     """An ASGI application, for a source that is pushed to. It is served at /push/<monitor>."""

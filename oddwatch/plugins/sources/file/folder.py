@@ -95,7 +95,7 @@ class Folder:
         complete = changes.apply()
         if complete and self._retry(changes):
             complete = changes.apply()
-        if complete or self._context.trial:  # `check` reads only once
+        if complete or self._context.one_read:
             batch = self._merge(changes)
             self._report_failures(changes)
         if entries == before:

@@ -70,6 +70,7 @@ class KafkaSource(Source):
 
     options: Options
     poll = 1.0
+    has_history = True
 
     def __init__(self, options: Options, context: Context) -> None:
         super().__init__(options, context)
@@ -132,7 +133,7 @@ class KafkaSource(Source):
             if records >= BATCH_ROWS or size >= MAX_BYTES:
                 break
         more = self._reader.more
-        rows = self._joiner.take(everything=context.trial or (context.once and not more))
+        rows = self._joiner.take(everything=context.one_read or (context.once and not more))
         self._cursor = {
             "topic": options.topic,
             "offsets": dict(self._reader.offsets),

@@ -77,7 +77,7 @@ class PrometheusSource(Source):
         last = (now - self.options.delay // MILLISECOND) // step * step
         if cursor is not None:
             start = (cursor["time"] // step + 1) * step
-        elif self.context.trial:  # the oldest page is often empty, and would show nothing
+        elif self.context.one_read:  # the oldest page is often empty, and would show nothing
             start = last - (self._steps - 1) * step
         else:
             start = last - self.options.backfill // MILLISECOND // step * step

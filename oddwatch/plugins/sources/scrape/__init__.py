@@ -43,6 +43,7 @@ class ScrapeSource(Source):
     Options = ScrapeOptions
     options: ScrapeOptions
     poll = 15.0
+    has_history = False
     # Without these minimums, an idle process would page for one more thread or a megabyte.
     features: ClassVar = {
         "process_cpu_seconds_total": {"min_change": 0.2},

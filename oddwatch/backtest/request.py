@@ -1,0 +1,24 @@
+"""What the user has asked to replay."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from oddwatch.store.read.backtest import is_entity
+
+
+@dataclass(frozen=True)
+class Request:
+    since: int
+    until: int
+    monitor: str | None
+    entity: str | None
+    origin: Literal["store", "source"] | None  # None: the store, where its rows will do
+    keep_rows: bool  # for a report
+    progress: Callable[[int], None]
+    other_entities: set[str] = field(default_factory=set)  # those that `entity` has turned away
+
+    def wants(self, name: str, labels: Mapping[str, str]) -> bool:
+        if not (wanted := is_entity(self.entity, name, labels)):
+            self.other_entities.add(name)
+        return wanted
