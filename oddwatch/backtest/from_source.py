@@ -17,7 +17,6 @@ from oddwatch.engine.batches import backlog
 from oddwatch.engine.declared import Declared
 from oddwatch.engine.entity_limit import EntityLimit
 from oddwatch.engine.intake import EARLIEST, LATEST
-from oddwatch.engine.replay import Replayer
 from oddwatch.engine.shaping.shaper import Shaper, Waiting
 from oddwatch.engine.tables import Tables
 from oddwatch.errors import OddwatchError
@@ -73,7 +72,7 @@ class _Run:
         declared, self.tally, self._request = Declared(), Tally(), request
         policy = declared.added_to(monitor.policy)
         self._shaper, self._limit = Shaper(monitor.settings, policy), EntityLimit(monitor.settings, Clock())
-        self._replayer = Replayer(policy, request.progress, request.keep_rows)
+        self._replayer = request.replayer(policy)
         self.result = Result(monitor, declared, self._shaper.mistakes)
 
     def score(self, batch: Batch) -> None:

@@ -17,7 +17,7 @@ from oddwatch.engine.declared import Declared
 from oddwatch.engine.entity import Entity
 from oddwatch.engine.intake import Intake, Piece
 from oddwatch.engine.refits import TASK_ENTITIES
-from oddwatch.engine.replay import Opened, Replayer
+from oddwatch.engine.replay import Opened
 from oddwatch.engine.shaping.mistakes import Mistakes
 from oddwatch.engine.shaping.shaper import Shaper
 from oddwatch.engine.tables import Tables
@@ -86,9 +86,9 @@ class _Group:
     """A group of entities under one config."""
 
     def __init__(self, result: Result, settings: MonitorSettings, request: Request) -> None:
-        self._result, self._settings, self._keep_rows = result, settings, request.keep_rows
+        self._result, self._settings, self._keep_rows = result, settings, request.report
         self._policy = result.declared.added_to(result.monitor.policy)
-        self._replayer = Replayer(self._policy, request.progress, request.keep_rows)
+        self._replayer = request.replayer(self._policy)
         self._shapers: dict[str, Shaper] = {}
 
     def score(self, page: list[tuple[Found, list[Rows]]]) -> None:

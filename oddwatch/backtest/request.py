@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from oddwatch.detect.policy import Policy
+from oddwatch.engine.replay import Replayer
 from oddwatch.store.read.backtest import is_entity
 
 
@@ -14,9 +16,12 @@ class Request:
     monitor: str | None
     entity: str | None
     origin: Literal["store", "source"] | None  # None: the store, where its rows will do
-    keep_rows: bool  # for a report
+    report: bool  # its charts need every row, with its band
     progress: Callable[[int], None]
     other_entities: set[str] = field(default_factory=set)  # those that `entity` has turned away
+
+    def replayer(self, policy: Policy) -> Replayer:
+        return Replayer(policy, self.progress, keep_rows=self.report, bands=self.report)
 
     def wants(self, name: str, labels: Mapping[str, str]) -> bool:
         if not (wanted := is_entity(self.entity, name, labels)):

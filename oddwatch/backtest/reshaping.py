@@ -18,12 +18,15 @@ class NeedsSource(OddwatchError):
 
 def stored_shaping(stored: StoredMonitor, settings: MonitorSettings) -> Shaping:
     """As it was recorded. Failing that, these settings, except where the rows plainly had others."""
-    if stored.shaping is not None:
-        return Shaping.model_validate(stored.shaping)
-    usual, keys = Shaping.of(settings), [tuple(sorted(entity.labels)) for entity in stored.entities]
-    absent = {name for name in settings.derive if settings.columns.watches(name)} - stored.features
-    derive = tuple(one for one in usual.derive if one[0] not in absent - {settings.label})
-    return usual.model_copy(update={"by": usual.by if usual.by in keys else keys[-1], "derive": derive})
+    if stored.shaping is None:
+        done = Shaping.of(settings)
+        absent = {name for name in settings.derive if settings.columns.watches(name)} - stored.features
+        done.derive = tuple(one for one in done.derive if one[0] not in absent - {settings.label})
+    else:
+        done = Shaping.model_validate(stored.shaping)
+    keys = [tuple(sorted(entity.labels)) for entity in stored.entities]
+    done.by = done.by if done.by in keys else keys[-1]  # a new `by` may have had no rows yet
+    return done
 
 
 def remaining_settings(stored: StoredMonitor, done: Shaping, settings: MonitorSettings) -> MonitorSettings:

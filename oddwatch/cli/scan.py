@@ -73,7 +73,7 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
     )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(name, intake, settings, advance, declared, LONG_OVER)
+        result = replay(name, intake, settings, advance, declared, LONG_OVER, bands=bool(report))
     if report:
         from oddwatch.web.report import write_report
 

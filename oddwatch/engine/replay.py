@@ -73,10 +73,10 @@ class Opened(NamedTuple):
 class Replayer:
     """Scores one monitor's batches. Without `keep_rows`, it drops the rows that no refit will want."""
 
-    def __init__(self, policy: Policy, progress: Callable[[int], None], keep_rows: bool) -> None:
+    def __init__(self, policy: Policy, progress: Callable[[int], None], keep_rows: bool, bands: bool) -> None:
         self.entities: dict[str, Entity] = {}
         self.scored = 0
-        self._policy, self._progress, self._keep_rows = policy, progress, keep_rows
+        self._policy, self._progress, self._keep_rows, self._bands = policy, progress, keep_rows, bands
         self._refits = Refits(policy, Pool(), log, Clock())
         self._opened: dict[tuple[str, int], Opened] = {}  # by entity name and number
         self._places = 0  # taken by the batches so far
@@ -84,7 +84,8 @@ class Replayer:
     def score(self, intake: Intake) -> None:
         entities = [self._entity(name, piece.labels) for name, piece in intake.pieces.items()]
         before = [len(entity.stretches) for entity in entities]
-        score_batch(to_score(entities, intake), self._refits, catching_up=True, progress=self._progress)
+        work = to_score(entities, intake)
+        score_batch(work, self._refits, catching_up=True, progress=self._progress, bands=self._bands)
         for entity, piece, count in zip(entities, intake.pieces.values(), before, strict=True):
             entity.gaps.update(*intake.arrived(piece), now=0, ticks=0, caught_up=False)
             for stretch in entity.stretches[count:]:
@@ -162,11 +163,12 @@ def replay(
     progress: Callable[[int], None],
     declared: Declared | None = None,
     long_over: int | None = None,
+    bands: bool = True,
 ) -> Replay:
     """Replay one batch that holds all of the rows."""
     declared = declared or Declared()
     policy = declared.added_to(settings.policy())
-    replayer = Replayer(policy, progress, keep_rows=True)
+    replayer = Replayer(policy, progress, keep_rows=True, bands=bands)
     replayer.score(intake)
     entities = list(replayer.entities.values())
     return as_replay(monitor, entities, replayer.opened(), declared.unit_for(policy), long_over)
