@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from oddwatch.engine.intake import EARLIEST
 from oddwatch.engine.tables import Tables
+from oddwatch.plugins.source import LATE_SHARE
 
 DECIDING_CELLS = 2_000_000  # the batches that hold the first this many values and times decide
-LATE_SHARE = 0.1  # a log has at most this share of late rows
 
 
 class RowOrder:

@@ -14,6 +14,9 @@ from oddwatch.plugins.patterns import short_names
 BATCH_ROWS = 5_000
 """About how many rows a batch should hold at most."""
 
+LATE_SHARE = 0.1
+"""A log, whose rows keep their order, has at most this share of late rows. Other files are sorted by time."""
+
 WITHHELD = "(not kept, since it may hold a column in `ignore`)"
 """A bad row's text, where the ignored columns cannot be told from the rest."""
 

@@ -13,6 +13,7 @@ import numpy as np
 from oddwatch.plugins import BATCH_ROWS, BadRow, Batch, Context, Row, SourceError
 from oddwatch.plugins.columns import Columns
 from oddwatch.plugins.formats.reader import FLEET_BATCHES, Portion
+from oddwatch.plugins.source import LATE_SHARE
 from oddwatch.plugins.sources.file.changes import QUIET, Changes
 from oddwatch.plugins.sources.file.cursor import Cursor, OpenFiles
 from oddwatch.plugins.sources.file.ledger import DIGITS, PROGRESS, TEXT_FORMATS, Cursors, Entry, is_ledger
@@ -35,6 +36,7 @@ class Loaded:
     status: os.stat_result
     state: Any  # the entry's, once the portion has been taken
     due: Ints  # for each row, the newest time up to it, since a file's rows are taken in their order
+    merge_times: Ints  # for each row, the time by which it is placed among other files' rows
 
     def taken(self, entry: Entry, rows: Sequence[Row], series: Sequence[str]) -> Entry:
         """The file's entry after these rows of the portion."""
@@ -136,13 +138,14 @@ class Folder:
             and (entry.state == "waiting" or self._finished(name, changes))
         )
         loaded, horizon = self._load_earliest(waiting, changes)
-        parts, after, bad, units = [], {}, list[BadRow](), dict[str, str]()
+        parts, times, after, bad, units = [], [], {}, list[BadRow](), dict[str, str]()
         for name, own in loaded.items():
             entry, portion = entries[name], own.portion
             start, stop = entry.rows - entry.marked, int(own.due.searchsorted(horizon, "right"))
             if rows := portion.rows[start:stop]:
                 span = with_rows(Entry(), rows, self._series)
                 parts.append(Part(name, rows, entry, span, np.ones(len(rows), bool)))
+                times.append(own.merge_times[start:stop])
                 changes.ledger.start = portion.progress.for_next_file()
             if rows or start >= len(own.due):
                 after[name] = own.taken(entry, rows, self._series)
@@ -157,7 +160,7 @@ class Folder:
             _drop_marks(entries)
         self._loaded = loaded
         more = any(name not in after or after[name].state == "waiting" for _, name in waiting)
-        return Batch(_joined(parts), more=more, bad=bad, units=units)
+        return Batch(_joined(parts, times), more=more, bad=bad, units=units)
 
     def _load_earliest(
         self, waiting: list[tuple[int, str]], changes: Changes
@@ -200,8 +203,9 @@ class Folder:
         cut = place.format in TEXT_FORMATS and not reader.stream.compressed and place.offset < status.st_size
         state = "waiting" if portion.more else "unended" if cut and not final else "done"
         key = entry.stamp, entry.mark or PROGRESS.dump_json(start).decode(), final
-        due = np.maximum.accumulate(times_of(portion.rows))
-        return Loaded(key, portion, reader.fingerprint(place), status, state, due)
+        times = times_of(portion.rows)
+        due = np.maximum.accumulate(times)
+        return Loaded(key, portion, reader.fingerprint(place), status, state, due, _merge_times(times))
 
     def _finished(self, name: str, changes: Changes) -> bool:
         """Whether a last line needs no newline. Age alone says little: a buffered writer stops mid-line."""
@@ -242,12 +246,18 @@ def _drop_marks(entries: dict[str, Entry]) -> None:
             entries[name] = entry._replace(mark="", inode=0, modified=0, rotated=False)
 
 
-def _joined(parts: Sequence[Part]) -> Sequence[Row]:
+def _merge_times(times: Ints) -> Ints:
+    """In a log, a late or misdated row stays beside its neighbours, as in a file that is read alone."""
+    rising: Ints = np.maximum.accumulate(np.minimum(times, np.append(times[1:], times[-1:])))
+    return rising if np.count_nonzero(rising != times) <= LATE_SHARE * len(times) else times
+
+
+def _joined(parts: Sequence[Part], merge_times: Sequence[Ints]) -> Sequence[Row]:
     """The fresh rows in order of time."""
     if not parts:
         return []
     times, fresh = np.concatenate([times_of(p.rows) for p in parts]), np.concatenate([p.fresh for p in parts])
-    order = times.argsort(kind="stable")
+    order = np.concatenate(merge_times).argsort(kind="stable")
     order = order[fresh[order]]
     tables = [part.rows for part in parts if isinstance(part.rows, Columns)]
     if len(tables) == len(parts) and len({(table.names, *table.texts) for table in tables}) == 1:
