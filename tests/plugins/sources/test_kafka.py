@@ -9,6 +9,7 @@ from oddwatch.plugins import SourceError
 from oddwatch.plugins.source import WITHHELD
 from oddwatch.plugins.sources import kafka
 from oddwatch.plugins.sources.kafka import KafkaSource
+from tests.backtest.commands import oddwatch
 from tests.plugins.sources.driver import Driver, at, nanos
 from tests.servers import free_port, wait_for
 
@@ -220,3 +221,12 @@ def test_a_bad_message_holds_nothing_that_is_ignored(topic):
     driver = topic.driver({"once": True, "ignore": frozenset({"user"})}).drain()
     assert [bad.text for bad in driver.bad] == [WITHHELD] * 4
     assert "secret" not in repr([driver.bad, driver.cursor])
+
+
+def test_a_backtest_reads_the_whole_topic_and_commits_nothing(topic, project, monkeypatch):
+    monkeypatch.setattr(kafka, "BATCH_ROWS", 7)
+    topic.count(range(30))
+    source = f'type = "kafka", brokers = {topic.brokers}, topic = "{topic.name}", start = "latest"'
+    project.configure(f"[monitors.monitor]\nsource = {{ {source} }}")
+    assert "replayed 30 rows" in oddwatch(project, "backtest").stderr
+    assert topic.committed() == 0

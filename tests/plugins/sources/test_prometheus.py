@@ -136,6 +136,13 @@ def test_a_trial_shows_the_newest_rows(url):
     assert found.step().rows[-1].time == minute(MINUTES - 1)
 
 
+def test_a_backtest_gets_all_that_a_new_monitor_would(url):
+    usual, tried = driver(url, {"load": "load"}), driver(url, {"load": "load"})
+    tried.restart(trial=True, backtest=True)
+    assert tried.drain().rows == usual.drain().rows
+    assert len(tried.rows) > 60
+
+
 def test_a_proxy_is_not_used_for_loopback(url, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_proxy", "")
