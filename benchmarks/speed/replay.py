@@ -1,4 +1,4 @@
-"""`oddwatch run --once` from an empty store: start-up, reading, refits and commits."""
+"""`oddwatch run --once` from an empty store: start-up, reading, refits and commits. Then `backtest`."""
 
 import sys
 from collections.abc import Iterator
@@ -28,6 +28,14 @@ def measure(folder: Path) -> Iterator[str]:
         yield at_least(
             f"{work}, beside {peer}", f"{took[job]:.1f} against {theirs:.1f} s", theirs / took[job], target
         )
+        for origin in ("store", "source"):
+            seconds, peak = run([*ODDWATCH, "backtest", "--from", origin], project.folder)
+            both = (
+                f"{seconds:.1f} against {took[job]:.1f} s; {peak / 1e6:.0f} against {peaks[job] / 1e6:.0f} MB"
+            )
+            yield at_most(
+                f"`backtest` of the same from the {origin}, beside that run", both, seconds / took[job], 1
+            )
         if job == "daily":
             store, file = ((project.folder / name).stat().st_size / 1e6 for name in ("test.db", "pump.csv"))
             yield at_most(
