@@ -170,6 +170,11 @@ def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
     if intake.text_columns:
         names = first_few(sorted(intake.text_columns), SHOWN_NAMES)
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
+    times = (piece.rows.times for piece in intake.pieces.values())
+    if back := sum(int((own[1:] < own[:-1]).sum()) for own in times):
+        log.warning(
+            "rows dated before the one above: %s; as in the daemon, they keep their place", f"{back:,}"
+        )
     if not intake.pieces:
         raise OddwatchError(f"{file} has no rows{' that can be read' if bad else ''}")
     from oddwatch.daemon.monitor.refusals import Tally

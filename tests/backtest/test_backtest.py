@@ -39,7 +39,7 @@ def test_it_gives_what_the_daemon_stored_and_changes_nothing_beside_it(any_proje
 def test_without_a_store_it_reads_the_source_and_creates_none(project):
     project.append(metrics(300, faults=[150, 250]))
     project.watch_file()
-    done = project.run("backtest", "--since", "2024-03-01T02:35", "--until", "2024-03-01T04:00")
+    done = oddwatch(project, "backtest", "--since", "2024-03-01T02:35", "--until", "2024-03-01T04:00")
     assert [line.split()[:3] for line in done.stdout.splitlines()] == [
         ["ID", "MONITOR", "START"],
         ["1", "pump", "2024-03-01T02:30:00Z"],  # it was still open, and earlier rows had taught the model
@@ -51,7 +51,7 @@ def test_without_a_store_it_reads_the_source_and_creates_none(project):
 
 
 def test_it_keeps_only_the_rows_that_refits_need(project, monkeypatch):
-    project.append(metrics(3_000, faults=[2_900]))
+    project.append(metrics(2_000, faults=[1_900]))
     project.watch_file('window = "5h"\nrefit = "10h"')
     project.run_once()
     held, score = [], replay.Replayer.score

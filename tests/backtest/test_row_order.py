@@ -44,6 +44,7 @@ def test_a_log_with_misdated_rows_is_scored_as_it_stands_however_it_arrives(proj
         project.run_once()
     assert stored_times(project) == [time.value // 1000 for time in frame.index]
     assert_all_agree(project)
+    assert "rows dated before the one above: 11;" in oddwatch(project, "scan", "pump.csv").stderr
 
 
 @pytest.mark.parametrize(
