@@ -7,7 +7,7 @@ from typing import Any
 from oddwatch.config.expression import parse
 from oddwatch.config.settings import MonitorSettings
 from oddwatch.config.shaping import Shaping
-from oddwatch.errors import OddwatchError
+from oddwatch.errors import OddwatchError, suggest
 from oddwatch.plugins.patterns import Patterns, is_glob, short_names
 from oddwatch.store.read.backtest import StoredMonitor
 
@@ -67,6 +67,8 @@ def remaining_settings(stored: StoredMonitor, done: Shaping, settings: MonitorSe
     elif wanted.label:
         _require("label", [wanted.label], known)
     _check_nothing_returns(done, wanted, derive)
+    if wanted.only and not any(map(settings.columns.watches, known)):
+        raise NeedsSource(f"`only` keeps none of their features ({suggest(wanted.only[0], known)})")
 
     rest: dict[str, Any] = {key: getattr(settings, key) for key in MonitorSettings.model_fields}
     rest |= {"by": (), "pivot": None, "every": None, "derive": derive}

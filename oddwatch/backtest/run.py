@@ -123,16 +123,16 @@ def _replay(plan: Plan, database: Database, request: Request) -> list[Result]:
         except NoRows as error:
             unstored = "" if plan.stored and plan.stored.entities else "no rows are stored, and "
             raise NoRows(f"nothing to replay: {unstored}{error}") from None
-    _report(results, "stored rows" if plan.remaining else "rows of the source", _log(plan.name))
+    if results[0].rows or not request.entity:
+        _report(results, "stored rows" if plan.remaining else "rows of the source", _log(plan.name))
     return results
 
 
 def _report(results: Sequence[Result], what: str, log: logging.Logger) -> None:
-    if not (spans := results[0].spans.values()):
-        return
-    times = min(first for first, _ in spans), max(last for _, last in spans)
-    span = " to ".join(iso(to_datetime(time // SECOND * SECOND)) for time in times)
-    log.info("replayed %s %s, %s", f"{results[0].rows:,}", what, span)
+    if spans := results[0].spans.values():
+        times = min(first for first, _ in spans), max(last for _, last in spans)
+        span = " to ".join(iso(to_datetime(time // SECOND * SECOND)) for time in times)
+        log.info("replayed %s %s, %s", f"{results[0].rows:,}", what, span)
     for problem in dict.fromkeys(problem for result in results for problem in result.unknown_names()):
         log.warning("%s", problem)  # or it would pass for a change that makes no difference
     if not all(result.scored for result in results):

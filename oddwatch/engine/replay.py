@@ -126,7 +126,7 @@ def _drop_old_rows(entity: Entity) -> None:
     entity.left_out, entity.fits = [], entity.fits[-1:]
     if stretches := entity.stretches:
         start = entity.stream.window_start
-        start -= int(np.median(stretches[-1].rows.times)) - start
+        start -= max(stretches[-1].latest - start, 0)
         del stretches[: next((at for at, one in enumerate(stretches) if one.latest >= start), 0)]
 
 

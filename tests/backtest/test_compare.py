@@ -86,6 +86,7 @@ def test_shaping_that_stored_rows_allow_has_the_effect_that_it_has_on_the_source
     ("settings", "cause"),
     [
         (STORED.partition("\n")[2], '`ignore` left "spare" out'),
+        (STORED + 'only = "flw"', 'did you mean "flow"?'),
         (STORED + 'every = "2m"', "another `every`"),
         (STORED + 'by = "state"', "another `by`"),
         (STORED + 'label = "state"', '`label` reads "state"'),
