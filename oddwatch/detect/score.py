@@ -72,6 +72,12 @@ class Scored:
     def band(self, rows: Ints) -> Floats:
         return self._alone.band(rows)[:, 0]
 
+    def from_baseline(self, rows: Ints, otherwise: Floats) -> Floats:
+        """In the features' own units. A feature that has never moved has no scale, and gets `otherwise`."""
+        size = self._scoring.parameters.expectation.units.size[self._entity]
+        residuals = self._scoring.deviations.residuals[self._entity][:, rows]
+        return np.where(size > 0, residuals * size, otherwise)
+
 
 def score(
     parameters: Parameters, carry: Carry, models: Sequence[Model], rows: Sequence[Rows], single: bool = False

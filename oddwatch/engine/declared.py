@@ -1,6 +1,5 @@
 """What a monitor's source has said of its features: their units, and which are counters."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -9,8 +8,7 @@ from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.policy import Policy
 from oddwatch.engine.intake import is_valid_name
 from oddwatch.plugins import Batch
-from oddwatch.plugins.patterns import untagged
-from oddwatch.plugins.sources._metric_units import per_second, unit_of
+from oddwatch.plugins.units import shown_unit
 from oddwatch.store.database import storable
 
 MAX_DECLARED = 20_000
@@ -39,16 +37,5 @@ class Declared:
         return replace(policy, declared=self.counters)
 
     def unit_for(self, policy: Policy) -> Callable[[str], str | None]:
-        """Gives the unit of a feature's values in blame, where a counter's are per second.
-
-        If the source has named none, the last words of the feature's name may.
-        """
-
-        def unit(feature: str) -> str | None:
-            name = untagged(feature)
-            own = (
-                self.units.get(feature) or self.units.get(name) or unit_of(re.sub(r"[ .]", "_", name.lower()))
-            )
-            return per_second(own) if policy.is_counter(feature) else own or None
-
-        return unit
+        """Gives the unit of a feature's values in blame, where a counter's are per second."""
+        return lambda feature: shown_unit(self.units, feature, policy.is_counter(feature))

@@ -89,14 +89,17 @@ def test_old_rows_have_series_without_bands_and_keep_their_spikes_in_charts(firs
         lines = pd.DataFrame(stored.series("pump", features=["temperature"]))
     assert list(lines.seen) == list(rows.temperature)
     assert list(lines.expected.notna()) == [row >= ROWS for row in range(len(rows))]
+
+    # As if there were too many old rows to read, so that the peaks must say which.
+    monkeypatch.setattr(chart, "POINTS", 100)
+    monkeypatch.setattr(chart, "MOST_ROWS", 100)
     with Database(store_url(project.config)) as database:
-        for most in (ROWS, 100):  # with too many to read, the peaks say which
-            monkeypatch.setattr(chart, "MOST_ROWS", most)
-            [line] = chart.chart_series(database, "pump", None, 0, 2**62, ["temperature"])
-            hot = lines.time[lines.seen > lines.seen.median() + 20].map(to_micros)
-            assert line.thinned
-            assert set(line.times) & set(hot[:12])
-            assert len(line.times) > 150
+        [line] = chart.chart_series(database, "pump", None, 0, 2**62, ["temperature"])
+    assert line.thinned
+    assert (
+        line.seen[line.times < to_micros(rows.index[ROWS - 60])].max() == rows.temperature[: ROWS - 60].max()
+    )
+    assert line.seen.max() == rows.temperature.max()
 
 
 def test_a_rollback_to_an_old_model_is_refused(first_release):

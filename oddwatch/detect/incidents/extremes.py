@@ -56,10 +56,8 @@ class ExtremeFinder:
     def _table(self) -> Floats:
         """Seen, expected, low, high and distance, each as features x odd rows."""
         band = self._scored.band(self._rows)
-        scoring, entity, change = self._scored._scoring, self._scored._entity, band[0] - band[1]
-        size = scoring.parameters.expectation.units.size[entity]
-        # A feature that has never moved has no scale, and is expected at its baseline.
-        from_baseline = np.where(size > 0, scoring.deviations.residuals[entity][:, self._rows] * size, change)
+        change = band[0] - band[1]
+        from_baseline = self._scored.from_baseline(self._rows, otherwise=change)
         return np.stack([*band, np.where(change < 0, -from_baseline, from_baseline)])
 
     def note(self, extremes: Extremes, row: int, parts: Floats) -> None:

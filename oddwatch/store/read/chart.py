@@ -4,12 +4,13 @@ A long range is read from the largest blocks of extremes that are short enough. 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from sqlalchemy import Connection, bindparam, case, select
 
 from oddwatch.clock import Clock
-from oddwatch.plugins.patterns import untagged
+from oddwatch.plugins.units import shown_unit
 from oddwatch.series.extremes import as_series
 from oddwatch.series.thinning import POINTS, FeatureSeries, by_feature, keep_extremes
 from oddwatch.series.values import Part, Series, join_series
@@ -56,12 +57,7 @@ def chart_series(
         entity_id = one_entity(connection, monitor, entity).id
         check_features(connection, [entity_id], features)
         declared = connection.execute(_ABOUT.where(entities.c.id == entity_id)).one().declared or {}
-    units: dict[str, str] = declared.get("units", {})
-
-    def unit_of(feature: str, rate: bool) -> str | None:
-        unit = units.get(feature) or units.get(untagged(feature), "")
-        return f"{unit}/s" if rate else unit or None
-
+    unit_of = partial(shown_unit, declared.get("units", {}))
     return by_feature(*_thinned(database, entity_id, since, until, features), unit_of)
 
 
