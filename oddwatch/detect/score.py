@@ -72,11 +72,15 @@ class Scored:
     def band(self, rows: Ints) -> Floats:
         return self._alone.band(rows)[:, 0]
 
-    def from_baseline(self, rows: Ints, otherwise: Floats) -> Floats:
-        """In the features' own units. A feature that has never moved has no scale, and gets `otherwise`."""
-        size = self._scoring.parameters.expectation.units.size[self._entity]
-        residuals = self._scoring.deviations.residuals[self._entity][:, rows]
-        return np.where(size > 0, residuals * size, otherwise)
+    def from_baseline(self, rows: Ints, otherwise: Floats) -> tuple[Floats, Bools]:
+        """Each cell's offset in its own units, and whether that is further than the feature usually goes.
+
+        A feature that has never moved has no scale, and gets `otherwise`.
+        """
+        expectation, entity = self._scoring.parameters.expectation, self._entity
+        size, (lowest, highest) = expectation.units.size[entity], expectation.level.range.usual[:, entity]
+        residuals = self._scoring.deviations.residuals[entity][:, rows]
+        return np.where(size > 0, residuals * size, otherwise), (residuals < lowest) | (residuals > highest)
 
 
 def score(

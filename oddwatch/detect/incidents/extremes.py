@@ -17,6 +17,9 @@ class Extreme:
     # How far it lies past the baseline, on the side to which it departs from the expected value. So it is
     # negative on the way back to the baseline. It is in the feature's units, which outlast a refit.
     distance: float
+    # It is outside its band, or further from the baseline than the feature usually goes. A band follows a
+    # slide, so the bottom of one may be inside it.
+    unusual: bool = True
 
     @property
     def outside(self) -> bool:
@@ -33,8 +36,9 @@ class Extreme:
             return replace(self, reading=replace(own, frozen=True))
         # A band may follow a jump. The readings after it then explain nothing, until they go as far again.
         if self.outside and not later.outside:
-            return later if later.distance > abs(self.distance) + abs(own.seen - own.expected) else self
-        return later if later.distance > self.distance else self
+            again = later.distance > abs(self.distance) + abs(own.seen - own.expected)
+            return later if later.unusual and again else self
+        return later if (later.unusual, later.distance) > (self.unusual, self.distance) else self
 
 
 Extremes = dict[str, Extreme]  # by feature
@@ -54,22 +58,23 @@ class ExtremeFinder:
 
     @cached_property
     def _table(self) -> Floats:
-        """Seen, expected, low, high and distance, each as features x odd rows."""
-        band = self._scored.band(self._rows)
-        change = band[0] - band[1]
-        from_baseline = self._scored.from_baseline(self._rows, otherwise=change)
-        return np.stack([*band, np.where(change < 0, -from_baseline, from_baseline)])
+        """Seen, expected, low, high, distance and whether it is unusual, each as features x odd rows."""
+        seen, expected, low, high = band = self._scored.band(self._rows)
+        offset, far = self._scored.from_baseline(self._rows, otherwise=seen - expected)
+        distance = np.where(seen < expected, -offset, offset)
+        return np.stack([*band, distance, (seen < low) | (seen > high) | (far & (distance > 0))])
 
     def note(self, extremes: Extremes, row: int, parts: Floats) -> None:
         """Update `extremes` with an odd row. A feature whose part of its distance is 0 is left out."""
         scored, frozen = self._scored, frozen_at(self._scored, row)
         cells = self._table[..., self._rows.searchsorted(row)]
-        odd = (cells[0] < cells[2]) | (cells[0] > cells[3]) | (parts >= tuning.LEAST_SHARE * parts.max())
+        odd = (cells[5] > 0) | (parts >= tuning.LEAST_SHARE * parts.max())
         chosen = np.flatnonzero((odd | frozen) & (parts > 0) & ~np.isnan(cells[4]))
         time = int(scored.rows.times[row])
         for i, values in zip(chosen.tolist(), cells.T[chosen].tolist(), strict=True):
-            seen, expected, low, high, distance = values
+            seen, expected, low, high, distance, unusual = values
             earlier = extremes.get(name := scored.model.names[i])
-            if earlier is None or distance > earlier.distance or frozen[i]:
-                found = Extreme(Blame(name, seen, expected, 0.0, low, high, time, bool(frozen[i])), distance)
+            if earlier is None or (unusual, distance) > (earlier.unusual, earlier.distance) or frozen[i]:
+                reading = Blame(name, seen, expected, 0.0, low, high, time, bool(frozen[i]))
+                found = Extreme(reading, distance, bool(unusual))
                 extremes[name] = earlier.after(found) if earlier else found
