@@ -8,7 +8,7 @@ from oddwatch.config.settings import MonitorSettings
 from oddwatch.detect.policy import Policy
 from oddwatch.engine.intake import is_valid_name
 from oddwatch.plugins import Batch
-from oddwatch.plugins.patterns import untagged
+from oddwatch.plugins.units import shown_unit
 from oddwatch.store.database import storable
 
 MAX_DECLARED = 20_000
@@ -38,9 +38,4 @@ class Declared:
 
     def unit_for(self, policy: Policy) -> Callable[[str], str | None]:
         """Gives the unit of a feature's values in blame, where a counter's are per second."""
-
-        def unit(feature: str) -> str | None:
-            own = self.units.get(feature) or self.units.get(untagged(feature), "")
-            return f"{own}/s" if policy.is_counter(feature) else own or None
-
-        return unit
+        return lambda feature: shown_unit(self.units, feature, policy.is_counter(feature))

@@ -3,9 +3,14 @@
 import logging
 import shutil
 
+import pandas as pd
 import pytest
 
 from oddwatch import History
+from oddwatch.clock import to_micros
+from oddwatch.config.file import store_url
+from oddwatch.store.database import Database
+from oddwatch.store.read import chart
 from tests.project import parse, webhook
 from tests.store.released import FOLDER, ROWS, history
 
@@ -74,6 +79,27 @@ def test_what_the_first_release_stored_lacks_only_what_it_did_not_know(first_rel
             assert (part.low, part.high, part.time) == (None, None, None)
         assert stored.model(1).summary["page_at"] is None
     assert "temperature" in first_release.run("show", "1").stdout
+
+
+def test_old_rows_have_series_without_bands_and_keep_their_spikes_in_charts(first_release, monkeypatch):
+    project, rows = first_release, history()
+    project.append(rows[ROWS:])
+    assert project.run_once()
+    with History(project.config) as stored:
+        lines = pd.DataFrame(stored.series("pump", features=["temperature"]))
+    assert list(lines.seen) == list(rows.temperature)
+    assert list(lines.expected.notna()) == [row >= ROWS for row in range(len(rows))]
+
+    # As if there were too many old rows to read, so that the peaks must say which.
+    monkeypatch.setattr(chart, "POINTS", 100)
+    monkeypatch.setattr(chart, "MOST_ROWS", 100)
+    with Database(store_url(project.config)) as database:
+        [line] = chart.chart_series(database, "pump", None, 0, 2**62, ["temperature"])
+    assert line.thinned
+    assert (
+        line.seen[line.times < to_micros(rows.index[ROWS - 60])].max() == rows.temperature[: ROWS - 60].max()
+    )
+    assert line.seen.max() == rows.temperature.max()
 
 
 def test_a_rollback_to_an_old_model_is_refused(first_release):
