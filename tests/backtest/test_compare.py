@@ -153,3 +153,13 @@ def test_incidents_match_once_where_they_overlap_on_an_entity():
     ]
     assert {own: other.id for own, other in match(ours, theirs).items()} == {1: 5, 2: 6}
     assert {own: other.id for own, other in match(theirs, ours).items()} == {5: 1, 6: 2}
+
+
+def test_the_store_says_how_its_rows_were_shaped_when_the_config_has_changed_since(any_project):
+    project = any_project
+    project.append(metrics(40))
+    project.watch_file('every = "2m"\nderive = { z = "flow * 2", a = "z + 1" }\ncounters = "flow"')
+    project.run_once()
+    assert "does not say" not in oddwatch(project, "backtest", "--from", "store").stderr
+    project.watch_file()
+    assert "another `every`; reading the source" in oddwatch(project, "backtest").stderr

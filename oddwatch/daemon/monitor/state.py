@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Row
 
 from oddwatch.clock import SECOND
 from oddwatch.config.load import MonitorConfig
+from oddwatch.config.shaping import Shaping
 from oddwatch.daemon.monitor.refusals import Refusals
 from oddwatch.daemon.monitor.saving import save_entities
 from oddwatch.daemon.notify.announce import LONG_OVER, Announcer
@@ -64,6 +65,7 @@ class MonitorState:
         self._commits: int = record.commits
         # If the source was reconfigured before it gave any rows, this still counts as the first run.
         self._setup = _setup_digest(config)
+        self._shaping = Shaping.of(config.settings).model_dump(mode="json")  # for backtests
         stored = record.cursor or {}
         fresh = stored.get("value") is None and stored.get("setup", self._setup) != self._setup
         self._first_run_at: int = clock.now() if fresh else record.first_run_at
@@ -190,7 +192,12 @@ class MonitorState:
                 self._owner,
                 self._commits,
                 batch=self.batch,
-                cursor={"type": self._config.source.name, "value": self.cursor, "setup": self._setup},
+                cursor={
+                    "type": self._config.source.name,
+                    "value": self.cursor,
+                    "setup": self._setup,
+                    "shaping": self._shaping,
+                },
                 first_run_at=self._first_run_at,
                 bad_rows=self.bad_rows,
                 refusals=vars(self.refusals),
