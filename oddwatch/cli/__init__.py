@@ -21,6 +21,7 @@ from oddwatch.cli import (
     plugins,
     run,
     scan,
+    series,
     service,
     show,
     status,
@@ -55,7 +56,14 @@ def main() -> None:
 
 for _command in (run.run, scan.scan, history.history, init.init, check.check, demo.demo, plugins.plugins):
     main.add_command(_command)
-for _command in (backtest.backtest, feedback.commands, show.show, status.status, models.models):
+for _command in (
+    backtest.backtest,
+    feedback.commands,
+    series.series,
+    show.show,
+    status.status,
+    models.models,
+):
     main.add_command(_command)
 for _command in (service.service, stores.backup, stores.copy):
     main.add_command(_command)

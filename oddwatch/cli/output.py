@@ -62,15 +62,16 @@ def to_second(moment: datetime) -> str:
 
 
 def _incident_line(incident: Incident) -> list[str]:
-    why = incident.detail or ", ".join(map(wording.reading, incident.blame[:3]))
+    why = incident.detail or "; ".join(map(wording.reading, incident.blame[:3]))
     if incident.kind == "missing":
         why = wording.headline(incident)
-    if isinstance(incident, StoredIncident) and incident.label:
-        why = f"{incident.label}: {why}"
-    elif isinstance(incident, StoredIncident) and incident.excused:
-        why = f"not sent, as it repeats a false alarm: {why}"
+    stored = incident if isinstance(incident, StoredIncident) else None
+    if stored and stored.label:
+        why = f"{stored.label}: {why}"
     elif incident.looks_like:
         why = f"looks like {incident.looks_like}: {why}"
+    if stored and stored.excused and not stored.label:
+        why = f"not sent, as it repeats a false alarm: {why}"
     return [
         str(incident.id),
         f"{incident.monitor} {entity_name(incident.entity)}".strip(),

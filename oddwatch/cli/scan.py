@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oddwatch.cli.options import format_option
+from oddwatch.cli.series import print_series
 from oddwatch.errors import OddwatchError, first_few
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ FLAGS = {"counters": "--counter", "derive": "--derive", "only": "--only", "only_
 @click.option(
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write charts as one HTML file."
 )
+@click.option("--series", is_flag=True, help="List each reading beside what was expected.")
 @click.option("--label", metavar="COL", help="The column that names each row's operating regime.")
 @click.option("--counter", "counters", metavar="COL", multiple=True, help="A column that only counts up.")
 @click.option("--ignore", metavar="COL", multiple=True, help="A column to leave out.")
@@ -52,7 +54,7 @@ FLAGS = {"counters": "--counter", "derive": "--derive", "only": "--only", "only_
 @click.option("--encoding", help="The file's encoding, such as cp1252.")
 @click.option("--delimiter", metavar="CHAR", help="What separates the columns.")
 @click.option("--decimal", metavar="CHAR", help="The decimal mark: a point or a comma.")
-def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any) -> None:
+def scan(files: tuple[Path, ...], style: str, report: Path | None, series: bool, **given: Any) -> None:
     """Replay FILE through the daemon's engine, refits included. Nothing is stored or sent.
 
     Several files, a folder or a glob are read as one table.
@@ -73,13 +75,17 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
     )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(name, intake, settings, advance, declared, LONG_OVER, bands=bool(report))
+        result = replay(name, intake, settings, advance, declared, LONG_OVER, bands=series or bool(report))
     if report:
         from oddwatch.web.report import write_report
 
         write_report(report, name if files[1:] else file.name, result)
         log.info("wrote %s", report)
-    if style != "table":
+    if series:
+        from oddwatch.engine.series import replayed_series
+
+        print_series(replayed_series(name, result.entities), style)
+    elif style != "table":
         output.print_verdicts(result.verdicts(), style)
     elif result.incidents:
         output.print_incidents(result.incidents, style)

@@ -46,15 +46,16 @@ class ReadAhead:
 
     def _first(self, first: Batch) -> Batch:
         """A new monitor's first batch. Only the start of a file decides, so a restart changes nothing."""
-        order, batches, cells = RowOrder(self._settings.by), [], 0
+        order, batches, cells, sort = RowOrder(self._settings.by), [], 0, False
         with suppress(Exception):  # it comes again when the batches before it are stored
             for batch, rows in backlog(self._read, first, None, self._settings):
                 batches.append(batch)
                 order.add(rows)
                 cells += rows.cells
-                if order.decided and (cells > MOST_CELLS or not order.needs_sorting):
+                sort = sort or (order.decided and order.needs_sorting())
+                if order.decided and (cells > MOST_CELLS or not sort):
                     break
-        if order.needs_sorting and not batches[-1].more:
+        if order.needs_sorting() and not batches[-1].more:
             whole, rows = joined(batches)
             return replace(whole, rows=rows.in_time_order())
         # The last batch is read again, since the file may have grown by then.
@@ -127,5 +128,5 @@ def read_all(source: Source, settings: MonitorSettings, progress: Callable[[int]
         order.add(rows)
         progress(len(rows))
     whole, rows = joined(batches)
-    in_time_order = settings.pivot or settings.every or order.needs_sorting
+    in_time_order = settings.pivot or settings.every or order.needs_sorting()
     return replace(whole, rows=rows.in_time_order()) if in_time_order else whole

@@ -1,8 +1,11 @@
 """Tells a log, whose rows are scored in their order, from a table that must be sorted by time first."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from oddwatch.engine.intake import EARLIEST
+import numpy as np
+
+from oddwatch.detect.rows import Ints
 from oddwatch.engine.tables import Tables
 from oddwatch.plugins.source import LATE_SHARE
 
@@ -14,23 +17,39 @@ class RowOrder:
 
     def __init__(self, by: Sequence[str]) -> None:
         self._by = by
-        self._clocks: dict[tuple[str | None, ...], tuple[int, int]] = {}  # with the last row's time
-        self._rows = self._late = self._cells = 0
+        self._times: dict[tuple[str | None, ...], list[int]] = defaultdict(list)  # by entity
+        self._cells = 0
 
     @property
     def decided(self) -> bool:
         return self._cells >= DECIDING_CELLS
 
-    @property
-    def needs_sorting(self) -> bool:
-        return self._late > LATE_SHARE * self._rows
-
     def add(self, rows: Tables) -> None:
-        if self.decided:
-            return
-        self._rows, self._cells = self._rows + len(rows), self._cells + rows.cells
-        for key, time in zip(rows.keys(self._by), rows.times.tolist(), strict=True):
-            clock, last = self._clocks.get(key) or (EARLIEST, EARLIEST)
-            self._late += time < clock
-            # It takes two rows to move an entity's clock, or one dated years ahead would make the rest late.
-            self._clocks[key] = max(clock, min(time, last)), time
+        if not self.decided:
+            self._cells += rows.cells
+            for key, time in zip(rows.keys(self._by), rows.times.tolist(), strict=True):
+                self._times[key].append(time)
+
+    def needs_sorting(self) -> bool:
+        """Sorting takes the whole file into memory, so a large one is not sorted for a few late rows."""
+        each = [np.array(times) for times in self._times.values()]
+        if sum(map(_late, each)) > LATE_SHARE * sum(map(len, each)):
+            return True
+        return not self.decided and any(map(_misplaced, each))
+
+
+def _late(times: Ints) -> int:
+    """It takes two rows to move the clock, or one dated years ahead would make the rest late."""
+    clock = np.maximum.accumulate(np.minimum(times[:-1], times[1:]))
+    return int(np.count_nonzero(times[2:] < clock[:-1]))
+
+
+def _misplaced(times: Ints) -> bool:
+    """Whether a row is in the wrong place. If its neighbours leave room for it, only its time is wrong."""
+    steps = np.diff(times)
+    if len(times) < 4 or (steps >= 0).all():
+        return False
+    before, own, after = times[:-2], times[1:-1], times[2:]
+    room = after - before > 1.5 * np.median(np.abs(steps))
+    rest = own[~room | ((before <= own) & (own <= after))]
+    return bool((np.diff(rest) < 0).any())

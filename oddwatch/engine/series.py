@@ -1,13 +1,18 @@
 """The readings and bands of an entity that was replayed in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from oddwatch.detect.tuning import LONGEST_GAP
 from oddwatch.engine.entity import Entity, Stretch
 from oddwatch.series.banded import Banded, band_rows, join_banded
-from oddwatch.series.values import Series, join_series
+from oddwatch.series.values import Part, Series, join_series
+
+
+def replayed_series(monitor: str, entities: Sequence[Entity]) -> Iterator[Part]:
+    """In the order of `oddwatch series`."""
+    return (Part(monitor, one.name, entity_series(one)) for one in sorted(entities, key=lambda one: one.name))
 
 
 def entity_series(entity: Entity) -> Series:

@@ -49,8 +49,20 @@ def test_a_log_with_misdated_rows_is_scored_as_it_stands_however_it_arrives(proj
 
 @pytest.mark.parametrize(
     "order",
-    [np.arange(ROWS)[::-1], np.random.default_rng(0).permutation(ROWS), np.roll(np.arange(ROWS), 120)],
-    ids=["newest first", "shuffled", "two exports in the wrong order"],
+    [
+        np.arange(ROWS)[::-1],
+        np.random.default_rng(0).permutation(ROWS),
+        np.roll(np.arange(ROWS), 120),
+        np.r_[:90, 100:ROWS, 90:100],
+        np.r_[:70, 71:150, 70, 150:ROWS],
+    ],
+    ids=[
+        "newest first",
+        "shuffled",
+        "two exports in the wrong order",
+        "a gap filled at the end",
+        "a late row",
+    ],
 )
 def test_a_table_that_is_no_log_is_sorted(project, order):
     frame = metrics(ROWS, faults=[200])

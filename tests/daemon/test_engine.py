@@ -228,8 +228,9 @@ def test_a_models_range_is_that_of_the_rows_that_it_learnt_from_in_whatever_orde
     times = frame.index[[1, 0, *range(2, 58), 59, 58]].to_list()
     times[30] += pd.Timedelta(days=300)  # too far from its neighbours to be learnt from
     project.watch_file()
-    project.append(frame.set_axis(pd.Index(times, name="time")))
-    project.run_once()
+    for part in (slice(1), slice(1, None)):  # a file that is read at once would be sorted
+        project.append(frame.set_axis(pd.Index(times, name="time"))[part])
+        project.run_once()
     with History(project.config) as history:
         [model] = history.models()
     assert (model.window_start, model.window_end, model.rows) == (frame.index[0], frame.index[-1], 59)

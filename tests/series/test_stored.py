@@ -235,7 +235,7 @@ def test_the_command_scan_python_and_the_api_give_the_same_lines(project):
     )
     python = stored(project)
     assert len(python) == 4 * 1_400 - 2
-    lines = pd.read_csv(io.StringIO(printed), parse_dates=["time"], float_precision="round_trip")
+    lines = pd.read_csv(io.StringIO(printed), parse_dates=["time"])
     pd.testing.assert_frame_equal(lines, python, check_dtype=False)
 
     table = project.run("series", "-e", "web2", "--feature", "temperature", "--state", "incident").stdout
