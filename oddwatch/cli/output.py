@@ -35,12 +35,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_incidents(incidents: Iterable[Incident], style: str) -> None:
+def print_incidents(incidents: Iterable[Incident], style: str, further: Sequence[str] = ()) -> None:
+    """`further` names more of their fields, to show as columns."""
     if style == "table":
-        print_table(["id", "monitor", "start", "lasted", "state", "why"], map(_incident_line, incidents))
+        header = [*further, "id", "monitor", "start", "lasted", "state", "why"]
+        print_table(
+            header, ([*(getattr(one, n) for n in further), *_incident_line(one)] for one in incidents)
+        )
     else:
         sys.stdout.writelines(
-            export.incidents_csv(incidents) if style == "csv" else export.as_json(incidents)
+            export.incidents_csv(incidents, further) if style == "csv" else export.as_json(incidents)
         )
 
 
@@ -58,15 +62,16 @@ def to_second(moment: datetime) -> str:
 
 
 def _incident_line(incident: Incident) -> list[str]:
-    why = incident.detail or ", ".join(map(wording.reading, incident.blame[:3]))
+    why = incident.detail or "; ".join(map(wording.reading, incident.blame[:3]))
     if incident.kind == "missing":
         why = wording.headline(incident)
-    if isinstance(incident, StoredIncident) and incident.label:
-        why = f"{incident.label}: {why}"
-    elif isinstance(incident, StoredIncident) and incident.excused:
-        why = f"not sent, as it repeats a false alarm: {why}"
+    stored = incident if isinstance(incident, StoredIncident) else None
+    if stored and stored.label:
+        why = f"{stored.label}: {why}"
     elif incident.looks_like:
         why = f"looks like {incident.looks_like}: {why}"
+    if stored and stored.excused and not stored.label:
+        why = f"not sent, as it repeats a false alarm: {why}"
     return [
         str(incident.id),
         f"{incident.monitor} {entity_name(incident.entity)}".strip(),

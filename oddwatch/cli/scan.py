@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from oddwatch.cli.options import format_option
+from oddwatch.cli.series import print_series
 from oddwatch.errors import OddwatchError, first_few
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ FLAGS = {"counters": "--counter", "derive": "--derive", "only": "--only", "only_
 @click.option(
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write charts as one HTML file."
 )
+@click.option("--series", is_flag=True, help="List each reading beside what was expected.")
 @click.option("--label", metavar="COL", help="The column that names each row's operating regime.")
 @click.option("--counter", "counters", metavar="COL", multiple=True, help="A column that only counts up.")
 @click.option("--ignore", metavar="COL", multiple=True, help="A column to leave out.")
@@ -52,7 +54,7 @@ FLAGS = {"counters": "--counter", "derive": "--derive", "only": "--only", "only_
 @click.option("--encoding", help="The file's encoding, such as cp1252.")
 @click.option("--delimiter", metavar="CHAR", help="What separates the columns.")
 @click.option("--decimal", metavar="CHAR", help="The decimal mark: a point or a comma.")
-def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any) -> None:
+def scan(files: tuple[Path, ...], style: str, report: Path | None, series: bool, **given: Any) -> None:
     """Replay FILE through the daemon's engine, refits included. Nothing is stored or sent.
 
     Several files, a folder or a glob are read as one table.
@@ -60,25 +62,30 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
     """
     from oddwatch.cli import output
     from oddwatch.cli.logs import set_up_logs
+    from oddwatch.daemon.notify.announce import LONG_OVER
     from oddwatch.engine.replay import replay
 
     set_up_logs()
     file = files[0]
     name = file.resolve().parent.name if files[1:] or not file.exists() else file.stem
     if report:
-        _check_destination(report, files)
+        check_destination(report, files)
     settings, intake, declared = _read(
         files, {key: value for key, value in given.items() if value is not None}
     )
     rows = sum(len(piece.rows) for piece in intake.pieces.values())
     with output.progress("Scoring", rows) as advance:
-        result = replay(name, intake, settings, advance, declared)
+        result = replay(name, intake, settings, advance, declared, LONG_OVER, bands=series or bool(report))
     if report:
         from oddwatch.web.report import write_report
 
         write_report(report, name if files[1:] else file.name, result)
         log.info("wrote %s", report)
-    if style != "table":
+    if series:
+        from oddwatch.engine.series import replayed_series
+
+        print_series(replayed_series(name, result.entities), style)
+    elif style != "table":
         output.print_verdicts(result.verdicts(), style)
     elif result.incidents:
         output.print_incidents(result.incidents, style)
@@ -93,7 +100,7 @@ def scan(files: tuple[Path, ...], style: str, report: Path | None, **given: Any)
         log.info("%s; incidents: %d", counts, len(result.incidents))
 
 
-def _check_destination(report: Path, files: Sequence[Path]) -> None:
+def check_destination(report: Path, files: Sequence[Path]) -> None:
     """Before the scan, which may take a while. A slip of the hand must not overwrite data."""
     if report.suffix.lower() not in (".html", ".htm"):
         raise click.UsageError("--report: the file's name must end in .html")
@@ -110,9 +117,9 @@ def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSetting
     from oddwatch.clock import Clock
     from oddwatch.config.settings import MonitorSettings
     from oddwatch.daemon.monitor.source import make_context
+    from oddwatch.engine.batches import read_all
     from oddwatch.engine.declared import Declared
     from oddwatch.engine.entity_limit import EntityLimit
-    from oddwatch.engine.replay import read_all
     from oddwatch.engine.shaping.shaper import Shaper
     from oddwatch.plugins import SourceError
     from oddwatch.plugins.options import MissingPackage
@@ -169,6 +176,11 @@ def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
     if intake.text_columns:
         names = first_few(sorted(intake.text_columns), SHOWN_NAMES)
         log.warning("text is not watched: %s (--label, --by or --ignore can take it)", names)
+    times = (piece.rows.times for piece in intake.pieces.values())
+    if back := sum(int((own[1:] < own[:-1]).sum()) for own in times):
+        log.warning(
+            "rows dated before the one above: %s; as in the daemon, they keep their place", f"{back:,}"
+        )
     if not intake.pieces:
         raise OddwatchError(f"{file} has no rows{' that can be read' if bad else ''}")
     from oddwatch.daemon.monitor.refusals import Tally
