@@ -1,5 +1,7 @@
 """The main paths, in headless Chromium."""
 
+import re
+
 import pytest
 from click.testing import CliRunner
 
@@ -8,7 +10,7 @@ from oddwatch.cli import main
 from tests.past import usual_past
 from tests.project import metrics
 from tests.servers import wait_for
-from tests.web.browser import drag, traces, visiting
+from tests.web.browser import drag, point_at, traces, visiting
 from tests.web.serving import ANY_PORT, serving
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -96,7 +98,10 @@ def test_zooming_one_chart_changes_the_url_and_the_rows_of_all(browser, client):
         expect(page.locator("#incidents")).to_contain_text("There are none")
 
         # At the present, both ways of zooming in keep the latest row.
-        page.get_by_role("link", name="Zoom in").click()
+        point_at(page, "#scores", 0.5)
+        expect(page.locator(".ruler output")).to_contain_text(re.compile("04:2[89]"))
+        page.get_by_role("link", name="Zoom in").press("Enter")
+        expect(page.locator(".ruler output")).to_contain_text(re.compile("04:4[34]"))  # the pointer rests
         wait_for(lambda: points() == [31, 31])
         assert page.url.endswith("last=30m")
         drag(page, "#scores", 0.51, 1.005)

@@ -22,6 +22,13 @@ expect.set_options(timeout=30_000)
 DESKTOP = {"viewport": {"width": 1280, "height": 900}}
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
 BACKGROUNDS = {"light": "rgb(244, 245, 247)", "dark": "rgb(16, 20, 25)"}
+# Charts are drawn as they come into view, so this scrolls to the first that is still waiting.
+ALL_DRAWN = """() => {
+  const all = [...document.querySelectorAll("[data-chart]")];
+  const waiting = all.find((chart) => chart.layout?.width !== chart.clientWidth);
+  waiting?.scrollIntoView();
+  return !waiting;
+}"""
 PLANT = '[monitors.plant]\nsource = { type = "file", path = "pump.csv" }\nlabel = "mode"\n'
 
 
@@ -100,24 +107,24 @@ def test_every_page_draws_with_no_error_and_fits_a_desktop_and_a_phone(browser, 
         "/incidents/2": "latency high",
         f"/incidents/{incident.id}": "temperature high",
         "/timeline?monitor=pump": HOSTILE[:30],
-        "/models/6": HOSTILE[:30],
         "/feedback": "slow disk",
+        "/models/6": HOSTILE[:30],
     }
     [other] = BACKGROUNDS.keys() - {site.scheme}
-    for device, scheme in ((DESKTOP, site.scheme), (PHONE, other)):
-        with visiting(browser, site.client.base_url, color_scheme=scheme, **device) as page:
-            for path, text in paths.items():
-                page.goto(path)
-                expect(page.locator("main")).to_contain_text(text)
-                for chart in page.locator("[data-chart]").all():
-                    traces(page, f"#{chart.get_attribute('id')}")
-                if path == "/models/6":
-                    expect(page.locator(".legendtext")).to_contain_text(["<b>a</b>", HOSTILE[:-4]])
+    with visiting(browser, site.client.base_url) as page:
+        for path, text in paths.items():
+            page.goto(path)
+            expect(page.locator("main")).to_contain_text(text)
+            for device, scheme in ((DESKTOP, site.scheme), (PHONE, other)):
+                page.set_viewport_size(device["viewport"])
+                page.emulate_media(color_scheme=scheme)
+                expect(page.locator("body")).to_have_css("background-color", BACKGROUNDS[scheme])
+                page.wait_for_function(ALL_DRAWN)
                 assert page.evaluate("document.documentElement.scrollWidth") == device["viewport"]["width"], (
                     path
                 )
                 assert page.evaluate("document.documentElement.scrollHeight") < 3_000, path
-            expect(page.locator("body")).to_have_css("background-color", BACKGROUNDS[scheme])
+        expect(page.locator(".legendtext")).to_contain_text(["<b>a</b>", HOSTILE[:-4]])
 
 
 def test_an_entity_shows_its_features_oddest_first_with_their_bands_and_one_cursor(page, site):

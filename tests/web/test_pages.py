@@ -129,10 +129,9 @@ def test_very_many_incidents_are_joined_but_all_shaded(any_project, monkeypatch)
     with serving(any_project) as (_, client):
         [axis] = data_of(client.get("/timeline?monitor=pump").text, "axis")
         assert 5 <= len(axis["incidents"]) <= 6
-        listed = [
-            re.findall(r'href="/incidents/(\d+)"', client.get(one["link"]).text) for one in axis["incidents"]
-        ]
-    assert sorted(int(number) for some in listed for number in some) == list(range(1, 31))
+        links = [one["link"] for one in axis["incidents"]]
+        reached = " ".join(client.get(link).text if "?" in link else link for link in links)
+    assert sorted(map(int, re.findall(r"/incidents/(\d+)", reached))) == list(range(1, 31))
 
 
 def test_an_incident_is_marked_by_the_silence_that_held_it_back(any_project):

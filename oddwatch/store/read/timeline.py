@@ -88,7 +88,8 @@ def first_of_latest(
         if not names or (count := cells // len(names)) > most_rows:
             return None
         times = select(rows.c.time).where(rows.c.entity_id == entity_id).order_by(rows.c.time.desc())
-        return connection.scalar(times.offset(count).limit(1))
+        first: int | None = connection.scalar(times.offset(count).limit(1))
+    return first
 
 
 def around(database: Database, incident: Incident) -> tuple[int, int]:

@@ -60,7 +60,11 @@ const charts = (() => {
     { rootMargin: "600px" },
   );
   const all = () => document.querySelectorAll("[data-chart]");
-  const redraw = () => all().forEach((element) => inView.observe(element));
+
+  function redraw() {
+    all().forEach((element) => inView.observe(element));
+    document.dispatchEvent(new Event("redraw"));
+  }
 
   // Shows a part of the rows that the page already has. Without a range, it shows them all again.
   function zoom(group, range) {

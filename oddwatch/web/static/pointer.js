@@ -4,7 +4,7 @@
 (() => {
   const NEAR_PX = 5; // an incident this close counts as under the pointer, and a shorter drag as a click
   const DOUBLE_CLICK_MS = 350;
-  let hovered, drag, dragged, opening;
+  let hovered, latest, drag, dragged, opening;
 
   const groupOf = (event) => event.target.closest?.("[data-axis] .chart")?.closest("[data-axis]");
 
@@ -75,10 +75,13 @@
   function follow(event) {
     const group = drag?.group ?? event.target.closest?.("[data-axis]");
     if (group !== hovered) leave();
+    latest = event;
     if ((hovered = group)) show(group, place(group, event));
   }
 
   document.addEventListener("pointermove", follow);
+  // New rows move the charts under a pointer that rests.
+  document.addEventListener("redraw", () => hovered?.isConnected && show(hovered, place(hovered, latest)));
   document.addEventListener("pointerdown", (event) => {
     const group = groupOf(event);
     drag = group && !event.button ? { group, ...place(group, event) } : undefined;
