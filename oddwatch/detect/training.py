@@ -183,7 +183,8 @@ def _faults(window: Window, step: int) -> Bools:
     marked, positions = window.incident > 0, window.positions
     if not marked.any():
         return marked
-    faults, longest = np.zeros(len(marked), bool), max(tuning.SPIKE_ROWS, tuning.LASTING // step)
+    faults = np.zeros(len(marked), bool)
+    longest = max(tuning.SPIKE_ROWS, min(tuning.LASTING // step, tuning.SPIKE_SHARE * np.ptp(positions)))
     for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
         share = window.anomaly[start:end].mean()
         rows = positions[min(end, len(marked) - 1)] - positions[start]

@@ -146,6 +146,7 @@ LEAST_PAGE = 4.0  # the lowest page limit, which equals about six spreads of one
 # Incidents
 LASTING, LASTING_ROWS = HOUR, 12  # oddness that lasts this long and this many rows is not a spike
 SPIKE_ROWS = 2  # refits leave out an incident that lasted over LASTING and over this many rows
+SPIKE_SHARE = 0.02  # of the window, at most; a longer spike would sway what is learnt of the other rows
 CALM, CALM_ROWS = HOUR, 6  # an incident ends after the shorter of these inside the envelope
 MOST_CALM, MOST_CALM_ROWS = 2 * HOUR, 48  # an incident that keeps coming back needs up to this much calm
 JOIN, JOIN_ROWS = HOUR // 4, 6  # odd features join a new incident for the longer of these

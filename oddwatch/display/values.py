@@ -26,7 +26,7 @@ def quantity(value: float | None, unit: str | None = None, digits: int | None = 
     """As in "1.2 GB", "35%" or "8.1 million/s". Without `digits`, it has those that `number` gives."""
     if value is None:
         return "-"
-    size, ending = _multiple(abs(value), unit or "")
+    size, ending = multiple(abs(value), unit or "")
     return (f"{value / size:z,.{digits}g}" if digits else number(value / size)) + ending
 
 
@@ -39,7 +39,7 @@ def told_apart(seen: float | None, expected: float | None, unit: str | None = No
     return texts
 
 
-def _multiple(value: float, unit: str) -> tuple[float, str]:
+def multiple(value: float, unit: str) -> tuple[float, str]:
     """The multiple of a unit in which this value is short, and what then follows the number."""
     ending = unit if unit[:1] in ("", "%", "/") else f" {unit}"
     if unit in _MULTIPLES:

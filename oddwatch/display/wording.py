@@ -1,9 +1,7 @@
 """History in words, for the terminal and the dashboard alike. All of it is plain text."""
 
-from typing import Any
-
 from oddwatch.clock import format_duration
-from oddwatch.display.values import number, odds, quantity, stopped, told_apart, when
+from oddwatch.display.values import odds, quantity, stopped, told_apart, when
 from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.write.feedback import Feedback
 
@@ -84,21 +82,3 @@ def said(feedback: Feedback) -> str:
         return f"{what} until {when(feedback.until)}"
     what = f'real, "{feedback.name}"' if feedback.name else "a false alarm"
     return f"Incident {feedback.incident} was {what}"
-
-
-def findings(summary: dict[str, Any]) -> dict[str, str]:
-    """What a model found, under headings. Those with nothing to say are left out."""
-    regimes, tail = summary.get("regimes", []), summary.get("tail")
-    habits = [f"{cycle}: {', '.join(names)}" for cycle, names in summary.get("habits", {}).items()]
-    found = {
-        "features": ", ".join(summary.get("features", [])),
-        "regimes": ", ".join(regimes) if len(regimes) > 1 else "one",
-        "projection": summary.get("wlda"),
-        "habits": "; ".join(habits),
-        "relations": "; ".join(" and ".join(pair) for pair in summary.get("relations", [])),
-        "trends": ", ".join(summary.get("trends", [])),
-        "counters": ", ".join(summary.get("rates", [])),
-        "limit": f"chi2 {number(summary.get('limit'))}, from the {tail} tail" if tail else None,
-        "usual gap": format_duration(summary["step"]) if summary.get("step") else None,
-    }
-    return {heading: str(text) for heading, text in found.items() if text}

@@ -33,6 +33,14 @@ class Banded:
         tables = self.cells[:, rows], self.codes[..., rows]
         return Banded(self.names, self.positions[rows], self.times[rows], *tables)
 
+    def only(self, wanted: Sequence[str]) -> "Banded":
+        """These features, or all if none is named."""
+        if not wanted:
+            return self
+        kept = [at for at, name in enumerate(self.names) if name in wanted]
+        names = tuple(self.names[at] for at in kept)
+        return Banded(names, self.positions, self.times, self.cells[kept], self.codes[:, kept])
+
     @property
     def rows_back(self) -> int:
         """How many earlier rows a rate may need: it goes back to its counter's last reading."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddwatch.clock import to_micros
 from oddwatch.detect.rows import Floats, Ints
-from oddwatch.display.values import _multiple
+from oddwatch.display.values import multiple
 from oddwatch.records import Incident
 from oddwatch.series.thinning import FeatureSeries
 from oddwatch.store.read.marks import Span
@@ -51,7 +51,7 @@ def scores(points: Sequence[Point], thinned: bool) -> Chart | None:
 
 def feature(one: FeatureSeries) -> Chart:
     """Its values are in the multiple of their unit that suits them, such as GB."""
-    size, unit = _multiple(float(np.nanmax(np.abs(one.seen), initial=0)), one.unit or "")
+    size, unit = multiple(float(np.nanmax(np.abs(one.seen), initial=0)), one.unit or "")
     values = {name: getattr(one, name) / size for name in ("seen", "expected", "low", "high")}
     digits = _digits(one.seen)
     about = {"name": one.feature, "unit": unit.strip(), "oddness": round(one.oddness, 1), "digits": digits}

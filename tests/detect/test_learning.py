@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
-from tests.detect.shop import day, during, shop, watch
+from oddwatch.detect.score import score_all
+from tests.detect.shop import day, during, shop, to_rows, watch
+from tests.project import metrics
 
 
 def test_a_lasting_change_pages_once_and_is_accepted(rng):
@@ -213,3 +215,20 @@ def test_young_models_seldom_page_for_features_that_wander_together(rng):
         frame = pd.DataFrame(values, shop(rng, 1, "1min").index[:150]).add_prefix("m")
         paged += bool(watch(frame).incidents(0))
     assert paged <= 1
+
+
+def test_one_fault_in_the_first_hours_does_not_hide_the_next(rng):
+    frame = metrics(360, faults=[200, 300], seed=rng.integers(1_000))
+    out = watch(frame).out
+    assert any(212 < end < 300 for end in out.refits)
+    assert 0 < out.incident[205] < out.incident[305]
+
+
+def test_a_spike_that_has_paged_does_not_widen_the_band(rng):
+    frame = metrics(2_000, seed=rng.integers(1_000))
+    frame.iloc[900:912, 1] += 40
+    model = watch(frame).out.stream.model
+    assert model.origin.end > 912
+    [(_, scoring, _)] = score_all([model], [to_rows(metrics(1, start=frame.index[-1]))])
+    low, high = scoring.band(slice(1))[2:, 0, model.names.index("temperature"), 0]
+    assert 65 < low < high < 75

@@ -163,8 +163,12 @@ def fit_band(
     added, lost = spread.after_gaps(gaps, nothing)
     steady = spread.steady(expected, regime, look_up(hours, times, local, width))
     errors /= steady + (added + doubt + setting.edges)
+    # What has paged is not usual, even where it was short enough to learn from.
+    calm = training.calm[..., training.latest]
+    calm = calm | (calm.sum(axis=-1, keepdims=True) < tuning.FEWEST_ROWS)
+    edges = _width(training.masked(errors if calm.all() else np.where(calm, errors, np.nan)))
     return (
-        Expectation(units, baseline, level, spread, _width(training.masked(errors))),
+        Expectation(units, baseline, level, spread, edges),
         [own._replace(hours=more) for own, more in zip(profiles, hours, strict=True)],
         Deviations(errors, residuals, scaled, of_regime(baseline.regimes.sides, regime)),
         Memory(state.astype(float), lost.astype(float), regime[..., -1:], nothing.astype(float)),

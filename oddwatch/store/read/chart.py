@@ -84,9 +84,9 @@ def _thinned(
         positions = connection.scalars(_BY_TIME, {"entity": entity_id, "since": first, "last": last}).all()
         cover = _Cover(connection, entity_id, first, last) if len(positions) > POINTS else None
         positions = cover.positions() if cover else positions
-    parts = at_positions(database, entity_id, np.unique(positions))
+    parts = at_positions(database, entity_id, np.unique(positions), features)
     if not cover:
-        return join_series([part.only(features) for part in parts]), False
+        return join_series(list(parts)), False
     kept = [
         keep_extremes(part.only(features), first, last) for some in (cover.series(), parts) for part in some
     ]

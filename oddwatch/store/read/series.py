@@ -33,8 +33,10 @@ def find_series(database: Database, filters: Filters, features: Sequence[str] = 
         while True:
             with database.read() as connection:
                 page = connection.execute(page_of(own, key, times, place, False, PAGE)).all()
-            for series in at_positions(database, entity.id, np.array([row.position for row in page])):
-                yield Part(entity.monitor, entity.name, series.only(features))
+            for series in at_positions(
+                database, entity.id, np.array([row.position for row in page]), features
+            ):
+                yield Part(entity.monitor, entity.name, series)
             if len(page) < PAGE:
                 return
             place = tuple(page[-1])
@@ -67,7 +69,9 @@ def check_features(connection: Connection, entities: Sequence[int], features: Se
     raise NotFound(f'there is no feature "{storable(name):.100}"; {suggest(name[:100], known)}')
 
 
-def at_positions(database: Database, entity_id: int, positions: Ints) -> Iterator[Series]:
+def at_positions(
+    database: Database, entity_id: int, positions: Ints, features: Sequence[str]
+) -> Iterator[Series]:
     """These rows in this order, in parts that are small enough."""
     if not len(positions):
         return
@@ -77,6 +81,6 @@ def at_positions(database: Database, entity_id: int, positions: Ints) -> Iterato
     for start in range(0, len(positions), size):
         wanted = positions[start : start + size]
         with database.read() as connection:
-            found = load_with_earlier(connection, entity_id, wanted)
+            found = load_with_earlier(connection, entity_id, wanted).only(features)
         # Retention may have deleted some meanwhile.
         yield found.series(found.positions.searchsorted(wanted[np.isin(wanted, found.positions)]))
