@@ -30,14 +30,19 @@ class Record(BaseModel):
     def items(self) -> list[tuple[str, Any]]:
         return [(key, self[key]) for key in self.keys()]
 
+    def __len__(self) -> int:
+        return len(self.keys())
+
+    def __contains__(self, key: object) -> bool:
+        return key in vars(self) or key in type(self).model_computed_fields
+
     def __getitem__(self, key: str) -> Any:
-        """A field, with the records in it as dicts."""
-        if key not in vars(self) and key not in type(self).model_computed_fields:
+        if key not in self:
             raise KeyError(key)
-        value = getattr(self, key)
-        if isinstance(value, list | tuple):
-            return [dict(item) if isinstance(item, Record) else item for item in value]
-        return value
+        return getattr(self, key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key) if key in self else default
 
 
 # pandas names a frame's columns only if its rows are mappings. Inheriting would change how pydantic
@@ -59,6 +64,8 @@ class Blame(Record):
     """Of the row that these numbers are from."""
     unit: str | None = None
     """As the source or the feature's name gives it, such as `W` or `B/s`."""
+    long_run: Reading = None
+    """Its level in the long run. It is given where the band has followed the feature far from there."""
     frozen: bool = False
     """It stands still, or is a sawtooth that no longer turns. So `seen` may well lie in the usual range."""
 

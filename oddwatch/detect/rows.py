@@ -71,6 +71,7 @@ class Blame:
     high: float
     time: int  # of the row
     frozen: bool = False  # it has stopped moving as it should
+    long_run: float | None = None  # its baseline, where the band has followed it far from there
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,12 @@ class Scored:
     def band(self, rows: Ints) -> Floats:
         return self._alone.band(rows)[:, 0]
 
+    @property
+    def gauges(self) -> Bools:
+        """The features that are judged by their rates, but shown as they were read."""
+        own = self._scoring.parameters
+        return np.asarray((own.growth[self._entity] != 0) & ~own.counters[self._entity])
+
     def from_baseline(self, rows: Ints, otherwise: Floats) -> tuple[Floats, Bools]:
         """Each cell's offset in its own units, and whether that is further than the feature usually goes.
 

@@ -31,12 +31,30 @@ def quantity(value: float | None, unit: str | None = None, digits: int | None = 
 
 
 def told_apart(seen: float | None, expected: float | None, unit: str | None = None) -> tuple[str, str]:
-    """Both as `quantity` gives them, with as many more digits as it takes to see that they differ."""
+    first, second = all_told_apart([seen, expected], unit)
+    return first, second
+
+
+def all_told_apart(values: Sequence[float | None], unit: str | None = None) -> list[str]:
+    """As `quantity` gives them, with as many more digits as it takes to tell the first from the others."""
     for digits in (None, *range(5, 18)):
-        texts = quantity(seen, unit, digits), quantity(expected, unit, digits)
-        if texts[0] != texts[1] or seen == expected:
+        texts = [quantity(value, unit, digits) for value in values]
+        if texts.count(texts[0]) == values.count(values[0]):
             break
     return texts
+
+
+def band_in_words(seen: float | None, *band: float | None, unit: str | None) -> tuple[str, str, str]:
+    """The reading, and from expected, low and high, the expected value and the range."""
+    seen_text, expected, low, high = all_told_apart([seen, *band], unit)
+    if low == high:
+        low, high = told_apart(band[1], band[2], unit)
+    return seen_text, expected, f"{low} to {high}"
+
+
+def long_run(level: float | None, unit: str | None) -> str:
+    """To follow a usual range, which would otherwise make the bottom of a slide look healthy."""
+    return "" if level is None else f" just then, but about {quantity(level, unit)} in the long run"
 
 
 def multiple(value: float, unit: str) -> tuple[float, str]:

@@ -1,7 +1,7 @@
 """History in words, for the terminal and the dashboard alike. All of it is plain text."""
 
 from oddwatch.clock import format_duration
-from oddwatch.display.values import odds, quantity, stopped, told_apart, when
+from oddwatch.display.values import band_in_words, long_run, odds, quantity, stopped, when
 from oddwatch.records import Blame, Incident, StoredIncident
 from oddwatch.store.write.feedback import Feedback
 
@@ -51,7 +51,7 @@ def seen_and_expected(part: Blame) -> tuple[str, str]:
     """Two cells of a table."""
     if part.frozen:
         return f"{quantity(part.seen, part.unit)} (frozen)", "to move"
-    return told_apart(part.seen, part.expected, part.unit)
+    return _in_words(part)[:2]
 
 
 def reading(part: Blame) -> str:
@@ -67,7 +67,11 @@ def reading(part: Blame) -> str:
 def usual(part: Blame) -> str:
     if part.low is None or part.high is None:
         return "-"
-    return "{} to {}".format(*told_apart(part.low, part.high, part.unit))
+    return _in_words(part)[2] + long_run(part.long_run, part.unit)
+
+
+def _in_words(part: Blame) -> tuple[str, str, str]:
+    return band_in_words(part.seen, part.expected, part.low, part.high, unit=part.unit)
 
 
 def rarity(p_value: float) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from oddwatch.clock import format_duration
-from oddwatch.display.values import listed, odds, quantity, stopped, told_apart, when
+from oddwatch.display.values import band_in_words, listed, long_run, odds, quantity, stopped, when
 from oddwatch.plugins.sink import Notification
 from oddwatch.records import Blame, Incident
 
@@ -226,7 +226,7 @@ def _rarity(p_value: float, how: str = "this odd") -> str:
 
 def _reading(part: Blame, name_limit: int) -> str:
     name, unit = one_line(part.feature, name_limit), one_line(part.unit or "", 30)
-    seen, expected = told_apart(part.seen, part.expected, unit)
+    seen, expected, usual = band_in_words(part.seen, part.expected, part.low, part.high, unit=unit)
     if part.frozen:
         # Not "frozen at": a sawtooth that no longer turns still moves a little.
         facts = [f"{name} was frozen (not moving as usual) and read {quantity(part.seen, unit)}"]
@@ -235,7 +235,7 @@ def _reading(part: Blame, name_limit: int) -> str:
         if part.expected is not None:
             facts.append(f"expected {expected}")
     if part.low is not None and part.high is not None:
-        facts.append("usual range {} to {}".format(*told_apart(part.low, part.high, unit)))
+        facts.append(f"usual range {usual}{long_run(part.long_run, unit)}")
     if part.time:
         facts.append(f"at {when(part.time)}")
     return one_line(", ".join(facts), 250)

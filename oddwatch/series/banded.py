@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from oddwatch.clock import SECOND
 from oddwatch.detect.rows import Band, Bools, Floats, Ints, Rows
 from oddwatch.detect.tuning import LONGEST_GAP
-from oddwatch.series.codes import Names, is_rate, quantise, restore
+from oddwatch.series.codes import NO_RATE, RATE, Names, is_rate, quantise, restore
 from oddwatch.series.values import Series
 
 IsCounter = Callable[[str], bool]
@@ -60,6 +60,7 @@ class Banded:
             (self.times - self.times[before]) / SECOND,
         )
         known = (change >= 0) & (seconds > 0) & (self.positions - self.positions[before] <= LONGEST_GAP)
+        known &= (self.codes[0, counters] & NO_RATE) == 0
         seen[counters] = np.where(rated[counters], change / np.where(known, seconds, np.nan), cells)
         return seen
 
@@ -84,12 +85,15 @@ def band_rows(
     cells = np.concatenate([own.columns(names) for own in rows]).T
     values, rated = np.full((4, *cells.shape), np.nan), np.array(list(map(is_counter, names)), bool)
     values[0, ~rated] = cells[~rated]
+    # The row before one that was left out may be from another stop.
+    unknown = np.broadcast_to(positions < 0, cells.shape).copy()
     if (first := bands[0]) is not None:
         ours, theirs = shared(names, first.names)
         values[:, ours] = np.concatenate([band.values for band in bands if band], axis=-1)[:, theirs]
-        rated[ours] = first.rated[theirs]
+        rated[ours], unknown[ours] = first.rated[theirs], np.isnan(values[0, ours])
+    flags = rated[:, None] * (RATE + NO_RATE * (unknown & ~np.isnan(cells)))
     times = np.concatenate([own.times for own in rows])
-    return Exact(Banded(names, positions, times, cells, quantise(values[1:], rated[:, None])), values)
+    return Exact(Banded(names, positions, times, cells, quantise(values[1:], flags)), values)
 
 
 def join_banded(parts: Sequence[Banded]) -> Banded:

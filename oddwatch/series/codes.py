@@ -1,6 +1,6 @@
 """Bands as small whole numbers, which are right to a hundredth of the band's width, and those as bytes.
 
-A cell has four codes. The first holds its step, a power of two, and whether it is shown as a rate. The
+A cell has four codes. The first holds its step, a power of two, and the flags RATE and NO_RATE. The
 others count steps: from 0 to the expected value, from there down to `low`, and from there up to `high`.
 A cell that has no band has a step of 0.
 """
@@ -17,6 +17,7 @@ from oddwatch.detect.stacking import alike
 Names = tuple[str, ...]
 
 STEPS = 112  # in a band's width, at least. With under twice as many, each side fits a byte.
+RATE, NO_RATE = 1, 2  # the cell is a counter's; and its rate is not known
 BIAS = 1100  # makes the exponent of every float positive
 
 # For each step, the power of ten to round to, as two exact factors. It is an eighth of the step at most.
@@ -24,18 +25,18 @@ _POWERS = np.floor((np.arange(2 * BIAS) - BIAS - 3) * np.log10(2))
 _TIMES, _OVER = (10.0 ** (sign * _POWERS).clip(0, 22) for sign in (-1, 1))
 
 
-def quantise(band: Floats, rated: Bools) -> Ints:
-    """Expected, low and high as codes. `rated` marks the cells that are shown as rates."""
+def quantise(band: Floats, flags: Ints) -> Ints:
+    """Expected, low and high as codes."""
     known = np.isfinite(band).all(axis=0)
     expected, low, high = band if known.all() else np.where(known, band, 0)
     exponent = np.frexp(np.maximum((high - low) / STEPS, np.abs(expected) * 2.0**-52))[1] - 1
     steps = np.rint(np.ldexp([expected, expected - low, high - expected], -exponent))
-    return np.concatenate([[2 * known * (exponent + BIAS) + rated], steps.astype(np.int64)])
+    return np.concatenate([[4 * known * (exponent + BIAS) + flags], steps.astype(np.int64)])
 
 
 def restore(codes: Ints) -> Floats:
     """Expected, low and high, without digits that mean nothing."""
-    step, (expected, below, above) = codes[0] >> 1, codes[1:]
+    step, (expected, below, above) = codes[0] >> 2, codes[1:]
     band = np.ldexp([expected, expected - below, expected + above], (step - BIAS).astype(np.int32))
     times, over = _TIMES[step], _OVER[step]
     short = np.rint(band * times / over) * over / times + 0.0
@@ -44,7 +45,7 @@ def restore(codes: Ints) -> Floats:
 
 
 def is_rate(codes: Ints) -> Bools:
-    return np.asarray(codes[0] & 1, bool)
+    return np.asarray(codes[0] & RATE, bool)
 
 
 def pack_rows(codes: Ints) -> list[bytes]:

@@ -1,5 +1,6 @@
 """Thins a series out for a chart. Each stretch of time keeps its lowest, highest and oddest reading."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -33,14 +34,20 @@ def thin(
     """The features of a series, from `since` up to `until`."""
     series = series[(series.times >= since) & (series.times < until)].only(features)
     if thinned := bool(np.bincount(series.features).max(initial=0) > points):
-        series = keep_extremes(series, int(series.times.min()), int(series.times.max()), points)
+        series = keep_extremes(series, points)
     return by_feature(series, thinned)
 
 
-def keep_extremes(series: Series, first: int, last: int, points: int = POINTS) -> Series:
-    """The times must lie from `first` to `last`. Parts of a series may be thinned first, to the same end."""
-    stretches = points // 3
-    places = series.features * stretches + (series.times - first) // ((last - first) // stretches + 1)
+def keep_extremes(series: Series, points: int = POINTS) -> Series:
+    """Only stretches with rows count, so a stray date does not squeeze the rest into one.
+
+    Their length is a power of two. So they nest, and parts of a series may be thinned first.
+    """
+    stretches, (times, which) = points // 3, np.unique(series.times, return_inverse=True)
+    shift = bisect(
+        range(64), False, key=lambda shift: len(np.flatnonzero(np.diff(times >> shift))) < stretches
+    )
+    places = series.features * stretches + np.unique(times >> shift, return_inverse=True)[1][which]
     size, kept = len(series.names) * stretches, np.zeros(len(series), bool)
     for rank in ranks(series.values):
         best, earliest = np.full(size, -np.finfo(float).max), np.full(size, len(series))

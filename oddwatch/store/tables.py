@@ -290,6 +290,7 @@ blame = Table(
     Column("time", BigInteger),  # of the row that these numbers are from
     Column("unit", Text),
     _flag("frozen"),
+    Column("long_run", Double),
 )
 
 outbox = Table(

@@ -76,7 +76,15 @@ class _FeatureQuery(Asked):
 @_plain.get("/metrics/features")
 def feature_metrics(request: Request, query: Annotated[_FeatureQuery, Query()]) -> Response:
     daemon = request.app.state.daemon
-    found = load_latest(daemon.database, daemon.id, query.monitor, query.entity, query.feature)
+
+    def keep(monitor: str, feature: str) -> bool:
+        # The store still has the last reading of a feature that the config has since left out.
+        config = daemon.config.monitors.get(monitor)
+        return bool(config and config.settings.columns.watches(feature)) and feature in (
+            query.feature or [feature]
+        )
+
+    found = load_latest(daemon.database, daemon.id, query.monitor, query.entity, keep)
     return StreamingResponse(
         feature_exposition(found, daemon.clock.now()), headers={"Content-Type": CONTENT_TYPE}
     )

@@ -92,13 +92,14 @@ def test_incidents_keep_the_rows_round_them_and_feedback_keeps_more(any_project)
     with project.daemon() as daemon:
         feedback.real(daemon.database, 2, "overheating")
         feedback.undo(daemon.database, feedback.rollback(daemon.database, 1).id)
-    incidents = project.sql("SELECT * FROM incidents ORDER BY id")
+    listed = "SELECT id, start_time, end_time, chi2, model_id FROM incidents ORDER BY id"
+    incidents = project.sql(listed)
     (first, end), (taught, taught_end) = project.sql(
         "SELECT first_position, end_position FROM incidents ORDER BY id"
     )
     left = [position for position in run(project, days=11) if position < 2500]
     assert left == [*range(first - 60, end + 60), *range(taught - 200, taught_end + 60)]
-    assert project.sql("SELECT * FROM incidents ORDER BY id") == incidents
+    assert project.sql(listed) == incidents
     named = " UNION ".join(f"SELECT model_id FROM {t}" for t in ("rows", "incidents", "feedback", "entities"))
     assert set(project.sql("SELECT id FROM models")) == set(project.sql(named)) - {(None,)}
     assert project.count("models WHERE id = 1")

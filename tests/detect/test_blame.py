@@ -45,7 +45,7 @@ def test_the_machine_temperature_shows_the_bottom_of_its_fall_and_not_the_reboun
     out = watch(frame[:4500].tz_localize("UTC")).out
     [part] = max((one for _, _, one in out.changes), key=lambda one: one.chi2).blame
     assert (round(part.seen, 2), when(part)) == (2.08, pd.Timestamp("2013-12-16 17:25Z"))
-    assert part.seen < part.expected
+    assert part.low < part.seen < part.expected < 70 < part.long_run < 100
     # The rebound ends at a usual level, which would explain nothing.
     [part] = out.changes[-1][2].blame
     assert part.seen > part.high

@@ -40,6 +40,12 @@ def test_each_features_latest_reading_is_served_under_real_labels_after_a_restar
         answer = client.get("/metrics/features")
         some = samples(client.get("/metrics/features?entity=web2&feature=flow").text)
         assert client.get("/metrics/features?monitor=pmup").status_code == 404
+    project.config.write_text(project.config.read_text() + 'ignore = ["flow"]')
+    with serving(project) as (_, client):
+        assert set(samples(client.get("/metrics/features").text).feature.dropna()) == {
+            "pressure",
+            "temperature",
+        }
     subprocess.run([program("promtool"), "check", "metrics"], input=answer.content, check=True)
     found = samples(answer.text)
     assert set(found.exported_feature) == {"x"}

@@ -111,7 +111,7 @@ def test_features_that_come_and_go_keep_their_own_bands(project, said, seed):
                 for time, row in frame[start:end].iterrows():
                     print(json.dumps({"time": time.isoformat(), **row.dropna()}), file=file)
             project.tick(daemon)
-        [served] = load_latest(daemon.database, daemon.id, None, None, ())
+        [served] = load_latest(daemon.database, daemon.id, None, None, lambda *_: True)
     assert project.count("feature_names") > 5
     found, exact = stored(project).set_index(KEY), said().dropna()
     assert list(found.seen.dropna()) == list(frame.stack().dropna().sort_index())
@@ -180,6 +180,29 @@ def test_a_long_chart_loses_no_spike_and_reads_few_rows(any_project, order, monk
                 [line.seen, line.expected, line.low, line.high], true[["seen", *BAND]].T
             )
     assert max(read) < 1_000
+
+
+@pytest.mark.parametrize("every", [50, 30_000], ids=["many late rows", "one stray date"])
+def test_misdated_rows_cost_a_long_chart_no_spike(project, every):
+    frame, spikes = metrics(30_000, step="10s"), np.arange(301, 30_000, 750)
+    frame.iloc[spikes, 2] += 30
+    frame.iloc[spikes + 2, 1] += 300  # so that the oddest row of its stretch is another
+    back = pd.Timedelta("8h" if every == 50 else "7000D") * (np.arange(30_000) % every == 25).astype(int)
+    project.watch_file('refit = "7d"')
+    project.append(frame.set_axis((frame.index - back).rename("time")))
+    project.run_once()
+    assert set(charted(project)["flow"].times) >= set(frame.index[spikes].map(to_micros))
+
+
+def test_a_counter_has_no_rate_across_a_stop(project):
+    running = np.arange(900) % 400 < 290
+    frame = metrics(900).assign(power=running * 1, made=(600 * running).cumsum())
+    project.watch_file('counters = ["made"]\nonly_when = "power = 1"')
+    project.append(frame)
+    project.run_once()
+    lines = stored(project, features=["made"]).set_index("time")
+    assert set(lines.seen.dropna()) == set(charted(project)["made"].seen) == {10}
+    assert list(lines.index[lines.seen.isna()]) == list(frame.index[[400, 800]])
 
 
 def test_retention_takes_bands_and_extremes_with_their_rows(any_project):

@@ -27,4 +27,7 @@ def test_every_list_gives_named_columns_of_plain_values(project):
         frame = pd.DataFrame(history.incidents()).set_index("id")
     assert (frame.start[1], frame.features[1], frame.label[1]) == (minute(50), ["latency"], "slow disk")
     assert frame.start.dt.year.eq(2024).all()
-    assert frame.blame[1] == [incident.blame[0].model_dump()]
+    assert frame.blame[1] == incident.blame
+    # A record is still one value, and gives its own fields.
+    assert pd.Series([incident, incident]).shape == (2,)
+    assert dict(incident)["blame"] == incident.blame

@@ -10,7 +10,7 @@ from oddwatch import History
 from oddwatch.clock import to_micros
 from oddwatch.config.file import store_url
 from oddwatch.store.database import Database
-from oddwatch.store.read import chart
+from oddwatch.store.read import chart, cover
 from tests.project import parse, webhook
 from tests.store.released import FOLDER, ROWS, history
 
@@ -92,7 +92,7 @@ def test_old_rows_have_series_without_bands_and_keep_their_spikes_in_charts(firs
 
     # As if there were too many old rows to read, so that the peaks must say which.
     monkeypatch.setattr(chart, "POINTS", 100)
-    monkeypatch.setattr(chart, "MOST_ROWS", 100)
+    monkeypatch.setattr(cover, "MOST_ROWS", 100)
     with Database(store_url(project.config)) as database:
         [line] = chart.chart_series(database, "pump", None, 0, 2**62, ["temperature"])
     assert line.thinned

@@ -51,6 +51,7 @@ def test_single_records(client):
         "time": "2024-03-01T03:20:00Z",
         "unit": None,
         "frozen": False,
+        "long_run": None,
     }
     assert [other["id"] for other in client.get("/api/incidents/3/similar").json()] == [1]
     assert client.get("/api/models/2").json()["current"]

@@ -58,11 +58,13 @@ class ExtremeFinder:
 
     @cached_property
     def _table(self) -> Floats:
-        """Seen, expected, low, high, distance and whether it is unusual, each as features x odd rows."""
+        """Seen, expected, low, high, distance, `unusual` and `long_run`, each as features x odd rows."""
         seen, expected, low, high = band = self._scored.band(self._rows)
         offset, far = self._scored.from_baseline(self._rows, otherwise=seen - expected)
         distance = np.where(seen < expected, -offset, offset)
-        return np.stack([*band, distance, (seen < low) | (seen > high) | (far & (distance > 0))])
+        outside, far = (seen < low) | (seen > high), far & (distance > 0)
+        long_run = np.where(far & ~outside & ~self._scored.gauges, seen - offset, np.nan)
+        return np.stack([*band, distance, outside | far, long_run])
 
     def note(self, extremes: Extremes, row: int, parts: Floats) -> None:
         """Update `extremes` with an odd row. A feature whose part of its distance is 0 is left out."""
@@ -72,9 +74,10 @@ class ExtremeFinder:
         chosen = np.flatnonzero((odd | frozen) & (parts > 0) & ~np.isnan(cells[4]))
         time = int(scored.rows.times[row])
         for i, values in zip(chosen.tolist(), cells.T[chosen].tolist(), strict=True):
-            seen, expected, low, high, distance, unusual = values
+            seen, expected, low, high, distance, unusual, long_run = values
             earlier = extremes.get(name := scored.model.names[i])
             if earlier is None or (unusual, distance) > (earlier.unusual, earlier.distance) or frozen[i]:
                 reading = Blame(name, seen, expected, 0.0, low, high, time, bool(frozen[i]))
+                reading = reading if np.isnan(long_run) else replace(reading, long_run=long_run)
                 found = Extreme(reading, distance, bool(unusual))
                 extremes[name] = earlier.after(found) if earlier else found

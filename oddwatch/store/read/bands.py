@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Text, and_, bindparam, cast, select
 
 from oddwatch.detect.rows import Ints
 from oddwatch.series.banded import Banded, join_banded, under
-from oddwatch.series.codes import unpack_blocks, unpack_rows
+from oddwatch.series.codes import RATE, unpack_blocks, unpack_rows
 from oddwatch.store.blocks import BLOCK, block_of, block_start
 from oddwatch.store.read.filters import ids
 from oddwatch.store.read.rows import name_lists
@@ -48,15 +48,11 @@ def load_with_earlier(connection: Connection, entity_id: int, positions: Ints) -
     return found if found.rows_back <= 1 else read(found.rows_back)
 
 
-def load_unpacked(connection: Connection, entity_id: int, first: int, end: int, back: int) -> Banded:
-    """The rows [first, end) of a block that is not yet packed, and at least `back` earlier ones for rates."""
-
-    def read(back: int) -> Banded:
-        wanted = np.arange(first - back, end)
-        return _with_old_counters(connection, entity_id, _load(connection, entity_id, wanted))
-
-    found = read(back) if first - back < end else NO_ROWS
-    return found if found.rows_back <= back else read(found.rows_back)
+def load_unpacked(connection: Connection, entity_id: int, first: int, end: int) -> Banded:
+    """The rows [first, end), with the bands of those whose block is not yet packed."""
+    if first >= end:
+        return NO_ROWS
+    return _with_old_counters(connection, entity_id, _load(connection, entity_id, np.arange(first, end)))
 
 
 def _load(connection: Connection, entity_id: int, positions: Ints) -> Banded:
@@ -98,5 +94,5 @@ def _with_old_counters(connection: Connection, entity_id: int, found: Banded) ->
     """0.1.0 stored no codes, so the current model says which of its cells are counters."""
     if (old := ~found.codes[0].any(axis=0)).any():
         counters: Sequence[str] = connection.scalar(_COUNTERS, {"entity": entity_id}) or ()
-        found.codes[0][np.ix_([name in counters for name in found.names], old)] = 1
+        found.codes[0][np.ix_([name in counters for name in found.names], old)] = RATE
     return found

@@ -1,6 +1,6 @@
 """Reads each feature's latest reading and band."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -35,9 +35,9 @@ class Latest(NamedTuple):
 
 
 def load_latest(
-    database: Database, owner: str, monitor: str | None, entity: str | None, features: Sequence[str]
+    database: Database, owner: str, monitor: str | None, entity: str | None, keep: Callable[[str, str], bool]
 ) -> list[Latest]:
-    """Of the present entities of the monitors that this daemon runs."""
+    """Of the present entities of the monitors that this daemon runs. `keep` takes a monitor and a feature."""
     query = _LATEST.where(monitors.c.owner == owner)
     with database.read() as connection:
         if monitor or entity:
@@ -47,14 +47,12 @@ def load_latest(
         found = connection.execute(query).all()
 
     @cache
-    def wanted(listed: str) -> tuple[list[str], list[int]]:
-        places = {
-            name: at for at, name in enumerate(orjson.loads(listed)) if not features or name in features
-        }
+    def wanted(monitor: str, listed: str) -> tuple[list[str], list[int]]:
+        places = {name: at for at, name in enumerate(orjson.loads(listed)) if keep(monitor, name)}
         return list(places), list(places.values())
 
     return [
         Latest(name, labels, names, np.frombuffer(numbers, "<f8").reshape(5, len(numbers) // 40)[:, places])
         for name, labels, listed, numbers in found
-        for names, places in [wanted(listed)]
+        for names, places in [wanted(name, listed)]
     ]

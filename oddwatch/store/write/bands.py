@@ -92,10 +92,16 @@ def _gather(connection: Connection, entity: int, parts: list[Banded]) -> _Full:
     parts = sorted(parts, key=lambda part: part.positions[0])
     fresh, end = int(parts[0].positions[0]), max(int(part.positions[-1]) for part in parts) + 1
     numbers = range(block_of(entity, fresh), block_of(entity, end))
-    first, back = block_start(entity, numbers[0]), max(part.rows_back for part in parts)
-    earlier = load_unpacked(connection, entity, first, fresh, back) if fresh else None
-    rows = join_banded([earlier, *parts] if earlier else parts)
-    rows = rows[rows.positions.argsort()] if parts[1:] else rows  # a group may hold rows around another's
+    first, own_rows = block_start(entity, numbers[0]), join_banded(parts)
+    own_rows = own_rows[own_rows.positions.argsort()] if parts[1:] else own_rows
+
+    def with_earlier(back: int) -> Banded:
+        earlier = load_unpacked(connection, entity, first - back, fresh) if fresh else None
+        return join_banded([earlier, own_rows]) if earlier else own_rows
+
+    rows = with_earlier(own_rows.rows_back)
+    if rows.rows_back > own_rows.rows_back:
+        rows = with_earlier(rows.rows_back)
     own = slice(int(rows.positions.searchsorted(first)), None)
     places, cells = rows.positions[own] - first, as_cells(rows.times, rows.seen(), rows.codes)[..., own]
     if len(places) < end - first:  # an entity's first block starts before its first row

@@ -45,7 +45,7 @@ def describe_incident(connection: Connection, incident_id: int, incident: "Incid
     connection.execute(blame.delete().where(blame.c.incident_id == incident_id))
     parts = [
         {"rank": rank, "feature": part.feature, "share": part.share, "time": part.time or None}
-        | {"unit": unit(part.feature), "frozen": part.frozen}
+        | {"unit": unit(part.feature), "frozen": part.frozen, "long_run": part.long_run}
         | {name: value if isfinite(value := getattr(part, name)) else None for name in READINGS}
         for rank, part in enumerate(incident.blame, 1)
     ]
@@ -65,8 +65,11 @@ def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int
     from oddwatch.detect.rows import Blame, Incident  # here, because it loads numpy
 
     def restored(part: Row[Any]) -> Blame:
-        readings = {name: nan if (value := getattr(part, name)) is None else value for name in READINGS}
-        return Blame(part.feature, share=part.share, time=part.time or 0, frozen=part.frozen, **readings)
+        readings: dict[str, Any] = {
+            name: nan if (value := getattr(part, name)) is None else value for name in READINGS
+        }
+        more: dict[str, Any] = {"time": part.time or 0, "frozen": part.frozen, "long_run": part.long_run}
+        return Blame(part.feature, share=part.share, **readings, **more)
 
     query = select(incidents).where(*_open(monitor_id), incidents.c.kind.in_(DETECTED))
     found = connection.execute(query.order_by(incidents.c.number)).all()
@@ -110,7 +113,7 @@ def incident_record(
 
 def _blame_record(part: Any, unit: str | None) -> records.Blame:
     time = to_datetime(part.time) if part.time else None
-    readings = {name: getattr(part, name) for name in READINGS}
+    readings = {name: getattr(part, name) for name in (*READINGS, "long_run")}
     return records.Blame(
         feature=part.feature, share=part.share, time=time, unit=unit, frozen=part.frozen, **readings
     )

@@ -36,6 +36,7 @@ def upgrade() -> None:
     op.add_column("blame", sa.Column("time", sa.BigInteger()))
     op.add_column("blame", sa.Column("unit", sa.Text()))
     op.add_column("blame", _flag("frozen"))
+    op.add_column("blame", sa.Column("long_run", sa.Double()))
     _shaping()
     _bands()
     op.add_column("models", sa.Column("page_at", sa.Double()))
