@@ -20,15 +20,18 @@ COMMANDS = [
     "status",
     "models",
     *(f"history --scores --format {f}" for f in ("csv", "json", "table")),
+    "series --format csv",
 ]
 PATHS = [
     "/api/incidents",
     "/api/verdicts",
     "/api/verdicts?format=csv",
     "/api/timeline?monitor=pump&entity={entity}",
+    "/api/series?monitor=pump&entity={entity}",
     "/api/status",
     "/api/models",
     "/metrics",
+    "/metrics/features",
     "/",
     "/monitors/pump",
     "/monitors/pump?last=30d",

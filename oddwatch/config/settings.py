@@ -157,6 +157,7 @@ class MonitorSettings(Options):
 
     def policy(self) -> Policy:
         return Policy(
+            stops=bool(self.only_when),
             false_alarm_rate=self.false_alarm_rate,
             false_incident_every=self.false_incident_every.total_seconds(),
             alert_on=self.alert_on,

@@ -177,7 +177,11 @@ def _finish(
     step = np.full((len(own), 1, 1), training.step)
     unsigned = np.fmin.reduce(training.cells, axis=-1, keepdims=True) >= 0
     limits = stillness, absence.astype("f4"), swings
-    parameters = Parameters(step, scaled.counters, scaled.growth, unsigned, *limits, expectation, scorer)
+    # A rate across a stop would be far too low.
+    rate_gap = np.where(policy.stops, expectation.spread.gap, np.inf).astype("f4")
+    parameters = Parameters(
+        step, scaled.counters, scaled.growth, rate_gap, unsigned, *limits, expectation, scorer
+    )
     carries = split(Carry(scaled.read.last, expected.memory, evidence, absent[..., -1:], stays))
     regimes = expectation.baseline.regimes
     planes = regimes.plane(found.scaled, expected.regime) if regimes.projection.size else None

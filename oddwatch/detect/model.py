@@ -28,6 +28,7 @@ class Parameters:
     step: Ints
     counters: Bools  # features that the config lists as counters; these are shown as rates
     growth: Floats  # 1 for a feature that accumulates, -1 for one that drains, or 0
+    rate_gap: Floats  # a longer wait for a value gives no rate
     unsigned: Bools  # features that were never negative
     stillness: Floats  # the repeats at which a feature is frozen
     absence: Floats  # the empty rows at which it is missing

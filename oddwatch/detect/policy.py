@@ -26,6 +26,7 @@ class Policy:
     timezone: str = "UTC"
     counters: tuple[str, ...] = ()  # names or globs
     declared: Collection[str] = ()  # further counters, which the source names as it reads
+    stops: bool = False  # rows are left out while a machine stands still
     features: Mapping[str, FeatureRule] = field(default_factory=dict)
     selection: Literal["rule", "likelihood"] = "rule"
     seed: int = 0

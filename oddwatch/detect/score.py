@@ -102,7 +102,7 @@ def score(
     labelled = named_regimes([model.origin.regimes for model in models], [own.labels for own in rows])
     setting = Setting.of([model.profiles for model in models], times, local, labelled, width)
 
-    read = readings.read(cells, times, parameters.growth, parameters.step, carry.last)
+    read = readings.read(cells, times, parameters.growth, parameters.step, carry.last, parameters.rate_gap)
     found, workings, memory = parameters.expectation.deviate(read, setting, carry.memory, single)
     parts, lately, evidence = parameters.scorer.measure(found, carry.evidence)
     stopped, stays = count_stays(found.residuals, parameters.swings, carry.stays)

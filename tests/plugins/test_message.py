@@ -108,6 +108,14 @@ def test_every_kind_of_message_gives_the_unit_the_range_and_the_time(frozen, tit
         assert whole in compose(notification).body
 
 
+def test_a_reading_is_told_apart_from_the_edge_of_its_range_and_from_a_band_that_followed_it():
+    close = Blame(feature="mains", seen=50.034, expected=50.01, low=49.99, high=50.031, share=0.5, unit="Hz")
+    slid = Blame(feature="heat", seen=2, expected=4, low=1, high=8, long_run=87, share=0.5)
+    body = compose(opened(incident(blame=(close, slid)))).body
+    assert "mains was 50.034 Hz, expected 50.01 Hz, usual range 49.99 Hz to 50.031 Hz" in body
+    assert "usual range 1 to 8 just then, but about 87 in the long run" in body
+
+
 def test_hundreds_are_summed_up_with_the_oddest_first():
     late = START + timedelta(seconds=40)
     silent = incident(entity={"host": "db"}, kind="silence", start=late, **NO_SCORE)

@@ -194,14 +194,16 @@ def test_misdated_rows_cost_a_long_chart_no_spike(project, every):
     assert set(charted(project)["flow"].times) >= set(frame.index[spikes].map(to_micros))
 
 
-def test_a_counter_has_no_rate_across_a_stop(project):
-    running = np.arange(900) % 400 < 290
+@pytest.mark.parametrize("stop", [10, 110])
+def test_a_counter_has_no_rate_across_a_stop_and_does_not_page_for_it(project, stop):
+    running = np.arange(900) % 400 < 400 - stop
     frame = metrics(900).assign(power=running * 1, made=(600 * running).cumsum())
     project.watch_file('counters = ["made"]\nonly_when = "power = 1"')
     project.append(frame)
     project.run_once()
     lines = stored(project, features=["made"]).set_index("time")
     assert set(lines.seen.dropna()) == set(charted(project)["made"].seen) == {10}
+    assert project.count("incidents") == 0
     assert list(lines.index[lines.seen.isna()]) == list(frame.index[[400, 800]])
 
 

@@ -43,8 +43,13 @@ def tidy(cells: Floats) -> Floats:
     return np.where(np.isfinite(cells), cells.clip(-LARGEST, LARGEST), np.nan)
 
 
-def read(cells: Floats, times: Ints, growth: Floats, step: Ints | int, last: Last) -> Readings:
-    """`growth` is 1 for a feature that accumulates, -1 for one that drains, and otherwise 0."""
+def read(
+    cells: Floats, times: Ints, growth: Floats, step: Ints | int, last: Last, gap: Floats | float = np.inf
+) -> Readings:
+    """`growth` is 1 for a feature that accumulates, -1 for one that drains, and otherwise 0.
+
+    A wait of over `gap` gives no rate.
+    """
     empty = np.isnan(cells)
     held = robust.hold(cells, empty, last.value)
     known = np.fmax(last.time, -np.inf)
@@ -62,7 +67,7 @@ def read(cells: Floats, times: Ints, growth: Floats, step: Ints | int, last: Las
     values = cells
     if growth.any():
         rated = growth[..., 0] != 0
-        recent = (elapsed > 0) & (elapsed <= tuning.LONGEST_GAP * step)
+        recent = (elapsed > 0) & (elapsed <= np.minimum(tuning.LONGEST_GAP * step, gap))
         seconds = np.broadcast_to(np.where(recent, elapsed / SECOND, np.nan), cells.shape)[rated]
         values = cells.copy()
         values[rated] = rates(cells[rated] - before[rated], seconds, growth[rated])
