@@ -136,3 +136,11 @@ def test_a_refit_that_brings_another_is_the_same_in_any_batches(rng, shift_at):
     frame.iloc[shift_at:, 0] += 400
     whole, parts = (run_engine(to_rows(frame), batch=batch) for batch in (None, 1))
     assert parts.chi2 == pytest.approx(whole.chi2, rel=1e-3, nan_ok=True)
+
+
+@pytest.mark.parametrize(("min_change", "pages"), [(5, True), (300, False)])
+def test_a_frozen_feature_pages_only_if_it_usually_moves_by_its_min_change(rng, min_change, pages):
+    frame = shop(rng, 4)
+    frame.loc[during(frame, 3, 5), "heap"] = 700
+    seen = watch(frame, features={"heap": FeatureRule(min_change=min_change)})
+    assert any(one.blame[0].frozen for one in seen.incidents(3, 5)) == pages

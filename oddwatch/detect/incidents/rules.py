@@ -21,5 +21,6 @@ def without_excused(scored: Scored, policy: Policy) -> Floats:
         matters = (sign * change if sign else np.abs(change)) >= rule.min_change
         # After a move in the harmless direction the average stays high, so ignore values inside the band.
         matters &= (sign * scored.lately[i] >= 0) | (seen[i] < low[i]) | (seen[i] > high[i])
-        parts[i] *= matters | scored.frozen[i]
+        # Standing still matters only for a feature that usually moves by as much as matters.
+        parts[i] *= matters | (scored.frozen[i] & (high[i] - low[i] >= rule.min_change))
     return parts
