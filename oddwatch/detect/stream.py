@@ -201,7 +201,7 @@ def advance(streams: Sequence[Stream], rows: Sequence[Rows], bands: bool = False
         odd = (anomaly.max(axis=1) | (scoring.absent.max(axis=(1, 2)) > 0)).tolist()
         count, calm = anomaly.shape[1], np.zeros(anomaly.shape[1], np.int64)
         values = scoring.band(slice(count)).swapaxes(0, 1) if bands else None
-        rated = scoring.parameters.counters[..., 0]
+        rated = scoring.parameters.counters[..., 0].copy()  # a view would keep all the parameters in memory
         for entity, (at, chi2, p_value, flagged) in enumerate(
             zip(some, scoring.chi2[:, 0], scoring.p_value[:, 0], anomaly, strict=True)
         ):
