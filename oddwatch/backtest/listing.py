@@ -10,7 +10,7 @@ from oddwatch.backtest.request import Request
 from oddwatch.backtest.result import Result
 from oddwatch.engine.replay import Replay
 from oddwatch.records import Incident, StoredIncident, entity_name
-from oddwatch.store.read.backtest import is_entity
+from oddwatch.store.read.filters import is_entity
 from oddwatch.store.write.feedback import FALSE_ALARM
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from oddwatch.detect.policy import Policy
 from oddwatch.engine.replay import Replayer
-from oddwatch.store.read.backtest import is_entity
+from oddwatch.store.read.filters import is_entity
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option
+from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option, until_option
 from oddwatch.cli.scan import check_destination
 from oddwatch.display.escaping import printable
 from oddwatch.errors import OddwatchError, first_few
@@ -28,7 +28,7 @@ SHOWN_IDS = 10
 @click.option(
     "--since", metavar="WHEN", help="List incidents from this age or time on. Earlier rows still teach."
 )
-@click.option("--until", metavar="WHEN", help="Up to, but without, this age or time.")
+@until_option
 @click.option(
     "--from",
     "origin",

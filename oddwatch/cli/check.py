@@ -10,7 +10,7 @@ import click
 
 from oddwatch.cli.options import config_option
 from oddwatch.display.escaping import printable
-from oddwatch.display.values import told_apart
+from oddwatch.display.values import quantity
 
 if TYPE_CHECKING:
     from oddwatch.config.load import Config
@@ -118,7 +118,7 @@ def _monitor(config: "Config", name: str) -> list[str]:
 
 
 def _shown(value: float, unit: str | None) -> str:
-    return told_apart(value, None, unit)[0] if unit else f"{value:.6g}"
+    return quantity(value, unit) if unit else f"{value:.6g}"
 
 
 def _sink(config: "Config", name: str, notify: bool) -> list[str]:

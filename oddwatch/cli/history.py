@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option
+from oddwatch.cli.options import (
+    config_option,
+    entity_option,
+    format_option,
+    monitor_option,
+    since_option,
+    until_option,
+)
 
 
 @click.command()
@@ -15,8 +22,8 @@ from oddwatch.cli.options import config_option, entity_option, format_option, mo
 @click.option("--scores", is_flag=True, help="List each row's verdict instead of the incidents.")
 @monitor_option
 @entity_option
-@click.option("--since", metavar="WHEN", help="An age such as 7d, or a time such as 2026-03-01T14:00 (UTC).")
-@click.option("--until", metavar="WHEN", help="Up to, but without, this age or time.")
+@since_option
+@until_option
 @click.option("--feature", metavar="NAME", help="Only where this feature is blamed.")
 @click.option(
     "--state",

@@ -32,3 +32,7 @@ monitor_option = click.option("--monitor", "-m", metavar="NAME", help="Only this
 entity_option = click.option(
     "--entity", "-e", metavar="NAME", help="Only entities with these labels, as in host=web1, or just web1."
 )
+since_option = click.option(
+    "--since", metavar="WHEN", help="An age such as 7d, or a time such as 2026-03-01T14:00 (UTC)."
+)
+until_option = click.option("--until", metavar="WHEN", help="Up to, but without, this age or time.")

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from oddwatch.cli.options import config_option, entity_option, format_option, monitor_option
+from oddwatch.cli.options import (
+    config_option,
+    entity_option,
+    format_option,
+    monitor_option,
+    since_option,
+    until_option,
+)
 
 if TYPE_CHECKING:
     from oddwatch.series.values import Line, Part
@@ -19,8 +26,8 @@ if TYPE_CHECKING:
 @format_option
 @monitor_option
 @entity_option
-@click.option("--since", metavar="WHEN", help="An age such as 7d, or a time such as 2026-03-01T14:00 (UTC).")
-@click.option("--until", metavar="WHEN", help="Up to, but without, this age or time.")
+@since_option
+@until_option
 @click.option("--feature", "features", metavar="NAME", multiple=True, help="A feature. By default, all.")
 @click.option("--state", metavar="STATE", help="Only such rows: anomaly, incident, normal or warm-up.")
 @click.option("--label", metavar="TEXT", help="Only the rows of this regime.")

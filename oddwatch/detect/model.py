@@ -36,6 +36,11 @@ class Parameters:
     expectation: Expectation
     scorer: Scorer
 
+    @property
+    def gauges(self) -> Bools:
+        """The features that are judged by their rates, but shown as they were read."""
+        return np.asarray((self.growth != 0) & ~self.counters)
+
 
 @dataclass(frozen=True, eq=False)
 class Carry:

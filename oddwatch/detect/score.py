@@ -43,7 +43,7 @@ class Scoring:
         """Seen, expected, low and high: rates for declared counters, and else as the source gives them."""
         own, read = self.parameters, self.read
         band = own.expectation.band(self.deviations.scaled, self.workings, rows)
-        gauge = (own.growth != 0) & ~own.counters
+        gauge = own.gauges
         if gauge.any():
             seconds = read.elapsed[..., rows].clip(0) / clock.SECOND
             band = np.where(gauge, read.before[..., rows] + band * seconds, band)
@@ -74,9 +74,7 @@ class Scored:
 
     @property
     def gauges(self) -> Bools:
-        """The features that are judged by their rates, but shown as they were read."""
-        own = self._scoring.parameters
-        return np.asarray((own.growth[self._entity] != 0) & ~own.counters[self._entity])
+        return np.asarray(self._alone.parameters.gauges[0])
 
     def from_baseline(self, rows: Ints, otherwise: Floats) -> tuple[Floats, Bools]:
         """Each cell's offset in its own units, and whether that is further than the feature usually goes.

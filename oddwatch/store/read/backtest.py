@@ -8,8 +8,8 @@ from sqlalchemy import Connection, exists, select
 
 from oddwatch.records import DETECTED, StoredIncident
 from oddwatch.store.database import Database
-from oddwatch.store.read.filters import Found, _parts, ids
-from oddwatch.store.read.incidents import _as_stored
+from oddwatch.store.read.filters import Found, ids
+from oddwatch.store.read.incidents import as_stored
 from oddwatch.store.tables import entities, feature_names, feedback, incidents, monitors, rows
 from oddwatch.store.write.incidents import select_incidents
 
@@ -44,7 +44,7 @@ def find_stored_monitor(database: Database, name: str) -> StoredMonitor | None:
             features={name for some in connection.scalars(names.where(its)) for name in some},
             declared=monitor.declared or {},
             shaping=(monitor.cursor or {}).get("shaping"),
-            marked=_as_stored(connection, connection.execute(marked.order_by(incidents.c.id)).all()),
+            marked=as_stored(connection, connection.execute(marked.order_by(incidents.c.id)).all()),
         )
 
 
@@ -56,8 +56,3 @@ def first_unbroken(connection: Connection, entity_ids: Sequence[int]) -> dict[in
         rows.c.entity_id.in_(ids(entity_ids)), rows.c.position >= 0, ~follows
     )
     return dict(sorted(map(tuple, connection.execute(starts))))
-
-
-def is_entity(wanted: str | None, name: str, labels: Mapping[str, str]) -> bool:
-    """Whether the filter `entity` lets it pass."""
-    return not wanted or (bool(parts := _parts(wanted)) and parts <= _parts(name) | set(labels.values()))

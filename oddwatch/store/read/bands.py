@@ -1,10 +1,8 @@
 """Reads an entity's rows with their bands."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
-import orjson
 from sqlalchemy import Connection, Text, and_, bindparam, cast, select
 
 from oddwatch.detect.rows import Ints
@@ -12,7 +10,7 @@ from oddwatch.series.banded import Banded, join_banded, under
 from oddwatch.series.codes import RATE, unpack_blocks, unpack_rows
 from oddwatch.store.blocks import BLOCK, block_of, block_start
 from oddwatch.store.read.filters import ids
-from oddwatch.store.read.rows import name_lists
+from oddwatch.store.read.rows import parse_cells
 from oddwatch.store.tables import band_blocks, band_rows, entities, models, rows
 
 _ROWS = (
@@ -65,16 +63,10 @@ def _load(connection: Connection, entity_id: int, positions: Ints) -> Banded:
     if not found:
         return NO_ROWS
     at, times, cells, codes = zip(*sorted(map(tuple, found)), strict=True)
-    firsts, lists = name_lists(connection, entity_id, at[0], at[-1])
     parts = []
-    for names, (start, end) in zip(
-        lists, pairwise([*np.searchsorted(at, firsts).tolist(), len(at)]), strict=True
-    ):
-        if start < end:
-            own = slice(start, end)
-            matrix = np.array(orjson.loads(f"[{','.join(cells[own])}]"), float).T
-            packed = unpack_rows([one or b"" for one in codes[own]], len(names))
-            parts.append(Banded(tuple(names), np.array(at[own]), np.array(times[own]), matrix, packed))
+    for own, names, matrix in parse_cells(connection, entity_id, at, cells):
+        packed = unpack_rows([one or b"" for one in codes[own]], len(names))
+        parts.append(Banded(names, np.array(at[own]), np.array(times[own]), matrix.T, packed))
     return join_banded(parts)
 
 

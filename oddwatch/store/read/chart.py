@@ -13,8 +13,8 @@ from oddwatch.series.thinning import POINTS, FeatureSeries, by_feature, keep_ext
 from oddwatch.series.values import Part, Series, join_series
 from oddwatch.store.database import Database
 from oddwatch.store.read.cover import Cover
-from oddwatch.store.read.filters import Filters, Found, one_entity, span
-from oddwatch.store.read.series import CELLS, at_positions, check_features, entities_with
+from oddwatch.store.read.filters import Filters, Found, check_features, one_entity, span
+from oddwatch.store.read.series import CELLS, at_positions, entities_with
 from oddwatch.store.read.timeline import extent
 from oddwatch.store.tables import entities, monitors, rows
 
@@ -34,7 +34,7 @@ def chart_series(
     """By name. Each has about POINTS readings at most."""
     with database.read() as connection:
         entity_id = one_entity(connection, monitor, entity).id
-        check_features(connection, [entity_id], features)
+        check_features(connection, features, [entity_id])
         declared = connection.scalar(_DECLARED.where(entities.c.id == entity_id)) or {}
     unit_of = partial(shown_unit, declared.get("units", {}))
     return by_feature(*_thinned(database, entity_id, since, until, features), unit_of)

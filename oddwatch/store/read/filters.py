@@ -1,16 +1,17 @@
 """The filters that the CLI, Python and HTTP share, and what they mean in the store's terms."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypedDict, get_args
 
-from sqlalchemy import BindParameter, Connection, Row, bindparam, select
+import orjson
+from sqlalchemy import BindParameter, Connection, Row, Text, bindparam, cast, select
 
 from oddwatch.clock import SECOND, from_iso, parse_duration, to_micros
 from oddwatch.errors import NotFound, OddwatchError, suggest
 from oddwatch.store.database import storable
-from oddwatch.store.tables import entities, monitors
+from oddwatch.store.tables import entities, feature_names, monitors
 
 When = datetime | timedelta | str
 """A time (UTC unless it says otherwise), or how long ago. As text: "2026-03-01T14:00Z" or "7d"."""
@@ -102,10 +103,29 @@ def find_entities(connection: Connection, monitor: str | None, entity: str | Non
     found = connection.execute(query.where(*likely[:10]).order_by(entities.c.id)).all()
     if not entity:
         return found
-    if matches := [row for row in found if wanted and wanted <= _parts(row.name) | set(row.labels.values())]:
+    if matches := [row for row in found if is_entity(entity, row.name, row.labels)]:
         return matches
     known = set(connection.scalars(query.with_only_columns(entities.c.name))) - {""}
     raise NotFound(f'there is no entity "{storable(entity):.100}"; {suggest(entity[:100], known)}')
+
+
+def is_entity(wanted: str | None, name: str, labels: Mapping[str, str]) -> bool:
+    """Whether the filter `entity` lets it pass."""
+    return not wanted or (bool(parts := _parts(wanted)) and parts <= _parts(name) | set(labels.values()))
+
+
+def check_features(
+    connection: Connection, features: Sequence[str], among: Iterable[int] | None = None
+) -> None:
+    """Raise if one of the features is unknown to these entities, or else to all."""
+    if not features:
+        return
+    whose = [] if among is None else [feature_names.c.entity_id.in_(ids(among))]
+    lists = connection.scalars(select(cast(feature_names.c.names, Text)).where(*whose).distinct())
+    known = {name for names in lists for name in orjson.loads(names)}
+    for name in features:
+        if name not in known:
+            raise NotFound(f'there is no feature "{storable(name):.100}"; {suggest(name[:100], known)}')
 
 
 def one_entity(connection: Connection, monitor: str, entity: str | None) -> Found:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import orjson
-from sqlalchemy import BigInteger, ColumnElement, Connection, Text, cast, exists, literal_column, or_, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, exists, literal_column, or_, select
 
 from oddwatch.clock import Clock, to_micros
-from oddwatch.errors import NotFound, suggest
+from oddwatch.errors import NotFound
 from oddwatch.records import Incident, StoredIncident
 from oddwatch.store import tables
 from oddwatch.store.database import Database, is_id, storable
@@ -16,6 +15,7 @@ from oddwatch.store.read.filters import (
     Filters,
     Found,
     IncidentState,
+    check_features,
     check_filters,
     find_entities,
     find_monitor,
@@ -60,7 +60,7 @@ def find_incidents(
                 paged = page_of(part, (time, _incident.id), (first, end), place, newest_first, page)
                 with database.read() as connection:
                     found = connection.execute(paged).all()
-                    records = _as_stored(connection, found)
+                    records = as_stored(connection, found)
                 for row, record in zip(found, records, strict=True):
                     yield (place := (row.start_time, row.id)), record
                 if len(found) < page:
@@ -73,14 +73,14 @@ def find_incident(database: Database, incident_id: int) -> StoredIncident:
     with database.read() as connection:
         query = select_incidents().where(_incident.id == incident_id)
         if is_id(incident_id) and (found := connection.execute(query).all()):
-            return _as_stored(connection, found)[0]
+            return as_stored(connection, found)[0]
     raise NotFound(f"there is no incident {incident_id}")
 
 
 def incidents_by_id(database: Database, incident_ids: Iterable[int]) -> dict[int, StoredIncident]:
     with database.read() as connection:
         found = connection.execute(select_incidents().where(_incident.id.in_(ids(incident_ids)))).all()
-        return {incident.id: incident for incident in _as_stored(connection, found)}
+        return {incident.id: incident for incident in as_stored(connection, found)}
 
 
 def silenced(database: Database, incident_ids: Iterable[int]) -> set[int]:
@@ -108,12 +108,8 @@ def check_feature(database: Database, feature: str) -> None:
     """Raise if no entity has this feature, since a filter on it would just match nothing."""
     with database.read() as connection:
         blame = tables.blame.c
-        if connection.scalar(select(blame.rank).where(blame.feature == storable(feature)).limit(1)):
-            return
-        lists = connection.scalars(select(cast(tables.feature_names.c.names, Text)).distinct())
-        known = {name for names in lists for name in orjson.loads(names)}
-    if feature not in known:
-        raise NotFound(f'there is no feature "{storable(feature):.100}"; {suggest(feature[:100], known)}')
+        if not connection.scalar(select(blame.rank).where(blame.feature == storable(feature)).limit(1)):
+            check_features(connection, [feature])
 
 
 def find_similar(database: Database, one: StoredIncident, count: int = 5) -> list[StoredIncident]:
@@ -127,7 +123,7 @@ def find_similar(database: Database, one: StoredIncident, count: int = 5) -> lis
         key = _incident.start_time, _incident.id
         pages = (page_of(query, key, (EARLIEST, LATEST), before, True, CANDIDATES) for query in queries)
         found = {row.id: row for paged in pages for row in connection.execute(paged)}
-        others = _as_stored(connection, list(found.values()))
+        others = as_stored(connection, list(found.values()))
 
     def likeness(other: StoredIncident) -> float:
         named = other.label is not None and other.label == name != FALSE_ALARM
@@ -182,7 +178,7 @@ def _labelled(connection: Connection, label: str) -> ColumnElement[bool]:
     )
 
 
-def _as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredIncident]:
+def as_stored(connection: Connection, found: Sequence[Found]) -> list[StoredIncident]:
     if not found:
         return []
     judged = _JUDGED.where(_feedback.incident_id.in_(ids(row.id for row in found)))

@@ -1,6 +1,6 @@
 """Reads an entity's rows back as arrays, for refits and for feedback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 from sqlalchemy import Connection, Select, Text, bindparam, cast, func, select
 
-from oddwatch.detect.rows import Ints, Rows, Window
+from oddwatch.detect.rows import Floats, Ints, Rows, Window
 from oddwatch.store.read.filters import ids
 from oddwatch.store.tables import feature_names, incidents, rows
 
@@ -71,18 +71,26 @@ def name_lists(
     return [row.first_position for row in found], [row.names for row in found]
 
 
+def parse_cells(
+    connection: Connection, entity_id: int, positions: Sequence[int], cells: Sequence[str]
+) -> Iterator[tuple[slice, tuple[str, ...], Floats]]:
+    """Splits ascending rows by their feature names. Yields each run, its names and its values."""
+    firsts, lists = name_lists(connection, entity_id, positions[0], positions[-1])
+    edges = [*np.searchsorted(positions, firsts).tolist(), len(positions)]
+    for names, (start, end) in zip(lists, pairwise(edges), strict=True):
+        if start < end:
+            matrix = np.array(orjson.loads(f"[{','.join(cells[start:end])}]"), float)
+            yield slice(start, end), tuple(names), matrix
+
+
 def _parts(connection: Connection, query: Select[Any], **values: Any) -> list[Window]:
     """A part for each set of feature names."""
     if not (found := sorted(map(tuple, connection.execute(query, values)))):
         return []
     positions, times, labels, anomaly, numbers, cells = zip(*found, strict=True)
-    firsts, name_sets = name_lists(connection, values["entity"], positions[0], positions[-1])
-    edges, parts = [*np.searchsorted(positions, firsts).tolist(), len(found)], []
-    for names, (start, end) in zip(name_sets, pairwise(edges), strict=True):
-        if start < end:
-            own = slice(start, end)
-            matrix = np.array(orjson.loads(f"[{','.join(cells[own])}]"), float)
-            part = Rows(np.array(times[own]), tuple(names), matrix, np.array(labels[own], object))
-            incident = np.array([number or 0 for number in numbers[own]])
-            parts.append(Window(part, np.array(positions[own]), np.array(anomaly[own]), incident))
+    parts = []
+    for own, names, matrix in parse_cells(connection, values["entity"], positions, cells):
+        part = Rows(np.array(times[own]), names, matrix, np.array(labels[own], object))
+        incident = np.array([number or 0 for number in numbers[own]])
+        parts.append(Window(part, np.array(positions[own]), np.array(anomaly[own]), incident))
     return parts

@@ -3,19 +3,26 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
 from oddwatch.clock import Clock
 from oddwatch.detect.rows import Ints
-from oddwatch.errors import NotFound, suggest
 from oddwatch.series.values import Part, Series
-from oddwatch.store.database import Database, storable
+from oddwatch.store.database import Database
 from oddwatch.store.read.bands import load_with_earlier
-from oddwatch.store.read.filters import Filters, Found, VerdictState, check_filters, find_entities, ids, span
+from oddwatch.store.read.filters import (
+    Filters,
+    Found,
+    VerdictState,
+    check_features,
+    check_filters,
+    find_entities,
+    span,
+)
 from oddwatch.store.read.paging import PAGE, Place, page_of
 from oddwatch.store.read.rows import name_lists
 from oddwatch.store.read.verdicts import conditions
-from oddwatch.store.tables import feature_names, incidents, rows
+from oddwatch.store.tables import incidents, rows
 
 CELLS = 200_000  # read at a time
 
@@ -50,23 +57,8 @@ def entities_with(
     """The entities that match, in order. Raises if none of them has one of the features."""
     with database.read() as connection:
         entities = find_entities(connection, monitor, entity)
-        check_features(connection, [one.id for one in entities], features)
+        check_features(connection, features, (one.id for one in entities))
     return sorted(entities, key=lambda one: (one.monitor, one.name))
-
-
-def check_features(connection: Connection, entities: Sequence[int], features: Sequence[str]) -> None:
-    if not features:
-        return
-    known: set[str] = set()
-    with connection.scalars(
-        select(feature_names.c.names).where(feature_names.c.entity_id.in_(ids(entities)))
-    ) as lists:
-        for names in lists:
-            known.update(names)
-            if known.issuperset(features):
-                return
-    name = next(name for name in features if name not in known)
-    raise NotFound(f'there is no feature "{storable(name):.100}"; {suggest(name[:100], known)}')
 
 
 def at_positions(

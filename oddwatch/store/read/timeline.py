@@ -12,6 +12,7 @@ from oddwatch.records import Incident, Record
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Found, ids, one_entity
 from oddwatch.store.read.rows import scattered_rows
+from oddwatch.store.read.verdicts import model_limits
 from oddwatch.store.tables import feature_names, incidents, models, peaks, rows
 from oddwatch.store.write.rows import PEAK_WIDTHS
 
@@ -195,20 +196,17 @@ def _points(connection: Connection, entity_id: int, times: list[int], features: 
             oddest[row.time] = row
     found = [oddest[time] for time in sorted(oddest)]
     values = _values(connection, entity_id, found, features) if features and found else [{}] * len(found)
-    # Each model is read once, since SQLite walks through its arrays to reach `page_at`.
-    used = models.c.id.in_(ids({row.model_id or 0 for row in found}))
-    stored = connection.execute(select(*models.c["id", "chi2_limit", "page_at"]).where(used)).all()
-    limits, page_at = {m.id: m.chi2_limit for m in stored}, {m.id: m.page_at for m in stored}
+    limits = model_limits(connection, {row.model_id for row in found}, {})
     return [
         Point(
             time=to_datetime(row.time),
             chi2=row.chi2,
-            limit=limits.get(row.model_id),
+            limit=limits[row.model_id][0],
             anomaly=row.anomaly,
             incident=row.incident_id,
             model=row.model_id,
             values=own,
-            page_at=page_at.get(row.model_id),
+            page_at=limits[row.model_id][1],
         )
         for row, own in zip(found, values, strict=True)
     ]

@@ -48,7 +48,7 @@ def find_verdicts(
             while True:
                 with database.read() as connection:
                     found = connection.execute(page_of(query, _KEY, within, place, newest_first, size)).all()
-                    limits = _limits(connection, {row[7] for row in found}, limits)
+                    limits = model_limits(connection, {row[7] for row in found}, limits)
                 for time, entity, position, chi2, p_value, anomaly, incident, model, names, kind in found:
                     place, blamed = (time, entity, position), tuple(orjson.loads(names)) if names else ()
                     if not feature or feature in blamed:
@@ -106,7 +106,7 @@ def _count(connection: Connection, entities: Sequence[int], times: tuple[int, in
     return connection.execute(select(func.count(), func.max(some.c.time))).one()
 
 
-def _limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
+def model_limits(connection: Connection, models: set[Any], known: Limits) -> Limits:
     """Each model's limits. They are read once and not joined to each row, which would be slow."""
     limits = {model_id: known.get(model_id, (None, None)) for model_id in models}
     if new := models - {None, *known}:

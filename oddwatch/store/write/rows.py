@@ -12,6 +12,7 @@ from oddwatch.clock import SECOND
 from oddwatch.detect.rows import Floats, Ints, Rows, Verdicts
 from oddwatch.detect.stacking import alike
 from oddwatch.series.banded import Exact, IsCounter, band_rows
+from oddwatch.series.codes import Names
 from oddwatch.store import tables
 from oddwatch.store.database import storable, to_json
 from oddwatch.store.write import bulk
@@ -22,8 +23,6 @@ PEAK_WIDTHS = tuple(seconds * SECOND for seconds in (2**10, 2**14, 2**18))
 CELLS = 50_000  # written at a time, which keeps the work in cache
 BAD_ROW_CHARACTERS = 65_536
 FIRST_LEFT_OUT = -(2**46)  # the position of an entity's first row that is left out
-
-Names = tuple[str, ...]
 
 
 class Scored(NamedTuple):
