@@ -63,7 +63,7 @@ class Recording:
     label: np.ndarray  # of the last rows; those before them are for learning
 
     @classmethod
-    def load(cls, path: Path) -> "Recording":
+    def load(cls, path: Path) -> Recording:
         with np.load(path) as file:
             values, step = np.vstack([file["train"], file["test"]]).astype(float), int(file.get("step", 1))
             times = file["times"] if "times" in file else spaced(len(values), step)
@@ -116,7 +116,7 @@ def run_engine(values: np.ndarray, times: np.ndarray) -> Run:
 
 def _stretches(mask: np.ndarray) -> list[slice]:
     edges = np.diff(mask.astype(int), prepend=0, append=0)
-    return list(map(slice, np.flatnonzero(edges > 0), np.flatnonzero(edges < 0)))
+    return list(map(slice, np.flatnonzero(edges > 0), np.flatnonzero(edges < 0), strict=True))
 
 
 def _events(recording: Recording) -> list[slice]:

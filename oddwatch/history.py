@@ -72,7 +72,7 @@ class History:
         features: Sequence[str] | None = None,
         since: When | None = None,
         until: When | None = None,
-    ) -> Iterator["Line"]:
+    ) -> Iterator[Line]:
         """A line for each row and feature, with what was expected: an entity at a time, in time order."""
         from oddwatch.series.values import lines  # here, because it loads numpy
         from oddwatch.store.read.series import find_series
@@ -96,7 +96,7 @@ class History:
         since: When | None = None,
         until: When | None = None,
         features: Sequence[str] = (),
-    ) -> "Timeline":
+    ) -> Timeline:
         """About 600 of the entity's rows: the oddest of each stretch, so that no spike is lost."""
         from oddwatch.store.read.timeline import timeline  # here, because it loads numpy
 

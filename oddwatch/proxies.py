@@ -38,7 +38,7 @@ class _Transport(httpx.BaseTransport):
         if proxy not in self._proxied:
             try:
                 self._proxied[proxy] = httpx.HTTPTransport(verify=self._verify, proxy=proxy)
-            except (httpx.InvalidURL, ValueError, ImportError):  # these errors may quote the password
+            except httpx.InvalidURL, ValueError, ImportError:  # these errors may quote the password
                 raise httpx.ConnectError(
                     f"{scheme.upper()}_PROXY must be an http:// or https:// URL, or socks5:// with socksio"
                 ) from None

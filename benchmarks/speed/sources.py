@@ -134,7 +134,7 @@ def _objects(frame: pd.DataFrame) -> list[str]:
 def _lines(frame: pd.DataFrame) -> str:
     names = frame.columns.drop("host")
     return "\n".join(
-        f"pump,host={host} {','.join(map('{}={}'.format, names, values))} {moment.value}"
+        f"pump,host={host} {','.join(map('{}={}'.format, names, values, strict=True))} {moment.value}"
         for moment, *values, host in frame.itertuples()
     )
 

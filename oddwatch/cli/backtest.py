@@ -91,7 +91,7 @@ def backtest(
         click.echo(printable(f"oddwatch: wrote {report}"), err=True)
 
 
-def _summary(listing: "Listing", names: Sequence[str]) -> Iterator[str]:
+def _summary(listing: Listing, names: Sequence[str]) -> Iterator[str]:
     for at, (name, score) in enumerate(zip(names, listing.scores, strict=True)):
         changes = ", ".join(f"{listing.changes[one]:,} {one}" for one in ("same", "added", "dropped"))
         count = f"{score.incidents:,} incident{'' if score.incidents == 1 else 's'}"
@@ -101,7 +101,7 @@ def _summary(listing: "Listing", names: Sequence[str]) -> Iterator[str]:
         yield f"Marked incidents that lie outside the replayed rows: {listing.unjudged:,}"
 
 
-def _on_marked(score: "Score") -> Iterator[str]:
+def _on_marked(score: Score) -> Iterator[str]:
     if score.caught or score.missed:
         yield f"  marked real: {score.caught:,} caught, {_with_ids(score.missed, 'missed')}"
     if score.quiet or score.paged_again:

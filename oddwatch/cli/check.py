@@ -50,14 +50,14 @@ def check(path: Path | None, notify: bool) -> None:
     sys.exit(0 if passed else 1)
 
 
-def _store(config: "Config") -> list[str]:
+def _store(config: Config) -> list[str]:
     from oddwatch.store.database import Database
 
     with Database(config.store) as database:
         return [f"ok, {database}{'' if database.revision() else ' (set up by the first run)'}"]
 
 
-def _monitor(config: "Config", name: str) -> list[str]:
+def _monitor(config: Config, name: str) -> list[str]:
     import numpy as np
 
     from oddwatch.clock import Clock, iso, to_datetime
@@ -121,13 +121,13 @@ def _shown(value: float, unit: str | None) -> str:
     return quantity(value, unit) if unit else f"{value:.6g}"
 
 
-def _sink(config: "Config", name: str, notify: bool) -> list[str]:
+def _sink(config: Config, name: str, notify: bool) -> list[str]:
     from oddwatch.clock import Clock, to_datetime
     from oddwatch.daemon.notify.delivery import SEND_SECONDS
     from oddwatch.daemon.plugin_thread import PluginThread
     from oddwatch.plugins import Incident, Notification
 
-    def trial(sink: "Sink") -> None:
+    def trial(sink: Sink) -> None:
         clock, key, url = Clock(), f"trial-{uuid4().hex}", config.settings.public_url
         opened = Incident(id=0, monitor="oddwatch", kind="trial", start=to_datetime(clock.now()))
         sink.send(Notification(f"{key}-opened", key, "opened", (opened,), public_url=url))

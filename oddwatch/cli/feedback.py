@@ -169,7 +169,7 @@ def list_feedback(path: Path | None, monitor: str | None, everything: bool, styl
 
 
 @contextmanager
-def _store(path: Path | None) -> Iterator["Database"]:
+def _store(path: Path | None) -> Iterator[Database]:
     from oddwatch.config.file import store_url
     from oddwatch.store.database import Database
 
@@ -178,7 +178,7 @@ def _store(path: Path | None) -> Iterator["Database"]:
         yield database
 
 
-def _confirm(given: "Feedback", before: Sequence["Feedback"] = ()) -> None:
+def _confirm(given: Feedback, before: Sequence[Feedback] = ()) -> None:
     click.echo(
         printable(f"{_subject(given)}: {_words(given)}. To take it back: oddwatch feedback undo {given.id}")
     )
@@ -187,11 +187,11 @@ def _confirm(given: "Feedback", before: Sequence["Feedback"] = ()) -> None:
             click.echo(f"This replaces feedback {one.id} ({_words(one)}).")
 
 
-def _subject(given: "Feedback") -> str:
+def _subject(given: Feedback) -> str:
     return f"{given.monitor} {given.entity or ''}".strip()
 
 
-def _words(given: "Feedback") -> str:
+def _words(given: Feedback) -> str:
     return {
         "false_alarm": f"incident {given.incident} is a false alarm",
         "real": f'incident {given.incident} is real, "{given.name}"',

@@ -78,12 +78,12 @@ def run_daemon(path: Path | None, once: bool = False, tick: Callable[[], bool] =
         daemon.close()
 
 
-def _log_failed_plugins(daemon: "Daemon") -> None:
+def _log_failed_plugins(daemon: Daemon) -> None:
     for origin, problem in daemon.config.registry.failures.items():
         log.error("the plugin %s failed to load: %s", origin, problem)
 
 
-def _open_when_possible(daemon: "Daemon", signals: Signals, systemd: "Systemd") -> bool:
+def _open_when_possible(daemon: Daemon, signals: Signals, systemd: Systemd) -> bool:
     from oddwatch.store.database import StoreAway
 
     said = None
@@ -100,7 +100,7 @@ def _open_when_possible(daemon: "Daemon", signals: Signals, systemd: "Systemd") 
             return False
 
 
-def _run_once(daemon: "Daemon", signals: Signals) -> bool:
+def _run_once(daemon: Daemon, signals: Signals) -> bool:
     from oddwatch.cli.output import progress
     from oddwatch.daemon.health.heartbeat import FETCH_SECONDS, Heartbeat
     from oddwatch.daemon.retention.sweep import Retention
@@ -131,7 +131,7 @@ def _run_once(daemon: "Daemon", signals: Signals) -> bool:
     return result.result()
 
 
-def _serve(daemon: "Daemon", signals: Signals, systemd: "Systemd", tick: Callable[[], bool]) -> None:
+def _serve(daemon: Daemon, signals: Signals, systemd: Systemd, tick: Callable[[], bool]) -> None:
     from oddwatch.daemon.periodic import periodic_jobs
     from oddwatch.web.listener import listening
 
@@ -153,7 +153,7 @@ def _serve(daemon: "Daemon", signals: Signals, systemd: "Systemd", tick: Callabl
         daemon.finish()  # before the listener closes, so that pending pushes get their answers
 
 
-def _reload(daemon: "Daemon") -> None:
+def _reload(daemon: Daemon) -> None:
     from oddwatch.config.load import load_config
 
     try:

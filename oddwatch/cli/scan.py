@@ -110,7 +110,7 @@ def check_destination(report: Path, files: Sequence[Path]) -> None:
         raise click.UsageError("--report: that is the file to scan")
 
 
-def _read(files: Sequence[Path], given: dict[str, Any]) -> "tuple[MonitorSettings, Intake, Declared]":
+def _read(files: Sequence[Path], given: dict[str, Any]) -> tuple[MonitorSettings, Intake, Declared]:
     from pydantic import ValidationError
 
     from oddwatch.cli.output import progress
@@ -167,7 +167,7 @@ def _pair(text: str, mark: str, usage: str) -> tuple[str, str]:
     return first.strip(), second.strip()
 
 
-def _report(file: Path, batch: "Batch", intake: "Intake") -> None:
+def _report(file: Path, batch: Batch, intake: Intake) -> None:
     bad = [*batch.bad, *intake.bad]
     for row in bad[:SHOWN_BAD_ROWS]:
         log.warning("left out a bad row: %s", row.reason)

@@ -43,7 +43,7 @@ def series(path: Path | None, style: str, features: tuple[str, ...], **filters: 
         print_series(find_series(database, filters, features), style)  # type: ignore[arg-type]
 
 
-def print_series(parts: "Iterable[Part]", style: str) -> None:
+def print_series(parts: Iterable[Part], style: str) -> None:
     from oddwatch.cli.output import print_table
     from oddwatch.display.series import series_csv, series_json
     from oddwatch.series.values import lines
@@ -57,7 +57,7 @@ def print_series(parts: "Iterable[Part]", style: str) -> None:
         print_table(header, map(_cells, chain([first], found)))
 
 
-def _cells(line: "Line") -> list[str]:
+def _cells(line: Line) -> list[str]:
     from oddwatch.clock import iso
 
     numbers = ("" if value is None else f"{value:.10g}" for value in line[4:])

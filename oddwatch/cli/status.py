@@ -48,12 +48,12 @@ def status(path: Path | None, style: str, monitor: str | None) -> None:
         print("", *map(printable, notes), sep="\n")
 
 
-def _daemon(daemon: "DaemonStatus") -> str:
+def _daemon(daemon: DaemonStatus) -> str:
     who = f"process {daemon.pid}" if daemon.pid else "a daemon"
     return f"{who} on {daemon.host}{', which cannot write to the store' if daemon.error else ''}"
 
 
-def _lines(monitor: "MonitorStatus", shown: int | None) -> Iterator[list[str]]:
+def _lines(monitor: MonitorStatus, shown: int | None) -> Iterator[list[str]]:
     if not monitor.entities:
         yield [monitor.name, "", monitor.state, "0", *"----"]
     for entity in monitor.entities[:shown]:
@@ -67,7 +67,7 @@ def _lines(monitor: "MonitorStatus", shown: int | None) -> Iterator[list[str]]:
         yield [monitor.name, entity.name, state, f"{entity.rows:,}", lag, *scores]
 
 
-def _notes(found: "Status", shown: int | None) -> Iterator[str]:
+def _notes(found: Status, shown: int | None) -> Iterator[str]:
     for monitor in found.monitors:
         name = monitor.name
         if shown and len(monitor.entities) > shown:

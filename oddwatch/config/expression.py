@@ -85,7 +85,7 @@ def parse(text: str) -> Expression:
             node.replace(exp.Anonymous(this=node.key, expressions=list(node.iter_expressions())))
         expression = Expression(f"SELECT {tree.sql('sqlite', comments=False)}", tuple(inputs))
         expression.evaluate([[None]] * len(inputs))
-    except (sqlglot.errors.SqlglotError, sqlite3.Error, RecursionError):
+    except sqlglot.errors.SqlglotError, sqlite3.Error, RecursionError:
         raise ValueError(f"it is not a SQL expression, such as state = 'RUN'; {_QUOTING}") from None
     if not inputs:
         raise ValueError(f"it names no column; {_QUOTING}")
@@ -108,7 +108,7 @@ def _or_empty(function: Callable[..., float]) -> Callable[..., float | None]:
     def call(*numbers: float) -> float | None:
         try:
             return float(function(*numbers))
-        except (ArithmeticError, TypeError, ValueError):
+        except ArithmeticError, TypeError, ValueError:
             return None
 
     return call

@@ -102,7 +102,7 @@ def parse_store_url(text: str, folder: Path) -> URL:
     """Raises ValueError for anything but an SQLite file or PostgreSQL."""
     try:
         url = make_url(text)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgresql", "postgres"):
         if url.password and "@" in f"{url.host}{url.database}":  # errors would leak part of the password

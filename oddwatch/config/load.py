@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import URL
@@ -19,9 +19,6 @@ from oddwatch.errors import OddwatchError, suggest
 from oddwatch.plugins import Options, Sink, Source
 from oddwatch.plugins.registry import Registry, load_plugins
 
-P = TypeVar("P", Source, Sink)
-M = TypeVar("M", bound=BaseModel)
-
 _EXPECTED = {
     "dict_type": "expected a table of keys and values",
     "model_type": "expected a table of keys and values",
@@ -31,7 +28,7 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Plugin(Generic[P]):
+class Plugin[P: (Source, Sink)]:
     """A source or sink as configured. `cls` is None where its plugin could not be loaded."""
 
     name: str  # its `type` in the config
@@ -40,7 +37,7 @@ class Plugin(Generic[P]):
     problem: str = ""
 
     @property
-    def defaults(self: "Plugin[Source]") -> Mapping[str, Any]:
+    def defaults(self: Plugin[Source]) -> Mapping[str, Any]:
         return self.cls.defaults(self.options) if self.cls and self.options is not None else {}
 
     def create(self, *more: Any) -> P:
@@ -123,7 +120,7 @@ def load_config(path: Path | None) -> Config:
     return Config(path, settings, store, monitors, sinks, check.secrets, registry)
 
 
-def _check_top(settings: Settings, check: "_Check") -> None:
+def _check_top(settings: Settings, check: _Check) -> None:
     if not settings.monitors:
         check.add("monitors", 'there are none; add [monitors.NAME] with source = { type = "host" }')
     for section, names in (("monitors", settings.monitors), ("sinks", settings.sinks)):
@@ -152,7 +149,7 @@ class _Check:
         if self.problems:
             raise ConfigError(self.path, *self.problems)
 
-    def model(self, cls: type[M], table: Mapping[str, Any], *where: str) -> M | None:
+    def model[M: BaseModel](self, cls: type[M], table: Mapping[str, Any], *where: str) -> M | None:
         try:
             value = cls.model_validate(table, context={"folder": folder_of(self.path)})
         except ValidationError as error:
@@ -171,7 +168,7 @@ class _Check:
         self.secrets.add_from(value)
         return value
 
-    def plugin(
+    def plugin[P: (Source, Sink)](
         self, table: Mapping[str, Any], known: Mapping[str, type[P]], registry: Registry, *where: str
     ) -> Plugin[P]:
         name, key = str(table.get("type", "")), ".".join((*where, "type"))

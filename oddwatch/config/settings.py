@@ -22,7 +22,7 @@ _POLICY = Policy()
 def check_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f'unknown time zone "{name}"; {suggest(name, available_timezones())}') from None
     return name
 

@@ -3,16 +3,13 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from oddwatch.clock import format_duration
 from oddwatch.errors import OddwatchError
 from oddwatch.plugins import SinkError, Source, SourceError
 from oddwatch.plugins.call_thread import CallThread
 from oddwatch.plugins.options import MissingPackage
-
-P = TypeVar("P")
-T = TypeVar("T")
 
 MAX_HUNG = 3  # Python cannot kill a thread, so hung ones must not pile up
 CLOSE_SECONDS = 5.0
@@ -28,7 +25,7 @@ def explain(error: BaseException) -> str:
     return str(error) if plain else f"{type(error).__name__}: {error}"
 
 
-class PluginThread(Generic[P]):
+class PluginThread[P]:
     def __init__(self, name: str, create: Callable[[], P]) -> None:
         self._name = name
         self._create = create
@@ -41,7 +38,7 @@ class PluginThread(Generic[P]):
     def plugin(self) -> P | None:
         return next(iter(self._made), None)
 
-    def call(self, method: Callable[[P], T], seconds: float, interruptible: bool = True) -> T:
+    def call[T](self, method: Callable[[P], T], seconds: float, interruptible: bool = True) -> T:
         """After `seconds` without an answer the plugin is given up, and the next call makes a new one."""
         self._hung = [thread for thread in self._hung if thread.alive]
         if len(self._hung) >= MAX_HUNG:

@@ -200,7 +200,7 @@ def _numbers(frame: Any) -> Floats | None:
         if "O" in kinds:
             frame = frame.astype(object).where(frame.notna(), np.nan)
         return np.asarray(frame.astype(np.float64))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

@@ -106,7 +106,7 @@ class Model(NamedTuple):
     profiles: Profiles
     carry: Record  # after the last row that it was fitted on or has scored
 
-    def with_carry(self, carry: Record) -> "Model":
+    def with_carry(self, carry: Record) -> Model:
         return Model(*self[:-1], carry)
 
     def to_bytes(self) -> bytes:
@@ -117,7 +117,7 @@ class Model(NamedTuple):
         return pack(FORMAT, outline, [self.parameters.data, self.carry.data, *values])
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Model":
+    def from_bytes(cls, data: bytes) -> Model:
         outline, rest = unpack(FORMAT, _Outline, data)
         read = BytesIO(rest).read
 

@@ -4,9 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, TypeVar, cast
-
-T = TypeVar("T")
+from typing import Any, cast
 
 HEADER = struct.Struct("<HII")  # format version, checksum of the rest, length of the outline
 WITH_NAN: Any = {"ser_json_inf_nan": "constants"}  # the `__pydantic_config__` of an outline
@@ -23,7 +21,7 @@ def pack(version: int, outline: Any, data: Iterable[bytes]) -> bytes:
     return HEADER.pack(version, zlib.crc32(body), len(text)) + body
 
 
-def unpack(version: int, kind: type[T], packed: bytes) -> tuple[T, bytes]:
+def unpack[T](version: int, kind: type[T], packed: bytes) -> tuple[T, bytes]:
     """The outline and the data. Raises ValueError unless `pack` wrote them."""
     body = packed[HEADER.size :]
     if not body:

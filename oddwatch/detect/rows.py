@@ -28,7 +28,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, index: Any) -> "Rows":
+    def __getitem__(self, index: Any) -> Rows:
         return Rows(self.times[index], self.names, self.values[index], self.labels[index])
 
     def columns(self, names: Sequence[str]) -> Floats:
@@ -88,7 +88,7 @@ class Incident:
     kind: Literal["anomaly", "missing"] = "anomaly"
     position: int = 0  # of its first row
 
-    def ended(self, time: int, accepted: bool) -> "Incident":
+    def ended(self, time: int, accepted: bool) -> Incident:
         return replace(self, end=max(time, self.start), reason="accepted" if accepted else "recovered")
 
 
@@ -125,7 +125,7 @@ class Verdicts:
     band: Band | None = None
 
     @classmethod
-    def warming_up(cls, count: int, incident: int) -> "Verdicts":
+    def warming_up(cls, count: int, incident: int) -> Verdicts:
         nothing = np.full(count, np.nan)
         return cls(nothing, nothing, np.zeros(count, bool), np.full(count, incident), np.nan, np.nan)
 
@@ -152,6 +152,6 @@ class Window:
     lasting: tuple[Lasting, ...] = ()
     thinned: bool = False
 
-    def __getitem__(self, rows: Any) -> "Window":
+    def __getitem__(self, rows: Any) -> Window:
         own = self.rows[rows], self.positions[rows], self.anomaly[rows], self.incident[rows]
         return Window(*own, self.lasting, self.thinned)

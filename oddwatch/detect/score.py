@@ -132,7 +132,7 @@ def score_all(
             carry = stack(Carry, [model.carry for model in some])
             scoring = score(parameters, carry, some, [rows[i] for i in indices])
             carries = split(scoring.carry, some[0].carry.layout)
-            yield indices, scoring, list(map(Model.with_carry, some, carries))
+            yield indices, scoring, list(map(Model.with_carry, some, carries, strict=True))
 
 
 def rows_at_once(model: Model) -> int:

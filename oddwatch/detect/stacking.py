@@ -9,12 +9,10 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
-
-T = TypeVar("T")
 
 
 class Record(NamedTuple):
@@ -35,14 +33,14 @@ def stack_arrays(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
 
 
-def pick(tree: T, entities: Sequence[int]) -> T:
+def pick[T](tree: T, entities: Sequence[int]) -> T:
     """The tree with only these entities. Their indices must ascend."""
     run = entities[-1] - entities[0] + 1 == len(entities)
     index = slice(entities[0], entities[-1] + 1) if run else entities
     return _mapped(lambda array: array[..., index, :, :], tree)
 
 
-def join(trees: Sequence[T]) -> T:
+def join[T](trees: Sequence[T]) -> T:
     """Concatenate trees of the same shapes along the entities' axis."""
     return _mapped(lambda *arrays: np.concatenate(arrays, axis=-3), *trees)
 
@@ -58,7 +56,7 @@ def split(tree: object, layout: str | None = None) -> list[Record]:
     return [Record(layout, data[start : start + size]) for start in range(0, len(data), size)]
 
 
-def stack(kind: type[T], records: Sequence[Record]) -> T:
+def stack[T](kind: type[T], records: Sequence[Record]) -> T:
     """The inverse of `split`. The arrays are read-only."""
     layout = records[0].layout
     table = np.frombuffer(b"".join([record.data for record in records]), _dtype(layout))
@@ -88,7 +86,7 @@ def _arrays(tree: Any, path: str) -> Iterator[tuple[str, NDArray[Any]]]:
         yield from _arrays(part, f"{path}/{name}")
 
 
-def _mapped(change: Callable[..., NDArray[Any]], *trees: T) -> T:
+def _mapped[T](change: Callable[..., NDArray[Any]], *trees: T) -> T:
     first: Any = trees[0]
     if first is None or isinstance(first, np.ndarray):
         made: Any = None if first is None else change(*trees)

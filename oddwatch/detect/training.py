@@ -43,7 +43,7 @@ class Training:
     step: int
     purpose: Purpose
     accepted: tuple[Lasting, ...] = ()  # incidents whose rows count as normal
-    each: tuple["Training", ...] = ()
+    each: tuple[Training, ...] = ()
 
     @property
     def count(self) -> int:
@@ -185,7 +185,7 @@ def _faults(window: Window, step: int) -> Bools:
         return marked
     faults = np.zeros(len(marked), bool)
     longest = max(tuning.SPIKE_ROWS, min(tuning.LASTING // step, tuning.SPIKE_SHARE * np.ptp(positions)))
-    for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2):
+    for start, end in np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist():
         share = window.anomaly[start:end].mean()
         rows = positions[min(end, len(marked) - 1)] - positions[start]
         if end == len(marked) or (share > 0.5 and share * rows > longest):

@@ -46,7 +46,7 @@ class Piece(NamedTuple):
     rows: Rows
     order: Ints  # each row's place in the batch
 
-    def where(self, chosen: Bools) -> "Piece":
+    def where(self, chosen: Bools) -> Piece:
         return Piece(self.labels, self.rows[chosen], self.order[chosen])
 
 

@@ -27,7 +27,7 @@ class Tables(Sequence[Row]):
     @classmethod
     def of(
         cls, rows: Sequence[Row], text: Collection[str], ignore: Set[str]
-    ) -> "tuple[Tables, dict[int, Exception]]":
+    ) -> tuple[Tables, dict[int, Exception]]:
         """A source's rows, and what is wrong with some of them. Those may be in no table."""
         refused: dict[int, Exception] = {}
         if isinstance(rows, Tables):
@@ -47,14 +47,14 @@ class Tables(Sequence[Row]):
         return cls(list(_by_names(alike, text, ignore, refused)), len(rows)), refused
 
     @classmethod
-    def of_valid(cls, rows: Sequence[tuple[int, Mapping[str, Any]]], text: Collection[str]) -> "Tables":
+    def of_valid(cls, rows: Sequence[tuple[int, Mapping[str, Any]]], text: Collection[str]) -> Tables:
         alike: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
         for index, (time, values) in enumerate(rows):
             alike.setdefault(tuple(values), []).append((index, time, *values.values()))
         return cls(list(_by_names(alike, text, frozenset(), {})), len(rows))
 
     @classmethod
-    def joined(cls, batches: Iterable["Tables"]) -> "Tables":
+    def joined(cls, batches: Iterable[Tables]) -> Tables:
         parts, count = [], 0
         for batch in batches:
             parts += [Table(order + count, columns) for order, columns in batch.parts]
@@ -104,7 +104,7 @@ class Tables(Sequence[Row]):
         """Each row's values under `by`."""
         return list(zip(*map(self.text, by), strict=True)) if by else [()] * self.size
 
-    def select(self, indexes: Ints) -> "Tables":
+    def select(self, indexes: Ints) -> Tables:
         """These rows, in this order."""
         if np.array_equal(indexes, np.arange(self.size)):
             return self
@@ -116,7 +116,7 @@ class Tables(Sequence[Row]):
                 parts.append(Table(new[order[at]], columns.only(at)))
         return Tables(parts, len(indexes))
 
-    def in_time_order(self) -> "Tables":
+    def in_time_order(self) -> Tables:
         return self.select(self.times.argsort(kind="stable"))
 
 

@@ -4,9 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class CallThread:
@@ -21,7 +19,7 @@ class CallThread:
     def alive(self) -> bool:
         return self._thread.is_alive()
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
+    def submit[T](self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._calls.put((future, call))
         return future

@@ -42,11 +42,11 @@ class Columns(Sequence[Row]):
             row |= {name: column[index] for name, column in self.texts.items() if row.get(name) is None}
             yield Row(to_datetime(time), row)
 
-    def only(self, rows: NDArray[np.int64]) -> "Columns":
+    def only(self, rows: NDArray[np.int64]) -> Columns:
         texts = {name: [column[at] for at in rows.tolist()] for name, column in self.texts.items()}
         return Columns(self.times[rows], self.names, self.values[rows], texts)
 
-    def without(self, name: str) -> "Columns":
+    def without(self, name: str) -> Columns:
         at = [index for index, own in enumerate(self.names) if own != name]
         texts = {own: column for own, column in self.texts.items() if own != name}
         return Columns(self.times, tuple(self.names[index] for index in at), self.values[:, at], texts)

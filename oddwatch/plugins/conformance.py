@@ -8,12 +8,10 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 from oddwatch.plugins import BATCH_ROWS, Batch, Context, Row, Source
 from oddwatch.plugins.call_thread import CallThread
-
-T = TypeVar("T")
 
 MAX_READS = 1_000
 
@@ -103,7 +101,7 @@ class _Run:
                 return
         raise AssertionError(f"`more` is still set after {MAX_READS} reads")
 
-    def _call(self, name: str, call: Callable[[], T]) -> T:
+    def _call[T](self, name: str, call: Callable[[], T]) -> T:
         future = self._thread.submit(call)
         _require(bool(wait([future], self._seconds).done), f"{name} did not return; give it a timeout")
         return future.result()

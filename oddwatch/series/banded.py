@@ -29,11 +29,11 @@ class Banded:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: Any) -> "Banded":
+    def __getitem__(self, rows: Any) -> Banded:
         tables = self.cells[:, rows], self.codes[..., rows]
         return Banded(self.names, self.positions[rows], self.times[rows], *tables)
 
-    def only(self, wanted: Sequence[str]) -> "Banded":
+    def only(self, wanted: Sequence[str]) -> Banded:
         """These features, or all if none is named."""
         if not wanted:
             return self

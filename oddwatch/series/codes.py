@@ -41,7 +41,7 @@ def restore(codes: Ints) -> Floats:
     times, over = _TIMES[step], _OVER[step]
     short = np.rint(band * times / over) * over / times + 0.0
     band = np.where((below + above >= STEPS - 1) & (_POWERS[step] >= -22), short, band)
-    return np.where(step > 0, band, np.nan)
+    return np.asarray(np.where(step > 0, band, np.nan))
 
 
 def is_rate(codes: Ints) -> Bools:

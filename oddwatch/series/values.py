@@ -36,7 +36,7 @@ class Series:
     values: Floats  # seen, expected, low and high of each cell; NaN where there is none
 
     @classmethod
-    def of(cls, names: Sequence[str], times: Ints, values: Floats, rated: Bools) -> "Series":
+    def of(cls, names: Sequence[str], times: Ints, values: Floats, rated: Bools) -> Series:
         """From tables of features x rows: row by row, the cells that have a reading or a band."""
         rows, features = np.nonzero(~np.isnan(values[:2]).all(axis=0).T)
         times = np.broadcast_to(times, values.shape[1:])[features, rows]
@@ -46,12 +46,12 @@ class Series:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, cells: Any) -> "Series":
+    def __getitem__(self, cells: Any) -> Series:
         return replace(
             self, features=self.features[cells], times=self.times[cells], values=self.values[:, cells]
         )
 
-    def only(self, wanted: Sequence[str]) -> "Series":
+    def only(self, wanted: Sequence[str]) -> Series:
         """The cells of these features, or of all if none is named."""
         if not wanted:
             return self

@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from oddwatch.clock import SECOND, to_datetime
 from oddwatch.store.read.heat import Heat, Level
-
-T = TypeVar("T")
 
 LABELS = 8  # at most
 MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
@@ -20,7 +18,7 @@ LABEL_STEPS = (
 MARGIN = 0.07  # a label this close to an end would stick out
 
 
-class Run(NamedTuple, Generic[T]):
+class Run[T](NamedTuple):
     """Neighbouring cells with one value. They are drawn as one shape, to keep the page small."""
 
     first: int
@@ -45,7 +43,7 @@ def heat_map(heat: Heat) -> HeatMap:
     def time(cell: int) -> str:
         return to_datetime(heat.start + cell * heat.step).strftime("%Y-%m-%d %H:%M")
 
-    def runs(values: Iterable[T]) -> list[Run[T]]:
+    def runs[T](values: Iterable[T]) -> list[Run[T]]:
         found, first = [], 0
         for value, same in groupby(values):
             end = first + len(list(same))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import urlencode
 
 from fastapi import Depends, Request
@@ -14,8 +14,6 @@ from oddwatch.history import History
 from oddwatch.store.database import Database
 from oddwatch.store.read.filters import Filters, IncidentKind, IncidentState, VerdictState
 from oddwatch.store.read.paging import Place
-
-T = TypeVar("T")
 
 MOST = 10_000  # records on a page
 
@@ -83,7 +81,7 @@ class VerdictQuery(_Filtered):
     """The row's regime, from the monitor's `label` column."""
 
 
-def one_page(request: Request, found: Iterator[tuple[Place, T]], size: int) -> tuple[list[T], str | None]:
+def one_page[T](request: Request, found: Iterator[tuple[Place, T]], size: int) -> tuple[list[T], str | None]:
     """The records, and the URL of the next page if there is one."""
     page = list(islice(found, size + 1))
     records = [record for _, record in page[:size]]

@@ -73,7 +73,7 @@ def _ask_store(daemon: Daemon) -> Figures | None:
             threading.Thread(target=read, args=(reading,), name="metrics", daemon=True).start()
     try:
         return reading.result(STORE_SECONDS)
-    except (StoreError, TimeoutError):
+    except StoreError, TimeoutError:
         return None
 
 

@@ -188,7 +188,7 @@ class Monitor:
     def _handling_errors(self) -> Iterator[None]:
         try:
             yield
-        except (Interrupted, Abandoned):
+        except Interrupted, Abandoned:
             pass
         except Fenced:
             self._log.info("has moved to another daemon")

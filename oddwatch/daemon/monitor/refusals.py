@@ -20,7 +20,7 @@ class Tally:
     joined: int = 0  # records that were merged into another record's row
 
     @classmethod
-    def of(cls, intake: Intake, batch: Batch) -> "Tally":
+    def of(cls, intake: Intake, batch: Batch) -> Tally:
         bad = [*batch.bad, *intake.bad]
         taken = sum([len(piece.order) for piece in intake.pieces.values()])
         merged = max(len(batch.rows) - taken - len(intake.bad), 0)  # by shaping
@@ -42,7 +42,7 @@ class Tally:
             return None
         return f"{self.refused:,} of {self.rows + self.joined:,} rows were refused; the latest: {self.reason}"
 
-    def __add__(self, later: "Tally") -> "Tally":
+    def __add__(self, later: Tally) -> Tally:
         stored, refused = self.stored + later.stored, self.refused + later.refused
         return Tally(stored, refused, later.reason or self.reason, self.joined + later.joined)
 

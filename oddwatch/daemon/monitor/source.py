@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import orjson
@@ -15,8 +15,6 @@ from oddwatch.daemon.plugin_thread import Interrupted, PluginThread, explain
 from oddwatch.engine.batches import ReadAhead
 from oddwatch.plugins import BadRow, Batch, Context, Source, SourceError
 from oddwatch.plugins.columns import Columns
-
-T = TypeVar("T")
 
 
 class SourceFailed(Exception):
@@ -61,7 +59,7 @@ class RunningSource(PluginThread[Source]):
     def ack(self) -> None:
         self._call(lambda source: source.ack(), interruptible=False)
 
-    def _call(self, method: Callable[[Source], T], interruptible: bool) -> T:
+    def _call[T](self, method: Callable[[Source], T], interruptible: bool) -> T:
         try:
             return self.call(method, self._seconds, interruptible)
         except Interrupted:

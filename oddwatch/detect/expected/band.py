@@ -41,7 +41,7 @@ class Setting:
     @classmethod
     def of(
         cls, profiles: Sequence[Profiles], times: Ints, local: Ints, labelled: Ints, width: int
-    ) -> "Setting":
+    ) -> Setting:
         kinds = zip(*profiles, strict=True)
         return cls(times, labelled, *(look_up(kind, times, local, width) for kind in kinds))
 

@@ -20,7 +20,7 @@ class Last:
     repeats: Floats
 
     @classmethod
-    def nothing(cls, cells: Floats) -> "Last":
+    def nothing(cls, cells: Floats) -> Last:
         """The empty state from which to start reading these cells."""
         shape = (*cells.shape[:-1], 1)
         return cls(np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, "f4"))
@@ -87,4 +87,5 @@ def find_growth(cells: Floats) -> Floats:
     later, earlier = held[..., 1:], held[..., :-1]
     up, down = (moved.sum(-1, "i4", keepdims=True) for moved in (later > earlier, later < earlier))
     one_way = (up + down >= tuning.FEWEST_MOVES) & (np.maximum(up, down) >= tuning.ONE_WAY * (up + down))
-    return np.where(one_way & (np.minimum(up, down) < tuning.RECURRENCES), np.sign(up - down), 0).astype("f4")
+    one_way &= np.minimum(up, down) < tuning.RECURRENCES
+    return np.asarray(np.where(one_way, np.sign(up - down), 0), "f4")

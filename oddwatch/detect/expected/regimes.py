@@ -29,7 +29,7 @@ class Regimes:
     sides: Floats
 
     @classmethod
-    def single(cls, entities: int, width: int) -> "Regimes":
+    def single(cls, entities: int, width: int) -> Regimes:
         ones = np.ones((entities, width, 1), "f4")
         return cls(0 * ones, ones, np.empty((entities, 0, width), "f4"), ones)
 
@@ -237,5 +237,5 @@ def _axes(points: Floats, classes: Ints) -> Floats | None:
 
     try:
         return solve(points, classes, ridge=tuning.WLDA_RIDGE).components
-    except (ValueError, SolverError):
+    except ValueError, SolverError:
         return None

@@ -108,7 +108,7 @@ def _by_time_of_day(deviations: Floats, local: Ints, least: Floats, step: int) -
     cycle, width = Cycle(DAY, slots, 1000), len(deviations)  # the shift keeps rounding off the slots' edges
     [day], [slot] = place([cycle], local, local)
     day = robust.numbered(day)
-    near = robust.tabulate(np.abs(deviations), day * slots + slot, (day.max() + 1) * slots, largest=True)
+    near = robust.tabulate(np.abs(deviations), day * slots + slot, int(day.max() + 1) * slots, largest=True)
     if step <= tuning.JOB_SLOT:  # a job may run a little early or late
         near = np.fmax(near, np.fmax(np.roll(near, 1, 1), np.roll(near, -1, 1)))
     logs = np.log(near + 0.5).reshape(width, -1, slots).swapaxes(1, 2)

@@ -25,7 +25,7 @@ class Extreme:
     def outside(self) -> bool:
         return not self.reading.low <= self.reading.seen <= self.reading.high
 
-    def after(self, later: "Extreme") -> "Extreme":
+    def after(self, later: Extreme) -> Extreme:
         """The one to keep of the two."""
         own = self.reading
         if own.frozen:

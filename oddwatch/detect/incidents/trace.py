@@ -28,7 +28,7 @@ class Trace:
     def __len__(self) -> int:
         return len(self.deviations)
 
-    def __getitem__(self, rows: slice) -> "Trace":
+    def __getitem__(self, rows: slice) -> Trace:
         return Trace(self.names, self.deviations[rows], self.spread, self.jitter)
 
 

@@ -28,7 +28,7 @@ class Tracker:
     absences: Absences
 
     @classmethod
-    def resume(cls, count: int, incidents: Sequence[Incident]) -> "Tracker":
+    def resume(cls, count: int, incidents: Sequence[Incident]) -> Tracker:
         """A tracker for an entity that has had `count` incidents, of which these are still open."""
         going = [
             Open(

@@ -90,7 +90,8 @@ def fit_envelopes(held_out: Floats, page: Floats | None) -> tuple[Floats, list[P
     density = 1e-30 + np.exp((half - 1) * np.log(expected / 2) - expected / 2 - special.gammaln(half)) / 2
     error = slope * np.sqrt(above * (1 - above) / count) / density
     lines = np.stack([expected, ordered[:, count - ranks], intercept + slope * expected, error], axis=1)
-    return np.hstack([0 * start, seen[:, 1:knee], start + beyond]), list(map(Plot, lines, heavy.tolist()))
+    plots = list(map(Plot, lines, heavy.tolist(), strict=True))
+    return np.hstack([0 * start, seen[:, 1:knee], start + beyond]), plots
 
 
 def _plotted(count: int) -> Ints:

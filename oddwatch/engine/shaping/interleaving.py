@@ -68,7 +68,7 @@ def _telling_apart(
 
     def unique_times(names: Sequence[str]) -> bool:
         series = _grouped(known, [codes[name] for name in names])
-        return series.max() < len(times) / 2 and _repeats(times, series) <= repeats / 100
+        return int(series.max()) < len(times) / 2 and _repeats(times, series) <= repeats / 100
 
     if repeats >= 0.4:
         likeliest = sorted(codes, key=lambda name: not _names_series(name))

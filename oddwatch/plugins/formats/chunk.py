@@ -47,15 +47,15 @@ class Table:
     columns: Sequence[Cells]
 
     @classmethod
-    def of(cls, names: Sequence[str], records: Mapping[int, Sequence[Any]]) -> "Table":
+    def of(cls, names: Sequence[str], records: Mapping[int, Sequence[Any]]) -> Table:
         """Build a table from records keyed by line number."""
         return cls(names, list(records), list(zip(*records.values(), strict=True)) or [()] * len(names))
 
-    def only(self, indexes: Sequence[int]) -> "Table":
+    def only(self, indexes: Sequence[int]) -> Table:
         columns = [[cells[at] for at in indexes] for cells in map(as_list, self.columns)]
         return Table(self.names, [self.lines[at] for at in indexes], columns)
 
-    def record(self, index: int) -> "Table":
+    def record(self, index: int) -> Table:
         at = slice(index, index + 1)
         return Table(self.names, self.lines[at], [as_list(cells[at]) for cells in self.columns])
 

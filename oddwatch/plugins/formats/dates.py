@@ -181,7 +181,7 @@ def _date(text: str, dayfirst: bool | None) -> datetime:
     century = 0 if len(year) == 4 else 2000 if year < "69" else 1900
     try:
         return datetime(century + int(year), _month(month), int(day))  # noqa: DTZ001
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError from None
 
 

@@ -41,5 +41,5 @@ def _decode(text: str) -> Any:
     try:
         # Python's json writes and reads NaN and Infinity. The pass through orjson rejects lone surrogates.
         return orjson.loads(orjson.dumps(json.loads(text, parse_int=float)))
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         raise ValueError(problem) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import orjson
 
@@ -26,7 +26,6 @@ MAX_ROW_BYTES = 128 * 2**20
 MAX_TAGS = 1_000
 EXCERPT = 1_000
 
-Record = TypeVar("Record")
 
 _REPLACED = "\ufffd"  # stands for a byte that is not UTF-8
 _BARE = re.compile(r"[-+]?\.?[0-9][-+.0-9eE]*+|true|false", re.IGNORECASE)
@@ -112,7 +111,9 @@ class Decoder:
         read = partial(self._from_line, arrival, tags, precision or self.options.precision)
         return self._collect(influx.lines(text), read, damaged)
 
-    def _collect(self, records: Iterable[Record], read: Callable[[Record], Part], damaged: bool) -> Payload:
+    def _collect[Record](
+        self, records: Iterable[Record], read: Callable[[Record], Part], damaged: bool
+    ) -> Payload:
         taken = list(islice(records, MAX_RECORDS + 1))
         if len(taken) > MAX_RECORDS:
             raise TooLarge(f"the payload has more than {MAX_RECORDS:,} lines or objects")

@@ -77,7 +77,7 @@ def _number(cell: object, decimal: str | None) -> Value:
     if isinstance(cell, int | float | Decimal):
         try:
             return number if math.isfinite(number := float(cell)) else None
-        except (OverflowError, ValueError):
+        except OverflowError, ValueError:
             return None
     if not isinstance(cell, str):
         # A list or other object becomes text, so that it is reported rather than silently dropped.

@@ -54,7 +54,7 @@ class FileOptions(Options):
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
             "\n".encode(name or "ascii")
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise ValueError('expected the name of an encoding, such as "utf-8" or "cp1251"') from None
         return name
 

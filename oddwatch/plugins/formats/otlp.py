@@ -73,7 +73,7 @@ class OtlpDecoder:
                 if (key := hash(attributes)) not in self._senders:
                     self._senders[key] = self._namer.sender(_labels(encoding.attributes(resource)))
                 resources.append((key, metrics))
-        except (TooLarge, Unreadable):
+        except TooLarge, Unreadable:
             raise
         except (DecodeError, *_WRONG_SHAPE):
             raise Unreadable(f"the body is not OTLP metrics in {'JSON' if is_json else 'protobuf'}") from None

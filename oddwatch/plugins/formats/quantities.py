@@ -94,7 +94,7 @@ def plain(cells: Cells, decimal: str | None) -> Numbers | None:
                 return _numbers(cells, present)
             present = pc.and_kleene(present, pc.invert(pc.match_substring_regex(cells, "^(NA)?$")))
         return _numbers(cells, present)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

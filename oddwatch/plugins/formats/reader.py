@@ -48,12 +48,12 @@ class Progress:
     features: Features = field(default_factory=Features)
     years: Years = field(default_factory=Years)
 
-    def copy(self) -> "Progress":
+    def copy(self) -> Progress:
         time, clock = self.time and replace(self.time), replace(self.clock)
         place, features, years = replace(self.place), self.features.copy(), replace(self.years)
         return replace(self, place=place, time=time, clock=clock, features=features, years=years)
 
-    def for_next_file(self) -> "Progress":
+    def for_next_file(self) -> Progress:
         """A start for the next file. It keeps the header and formats, which that file may not show."""
         place = Place(header=self.place.former or self.place.header, row_names=self.place.row_names)
         dayfirst = self.dayfirst if self.time is None or self.time.dayfirst is None else self.time.dayfirst

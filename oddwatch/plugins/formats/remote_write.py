@@ -123,5 +123,5 @@ def _metric(labels: list[bytes]) -> str:
     start = MESSAGES["Label"](name="__name__").SerializeToString()
     try:
         return str(next(MESSAGES["Label"].FromString(raw).value for raw in labels if raw.startswith(start)))
-    except (DecodeError, StopIteration):
+    except DecodeError, StopIteration:
         return "(no name)"

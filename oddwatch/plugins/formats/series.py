@@ -63,7 +63,7 @@ class Origin(NamedTuple):
     run: str
 
     @classmethod
-    def of(cls, text: str) -> "Origin":
+    def of(cls, text: str) -> Origin:
         return cls(*orjson.loads(text))
 
 

@@ -109,7 +109,7 @@ def reads_as_time(text: str, time_format: str | None) -> bool:
         return dates.is_time(text)
     try:
         TimeColumn([], [], time_format).parser(None)(text)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return False
     return True
 

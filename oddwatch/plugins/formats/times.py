@@ -52,7 +52,7 @@ def parse_time(value: object, timezone: tzinfo) -> datetime:
             return in_utc(value, timezone)
         if isinstance(value, date):
             return in_utc(datetime.combine(value, datetime.min.time()), timezone)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     raise ValueError(f"{value!r:.60} is not a time: expected ISO 8601 or a count of seconds since 1970")
 

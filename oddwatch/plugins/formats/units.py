@@ -14,7 +14,7 @@ class Unit(NamedTuple):
     doubtful: bool = False  # the cell could as well be a name, as 12A or 5G can
     kelvin: bool = False  # K is kelvins or thousands
 
-    def under(self, name: str) -> "Unit":
+    def under(self, name: str) -> Unit:
         """The unit in a column of this name, which alone can tell kelvins from thousands."""
         return Unit("K") if self.kelvin and _TEMPERATURE.search(name) else self
 

@@ -28,10 +28,10 @@ class Features:
     columns: dict[str, Column] = field(default_factory=dict)
     decimal: str | None = None  # the decimal mark of the previous file
 
-    def copy(self) -> "Features":
+    def copy(self) -> Features:
         return Features({name: Column(**vars(column)) for name, column in self.columns.items()}, self.decimal)
 
-    def for_next_file(self) -> "Features":
+    def for_next_file(self) -> Features:
         columns = {name: replace(old, decimal=None) for name, old in self.columns.items()}
         return Features(columns, self.usual_decimal() or self.decimal)
 

@@ -110,6 +110,6 @@ def _wait(retry_after: str) -> float:
     try:
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0.0
     return min(seconds, MAX_WAIT) if seconds > 0 else 0.0

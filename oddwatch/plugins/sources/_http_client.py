@@ -34,7 +34,7 @@ class HttpOptions(TlsOptions):
         check_header("token", self.token.get_secret_value().strip() if self.token else "")
         return self
 
-    def client(self, verify: ssl.SSLContext, headers: dict[str, str], **options: Any) -> "httpx.Client":
+    def client(self, verify: ssl.SSLContext, headers: dict[str, str], **options: Any) -> httpx.Client:
         from oddwatch.proxies import http_client
 
         headers = {**headers, "Accept-Encoding": "gzip"}
@@ -55,7 +55,7 @@ def check_header(option: str, value: str) -> None:
         raise ValueError(f"{option} must be printable ASCII on one line")
 
 
-def read_body(response: "httpx.Response", limit: int, deadline: float) -> bytes:
+def read_body(response: httpx.Response, limit: int, deadline: float) -> bytes:
     """Raises TooLong past `limit` bytes, and ReadTimeout past `deadline` on the monotonic clock."""
     import httpx
 
@@ -71,7 +71,7 @@ def read_body(response: "httpx.Response", limit: int, deadline: float) -> bytes:
     body.seek(0)
     try:
         unpacked = gzip.GzipFile(fileobj=body).read(limit + 1)
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         raise httpx.DecodingError("the answer is not valid gzip") from None
     if len(unpacked) > limit:
         raise TooLong

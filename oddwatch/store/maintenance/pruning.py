@@ -105,7 +105,7 @@ def _unwanted(found: Sequence[Any], kept: Iterator[tuple[int, int]]) -> list[Seq
     for low, high in kept:
         goes[slice(*np.searchsorted(positions, [low, high]))] = False
     edges = np.flatnonzero(np.diff(goes, prepend=False, append=False))
-    return [found[start:end] for start, end in edges.reshape(-1, 2)]
+    return [found[start:end] for start, end in edges.reshape(-1, 2).tolist()]
 
 
 def _prune_names(connection: Connection, entity_id: int, low: int, high: int) -> None:

@@ -39,7 +39,7 @@ def end_incident(connection: Connection, incident_id: int, time: int, reason: st
     )
 
 
-def describe_incident(connection: Connection, incident_id: int, incident: "Incident", unit: UnitOf) -> None:
+def describe_incident(connection: Connection, incident_id: int, incident: Incident, unit: UnitOf) -> None:
     """Store how odd the incident is by now, and why."""
     update_incident(connection, incident_id, chi2=incident.chi2, p_value=incident.p_value)
     connection.execute(blame.delete().where(blame.c.incident_id == incident_id))
@@ -60,7 +60,7 @@ def load_open(connection: Connection, monitor_id: int) -> dict[tuple[int | None,
     return {(entity_id, kind): incident_id for entity_id, kind, incident_id in found}
 
 
-def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int, "Incident"]]:
+def load_detected(connection: Connection, monitor_id: int) -> dict[int, dict[int, Incident]]:
     """The open `anomaly` and `missing` incidents, to resume streams from: by entity and id, oldest first."""
     from oddwatch.detect.rows import Blame, Incident  # here, because it loads numpy
 

@@ -85,7 +85,9 @@ def _insert_some(
         "position": position.tolist(),
         "time": time.tolist(),
         "stored_at": repeat(now),
-        "model_id": chain.from_iterable(map(repeat, [stretch.model_id for stretch in stretches], counts)),
+        "model_id": chain.from_iterable(
+            map(repeat, [stretch.model_id for stretch in stretches], counts, strict=True)
+        ),
         "chi2": _nullable(chi2),
         "p_value": _nullable(p_value),
         "anomaly": anomaly.astype(int).tolist(),

@@ -31,7 +31,7 @@ class Basis:
     axes: Floats  # m x rank: turns kernel values into coordinates
 
     @classmethod
-    def of(cls, landmarks: Floats, sigma: Any) -> "Basis":
+    def of(cls, landmarks: Floats, sigma: Any) -> Basis:
         """Landmarks in float32 stay so, to save memory. The work on them is done in float64."""
         landmarks, diagonal = np.array(landmarks), np.arange(landmarks.shape[-2])
         gram = Basis(landmarks, sigma, np.empty(0)).kernel(landmarks)
@@ -73,7 +73,7 @@ class Basis:
         exponent.clip(-50.0, 0.0, out=exponent)
         return np.exp(exponent, out=exponent)
 
-    def model(self, X: Floats, gamma: Any) -> "KernelModel":
+    def model(self, X: Floats, gamma: Any) -> KernelModel:
         n, total, outer = X.shape[-2], np.zeros(1), np.zeros(1)
         for start in range(0, n, BLOCK):
             coordinates = self.axes.mT @ self.kernel(X[..., start : start + BLOCK, :])
@@ -130,7 +130,7 @@ class KernelModel(Basis):
             parts.append(sums[..., 1:, :].mT + np.maximum(outside, 0).mT / floors)
         return np.concatenate(parts, axis=-2, dtype=float)
 
-    def single(self) -> "KernelModel":
+    def single(self) -> KernelModel:
         """The same in float32, unless that would cost precision, as under a wide kernel."""
         if np.abs(self.axes / self.floor).max() > SINGLE_GAIN:
             return self

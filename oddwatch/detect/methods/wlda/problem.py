@@ -57,7 +57,7 @@ class Problem:
     def gaps(self, W: Floats) -> Floats:
         """The difference of each pair of means, projected."""
         projected = self.means @ W
-        return projected[self.pairs[0]] - projected[self.pairs[1]]
+        return np.asarray(projected[self.pairs[0]] - projected[self.pairs[1]])
 
     def between(self, W: Floats) -> Floats:
         """tr(W' S_ij W) for each pair."""
@@ -80,7 +80,7 @@ class Problem:
         return np.asarray(np.diag(links.sum(axis=1)) - links)
 
     def between_matrix(self, pair_weights: Floats) -> Floats:
-        return self.means.T @ self.laplacian(pair_weights) @ self.means
+        return np.asarray(self.means.T @ self.laplacian(pair_weights) @ self.means)
 
     def within_matrix(self, class_weights: Floats) -> Floats:
         scaled = self.factors * np.sqrt(class_weights)[self.owners, None]
@@ -144,7 +144,7 @@ def _require_distinct_means(centred: Floats, labels: Ints, names: NDArray[Any], 
     for k, mean in enumerate(means):
         same = np.flatnonzero((np.abs(means[k + 1 :] - mean) <= rounding).all(axis=1))
         if len(same):
-            first, second = names[[k, k + 1 + same[0]]].tolist()
+            first, second = names[[k, k + 1 + int(same[0])]].tolist()
             raise ValueError(
                 f"Classes {first!r} and {second!r} have the same mean, so no projection separates them. "
                 "Merge them, or add a feature in which they differ."

@@ -27,7 +27,7 @@ class Cursor:
     modified: str = "0"
     seen: Seen | None = None
     repeats: Seen | None = None  # rows of the previous file that this one repeats
-    left: "Cursor | None" = None  # the end of the last rotated file, to which a writer may still add
+    left: Cursor | None = None  # the end of the last rotated file, to which a writer may still add
     left_path: str = ""
     followed: str = ""  # the inode that the path had when it was last read
 

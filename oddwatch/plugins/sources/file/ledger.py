@@ -52,13 +52,13 @@ class Entry(NamedTuple):
     def is_in(self, reader: Reader) -> bool:
         return reader.fingerprint(Place(self.format, self.offset)).startswith(self.fingerprint)
 
-    def resumed(self, reader: Reader, stamp: int) -> "Entry":
+    def resumed(self, reader: Reader, stamp: int) -> Entry:
         """The entry for a new version of its file, which holds all that was read."""
         grown = self.format in TEXT_FORMATS and reader.stream.read(self.offset, 1)
         unread = grown or (self.mark and self.state != "done")
         return self._replace(state="waiting" if unread else "done", stamp=stamp)
 
-    def overlaps(self, other: "Entry") -> bool:
+    def overlaps(self, other: Entry) -> bool:
         """Whether the two may have a row in common."""
         return (
             self.oldest <= other.newest
@@ -67,7 +67,7 @@ class Entry(NamedTuple):
             and other.low <= self.high
         )
 
-    def same_series(self, other: "Entry") -> bool:
+    def same_series(self, other: Entry) -> bool:
         return self.low == other.low or self.high == other.high
 
 

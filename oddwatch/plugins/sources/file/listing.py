@@ -119,7 +119,7 @@ class Listing:
         try:
             with os.scandir(folder) as entries:
                 return [e for e in entries if fits(e.name) and (spelt_out or not _NOT_DATA.search(e.name))]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass
         except OSError as error:
             if len(self._paths) == len(self._folders) == 1:

@@ -29,7 +29,7 @@ class Seen:
     last_digest: str = ""
 
     @classmethod
-    def after(cls, seen: "Seen | None", rows: Sequence[Row], lines: int) -> "Seen | None":
+    def after(cls, seen: Seen | None, rows: Sequence[Row], lines: int) -> Seen | None:
         if rows:
             times = (
                 rows.times.tolist() if isinstance(rows, Columns) else [to_micros(row.time) for row in rows]

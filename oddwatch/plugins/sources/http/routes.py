@@ -48,7 +48,7 @@ class _Receiver:
             status, message = protocol.busy, "too many rows are waiting: try again"
         except Closed:
             status, message = 503, "the monitor is stopping: try again"
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError, ClientDisconnect:
             status, message = 503, "the rows were not stored in time: try again"
         except Refusal as refusal:
             status, message = refusal.status, str(refusal)

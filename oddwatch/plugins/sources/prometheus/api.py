@@ -4,7 +4,7 @@ import re
 import time
 from datetime import timedelta
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -28,7 +28,6 @@ _HARMLESS = re.compile(r"PromQL |\d+ more \w+ annotations omitted")
 _LABEL = re.compile(r'(?<![\w.])([\w.]++)("?=)"(?:[^"\\]|\\.)*"')
 
 Seconds = Annotated[float, Field(gt=-1e11, lt=1e11)]
-Data = TypeVar("Data", bound=BaseModel)
 
 
 class PrometheusOptions(HttpOptions):
@@ -150,7 +149,7 @@ class Api:
             self._client.close()
             self._client = None
 
-    def _ask(self, what: str, path: str, form: dict[str, str], shape: type[Data]) -> Data:
+    def _ask[Data: BaseModel](self, what: str, path: str, form: dict[str, str], shape: type[Data]) -> Data:
         url = self._options.url
         status, body = self._post(what, path, form)
         if status in (401, 403):
@@ -161,7 +160,7 @@ class Api:
                 absent = ["some storage nodes did not answer"] if answer.isPartial else []
                 self._check_warnings(what, absent + (answer.warnings or []))
                 return shape.model_validate(answer.data)
-        except (orjson.JSONDecodeError, ValidationError):
+        except orjson.JSONDecodeError, ValidationError:
             # A front end or a proxy refuses in plain text.
             kind = _failure(status, body[:1000].decode(errors="replace"))
             raise kind(f"{url} gave no answer of Prometheus's API to {what} (status {status})") from None

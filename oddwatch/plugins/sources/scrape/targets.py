@@ -112,7 +112,7 @@ class Target:
             pass
         except TooLong:
             raise SourceError(f"gives over {MAX_BYTES // 2**20} MiB or {MAX_LINES:,} lines") from None
-        except (httpx.InvalidURL, UnicodeError):
+        except httpx.InvalidURL, UnicodeError:
             raise SourceError("has a URL that cannot be sent") from None
         except httpx.RemoteProtocolError:  # it may quote the server, which may quote the URL
             raise SourceError("broke off its answer, or does not speak HTTP") from None

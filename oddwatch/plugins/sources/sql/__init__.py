@@ -116,7 +116,7 @@ class SqlSource(Source):
     def read(self, cursor: Any) -> Batch:
         return self._database.read(lambda connection: self._read(connection, cursor))
 
-    def _read(self, connection: "sa.Connection", cursor: Any) -> Batch:
+    def _read(self, connection: sa.Connection, cursor: Any) -> Batch:
         time, order = self._columns(connection)
         if cursor is None:
             floor, marks = self._start(connection, time, order), {}
@@ -174,7 +174,7 @@ class SqlSource(Source):
         return [r for r in new if isinstance(r.row, BadRow) or abs(now - r.row.time) >= period]
 
     def _recount(
-        self, connection: "sa.Connection", order: str, floor: Any, tallies: list[Any]
+        self, connection: sa.Connection, order: str, floor: Any, tallies: list[Any]
     ) -> tuple[list[Any], list[BadRow]]:
         """Count the rows below the floor again. Returns the new tallies, and a bad row if some came late."""
         import sqlalchemy as sa
@@ -195,7 +195,7 @@ class SqlSource(Source):
         )
         return now, [BadRow(f"between {now[0][0][1]} and {floor}", reason)]
 
-    def _select(self, order: str | None, floor: Any = None, newest_first: bool = False) -> "sa.Select[Any]":
+    def _select(self, order: str | None, floor: Any = None, newest_first: bool = False) -> sa.Select[Any]:
         import sqlalchemy as sa
 
         origin: sa.FromClause
@@ -214,7 +214,7 @@ class SqlSource(Source):
         bound = column.is_not(None) if floor is None else column >= sa.bindparam("cursor")
         return select.where(bound).order_by(column.desc() if newest_first else column)
 
-    def _columns(self, connection: "sa.Connection") -> tuple[str, str]:
+    def _columns(self, connection: sa.Connection) -> tuple[str, str]:
         """The time column and the ordering column."""
         names = list(connection.execute(self._select(None).limit(1)).keys())
         # SQLite renames the second of two columns in a subquery to `name:1`.
@@ -232,7 +232,7 @@ class SqlSource(Source):
                 raise SourceError(f'there is no column "{name}", only {", ".join(names)}')
         return time, order
 
-    def _start(self, connection: "sa.Connection", time: str, order: str) -> Any:
+    def _start(self, connection: sa.Connection, time: str, order: str) -> Any:
         """The floor of a new monitor; None if it reads everything."""
         back = self.options.backfill_rows
         newest = self._select(order, newest_first=True).limit(1)
@@ -243,7 +243,7 @@ class SqlSource(Source):
             back *= 2
         return None
 
-    def _refuse_restart(self, connection: "sa.Connection", order: str, floor: Any) -> None:
+    def _refuse_restart(self, connection: sa.Connection, order: str, floor: Any) -> None:
         """Raise if the ids have restarted, as after a TRUNCATE. Rows below the floor would never be read."""
         if newest := connection.execute(self._select(order, newest_first=True).limit(1)).mappings().first():
             raise SourceError(

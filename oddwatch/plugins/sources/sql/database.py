@@ -5,14 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
 from oddwatch.plugins import SourceError, require
 from oddwatch.plugins.sources.sql.sqlite_wal import at_rest, pinned
-
-T = TypeVar("T")
 
 
 class Unrepresentable(str):
@@ -27,7 +25,7 @@ def parse_url(text: str, folder: Path) -> sa.URL:
     """The URL, with a SQLite path made absolute. No error quotes it."""
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise ValueError('expected a URL such as "postgresql://user:password@host/database"') from None
     if "@" in f"{url.host}{url.database}" and url.get_backend_name() != "sqlite":
         raise ValueError("write an @ in the password as %40")
@@ -69,7 +67,7 @@ class Database:
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise SourceError(f"the driver for {url_.drivername} is not installed: {error}") from None
 
-    def read(self, work: Callable[[sa.Connection], T]) -> T:
+    def read[T](self, work: Callable[[sa.Connection], T]) -> T:
         """The result of `work`, in a transaction that is always rolled back. It may be called again."""
         if self._backend != "sqlite":
             return self._read(self._engine, work)
@@ -96,7 +94,7 @@ class Database:
         except OSError as error:
             raise SourceError(f"cannot read {self._url.database}: {error.strerror}") from None
 
-    def _read(self, engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
+    def _read[T](self, engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
         try:
             with engine.connect() as connection:
                 self._restrict(connection)
