@@ -36,7 +36,10 @@ def back_up(database: Database, target: Path) -> None:
 
 
 def _snapshot(path: Path, partial: Path) -> None:
-    with closing(sqlite3.connect(path, BUSY_SECONDS)) as source, closing(sqlite3.connect(partial)) as copy:
+    with (
+        closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as source,
+        closing(sqlite3.connect(partial)) as copy,
+    ):
         copy.execute("PRAGMA synchronous = FULL")
         source.backup(copy)  # in a single step: a stepwise backup restarts at each commit
         if (found := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
