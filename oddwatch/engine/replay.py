@@ -30,6 +30,7 @@ class Replay:
     entities: list[Entity]
     incident_ids: dict[tuple[str, int], int] = field(default_factory=dict)  # by entity name and number
     incidents: list[Incident] = field(default_factory=list)
+    unit: UnitOf = lambda feature: None
 
     def verdicts(self) -> Iterator[Verdict]:
         """In time order."""
@@ -143,7 +144,7 @@ def as_replay(
 
     `newest` is the time of the monitor's latest row, if some of its entities were not replayed.
     """
-    result, named = Replay(monitor, entities), {entity.name: entity for entity in entities}
+    result, named = Replay(monitor, entities, unit=unit), {entity.name: entity for entity in entities}
     newest = min(max([newest, *(entity.gaps.last_time or 0 for entity in entities)]), Clock().now())
     for incident_id, (_, _, name, one) in enumerate(opened, first_id):
         result.incident_ids[name, one.number] = incident_id

@@ -13,6 +13,7 @@ from oddwatch.records import Incident
 from oddwatch.series.thinning import FeatureSeries, thin
 from oddwatch.store.read.marks import MOST_REFITS, Span
 from oddwatch.store.read.timeline import CONTEXT_ROWS, POINTS, Point
+from oddwatch.store.write.incidents import UnitOf
 from oddwatch.web import charts
 
 FEATURES = 4  # the oddest of an entity are charted over its whole time
@@ -20,12 +21,13 @@ WHOLE_POINTS = 2_400  # more than the dashboard's, since zooming cannot fetch mo
 
 
 class Replayed:
-    def __init__(self, entity: Entity, incidents: Sequence[Incident], explained: set[int]) -> None:
+    def __init__(
+        self, entity: Entity, incidents: Sequence[Incident], explained: set[int], unit: UnitOf
+    ) -> None:
         """Only the `explained` incidents have a section to link to."""
         self._entity, self._incidents, self._explained = entity, incidents, explained
         self._series = entity_series(entity)
-        blamed = {part.feature: part.unit for incident in incidents for part in incident.blame}
-        self._units = dict.fromkeys(self._series.rates, "/s") | blamed
+        self._unit = unit
         stretches = entity.stretches
         times = np.concatenate([stretch.rows.times for stretch in stretches])
         order = times.argsort(kind="stable")
@@ -67,7 +69,7 @@ class Replayed:
 
     def _features(self, first: int, last: int, names: list[str], points: int) -> list[FeatureSeries]:
         found = {one.feature: one for one in thin(self._series, first, last + 1, names, points)}
-        return [replace(found[name], unit=self._units.get(name)) for name in names if name in found]
+        return [replace(found[name], unit=self._unit(name)) for name in names if name in found]
 
     def _scores(self, first: int, last: int, count: int) -> charts.Chart | None:
         """The oddest row in each of `count` stretches of time."""

@@ -33,12 +33,13 @@ def _html(title: str, replays: Sequence[Replay]) -> str:
     for incident in oddest:
         own[whose[incident.id]].append(incident)
     entities = {(one.monitor, each.name): each for one in replays for each in one.entities if each.stretches}
+    units = {one.monitor: one.unit for one in replays}
     sections, details = [], dict[int, charts.Chart]()
     for place, key in enumerate(dict.fromkeys([*own, *entities])):
         chosen = [incident for incident in own[key] if incident.id in explained]
         if place >= ENTITIES and not chosen:
             continue
-        replayed = Replayed(entities[key], own[key], explained)
+        replayed = Replayed(entities[key], own[key], explained, units[key[0]])
         if place < ENTITIES:
             sections.append({"name": " ".join(key).strip(), **replayed.whole(), **replayed.last_model()})
         details |= {incident.id: replayed.around(incident) for incident in chosen}

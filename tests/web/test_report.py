@@ -32,3 +32,13 @@ def test_a_report_of_several_monitors_keeps_them_apart(tmp_path, monkeypatch):
     assert ["(frozen)</strong>" in part for part in page.split('id="incident-')[1:]] == [False, True]
     assert "Rows: 600. Incidents: 2." in page
     assert ("The last model of fan" in page, "The last model of pump" in page) == (True, True)
+
+
+def test_a_feature_that_was_never_blamed_has_its_unit_in_a_report(tmp_path):
+    frame, path = metrics(100), tmp_path / "out.html"
+    frame.assign(flow=frame.flow.map("{} W".format)).to_csv(tmp_path / "pump.csv")
+    CliRunner().invoke(main, ["scan", str(tmp_path / "pump.csv"), "--report", str(path)])
+    page = path.read_text().partition("<script>")[0]
+    assert "Incidents: 0." in page
+    charts = [one for one in data_of(page, "chart") if one["kind"] == "feature"]
+    assert {one["name"]: one["unit"] for one in charts} == {"flow": "W", "pressure": "", "temperature": ""}
