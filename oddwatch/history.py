@@ -21,6 +21,7 @@ from oddwatch.store.read.verdicts import find_verdicts
 from oddwatch.store.write import feedback
 from oddwatch.store.write.feedback import Feedback
 
+# These load numpy. Annotations quote them, or `inspect.signature` would fail on the missing names.
 if TYPE_CHECKING:
     from oddwatch.series.values import Line
     from oddwatch.store.read.timeline import Timeline
@@ -72,7 +73,7 @@ class History:
         features: Sequence[str] | None = None,
         since: When | None = None,
         until: When | None = None,
-    ) -> Iterator[Line]:
+    ) -> Iterator["Line"]:  # noqa: UP037
         """A line for each row and feature, with what was expected: an entity at a time, in time order."""
         from oddwatch.series.values import lines  # here, because it loads numpy
         from oddwatch.store.read.series import find_series
@@ -96,7 +97,7 @@ class History:
         since: When | None = None,
         until: When | None = None,
         features: Sequence[str] = (),
-    ) -> Timeline:
+    ) -> "Timeline":  # noqa: UP037
         """About 600 of the entity's rows: the oddest of each stretch, so that no spike is lost."""
         from oddwatch.store.read.timeline import timeline  # here, because it loads numpy
 

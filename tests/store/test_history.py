@@ -1,3 +1,4 @@
+import inspect
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -22,6 +23,12 @@ def history(any_project):
 
 def ids(incidents):
     return [incident.id for incident in incidents]
+
+
+def test_a_program_can_read_the_signature_of_every_method():
+    methods = inspect.getmembers(History, inspect.isfunction)
+    signatures = {name: inspect.signature(method) for name, method in methods}
+    assert list(signatures["series"].parameters)[1:] == ["monitor", "entity", "features", "since", "until"]
 
 
 def test_incidents_pass_each_filter(history):
